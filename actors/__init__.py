@@ -1,0 +1,1 @@
+"""Ray: the scheduler, its replica pools, and the cluster they run on."""

@@ -1,0 +1,1 @@
+"""Entry points: the command line, and one module per job."""

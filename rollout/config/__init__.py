@@ -1,0 +1,1 @@
+"""The typed configuration: one frozen dataclass per section, built once by `load`."""

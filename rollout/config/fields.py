@@ -1,0 +1,36 @@
+"""What the sections of the config share: range checks, and the mark of a key that is free to change."""
+
+from collections.abc import Collection
+from dataclasses import Field, field
+from typing import Any, TypeVar
+
+from rollout.errors import UsageError, suggest
+
+T = TypeVar("T")
+
+
+def operational(default: T) -> T:
+    """A key that changes how a run proceeds but not its results, so no fingerprint covers it."""
+    return field(default=default, metadata={"operational": True})
+
+
+def is_operational(key: Field[Any]) -> bool:
+    return bool(key.metadata.get("operational"))
+
+
+class BadValue(UsageError):
+    """Raised by a section's `__post_init__`. The loader puts the section's name before `key`."""
+
+    def __init__(self, key: str, cause: str) -> None:
+        super().__init__(f"{key}: {cause}")
+
+
+def within(key: str, value: float | None, low: float, high: float = float("inf")) -> None:
+    if value is not None and not (low <= value <= high and value != float("inf")):
+        bounds = f"at least {low:,}" if high == float("inf") else f"from {low:,} to {high:,}"
+        raise BadValue(key, f"must be {bounds}, not {value}")
+
+
+def one_of(key: str, value: str | None, choices: Collection[str]) -> None:
+    if value is not None and value not in choices:
+        raise BadValue(key, f'unknown value "{value}"; {suggest(value, choices)}')

@@ -1,0 +1,37 @@
+"""The `generator` and `completer` sections."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from rollout.config.fields import BadValue, within
+from rollout.config.model import ModelConfig
+from rollout.config.simulation import SimulatedGeneratorConfig
+
+
+@dataclass(frozen=True)
+class GeneratorConfig(ModelConfig):
+    temperature: float = 0.7
+    top_p: float = 1.0
+    top_k: int = 0
+    """0 keeps every token."""
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
+    max_tokens: int | None = None
+    """The length of a whole solution. By default, the context that remains."""
+    stop: list[str] = field(default_factory=list)
+    """Strings that end a solution and are left out of it, as few-shot prompts need."""
+    chat: bool | None = None
+    """Whether to apply the chat template. By default, when the model has one."""
+    template_options: dict[str, Any] = field(default_factory=dict)
+    simulation: SimulatedGeneratorConfig = field(default_factory=SimulatedGeneratorConfig)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within("temperature", self.temperature, 0, 100)
+        within("top_p", self.top_p, 0.000001, 1)
+        within("top_k", self.top_k, 0)
+        within("min_p", self.min_p, 0, 1)
+        within("repetition_penalty", self.repetition_penalty, 0.01, 100)
+        within("max_tokens", self.max_tokens, 1)
+        if "" in self.stop:
+            raise BadValue("stop", "holds an empty string")

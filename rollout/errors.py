@@ -1,0 +1,36 @@
+"""The failures that Rollout tells apart. Each class has its own consequence."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class RolloutError(Exception):
+    """A failure whose message is written for the user, and is shown without a traceback."""
+
+
+class UsageError(RolloutError):
+    """Bad usage, config or input. The command exits with status 2."""
+
+
+class RunStopped(RolloutError):
+    """The run cannot go on. What is finished is kept, and the command exits with status 1."""
+
+
+class RequestError(RolloutError):
+    """This request can never succeed. It is not retried, and it fails its problem only."""
+
+
+class ContextOverflow(RequestError):
+    """The prompt leaves no room in the model's context."""
+
+
+class EngineDied(RolloutError):
+    """The engine can serve nothing more. Its replica is replaced and its requests go elsewhere."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of an error about an unknown name: the nearest known one, or else all of them."""
+    names = sorted(known)
+    if nearest := get_close_matches(word, names, n=1):
+        return f'did you mean "{nearest[0]}"?'
+    return f"choose from {', '.join(names)}"

@@ -1,0 +1,34 @@
+"""What a problem is, whichever file it came from."""
+
+from dataclasses import dataclass
+
+from rollout.hashing import hash63
+from rollout.messages import Message
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A solution that came with the problem, to be labelled."""
+
+    text: str
+    steps: tuple[str, ...] | None = None
+    """The file's own division into steps, which `text` joins with blank lines."""
+    finished: bool = True
+
+
+@dataclass(frozen=True)
+class Problem:
+    id: str
+    text: str
+    gold: str | None = None
+    row: str = "{}"
+    """The user's whole row, as JSON text."""
+    messages: tuple[Message, ...] | None = None
+    """Set when the file gives the prompt as a conversation; `text` is then its last user turn."""
+    solutions: tuple[Solution, ...] = ()
+
+    @property
+    def content_hash(self) -> int:
+        """Changes when the question or its gold does."""
+        turns = [part for message in self.messages or () for part in message]
+        return hash63("\0".join([self.text, self.gold or "", *turns]))

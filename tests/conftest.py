@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+pytest_plugins = ["tests.support.s3"]
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public datasets that ROLLOUT_TEST_DATA names."""
+    folder = os.environ.get("ROLLOUT_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("ROLLOUT_TEST_DATA names no folder")
+    return Path(folder).resolve()
