@@ -1,8 +1,12 @@
 """The `problems` section: what to read."""
 
+import re
 from dataclasses import dataclass
 
-from rollout.config.fields import BadValue, operational, within
+from rollout.config.fields import BadValue, one_of, operational, within
+
+NO_COLUMN = "none"
+"""As `gold_column`, `id_column` or `choices_column`: use no column, whatever the file holds."""
 
 
 @dataclass(frozen=True)
@@ -14,14 +18,38 @@ class ProblemsConfig:
     problem_column: str | None = None
     gold_column: str | None = None
     id_column: str | None = None
+    choices_column: str | None = None
     solutions_column: str | None = None
-    """Solutions to label. Read only when named."""
+    """Solutions to label: a text, or a list of them. Read only when named."""
+    steps_column: str | None = None
+    """Solutions to label: a list of steps, or a list of such lists. Read only when named."""
+    decimal_mark: str | None = None
+    """`point` or `comma`, in golds. Unset, it is a point, except in a file with semicolons."""
+    choice_gold: str | None = None
+    """How a gold names an option: `letter`, `text`, `index0` or `index1`."""
     min_operations: int = 2
     max_operations: int = 3
     """The length of `builtin:arithmetic` problems."""
 
     def __post_init__(self) -> None:
         within("limit", self.limit, 1)
+        self.share()
+        one_of("decimal_mark", self.decimal_mark, ("point", "comma"))
+        one_of("choice_gold", self.choice_gold, ("letter", "text", "index0", "index1"))
+        if self.solutions_column and self.steps_column:
+            raise BadValue("steps_column", "set either this or solutions_column, not both")
         within("min_operations", self.min_operations, 1, 200)
         if not self.min_operations <= self.max_operations <= 200:
             raise BadValue("max_operations", "must be from min_operations to 200")
+
+    def share(self) -> tuple[int, int]:
+        """The i and k of `partition`."""
+        if self.partition is None:
+            return 0, 1
+        match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", self.partition)
+        if not match or int(match[1]) >= int(match[2]):
+            raise BadValue(
+                "partition",
+                f'must be i/k with i from 0 to k-1, such as 0/4, not "{self.partition}"',
+            )
+        return int(match[1]), int(match[2])

@@ -29,6 +29,7 @@ class Problem:
 
     @property
     def content_hash(self) -> int:
-        """Changes when the question or its gold does."""
+        """Changes when the question, its gold or its solutions do."""
         turns = [part for message in self.messages or () for part in message]
-        return hash63("\0".join([self.text, self.gold or "", *turns]))
+        given = ["\1".join(solution.steps or [solution.text]) for solution in self.solutions]
+        return hash63("\0".join([self.text, self.gold or "", *turns, *given]))

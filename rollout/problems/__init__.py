@@ -1,0 +1,42 @@
+"""Files in, problems out."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from rollout.config.problems import ProblemsConfig
+from rollout.errors import UsageError, suggest
+from rollout.hashing import hash63
+from rollout.problems.problem import Problem
+
+ARITHMETIC = "builtin:arithmetic"
+BUILTIN_LIMIT = 100
+
+
+def read_problems(config: ProblemsConfig, seed: int) -> Iterator[Problem]:
+    """The first `limit` problems of the input, and of those the ones in `partition`.
+
+    Ids are unique. Any fault of the input, and an input with no problems, raises `UsageError`
+    while iterating. A partition may be empty.
+    """
+    index, count = config.share()
+    for problem in _first_problems(config, seed):
+        if hash63(problem.id) % count == index:
+            yield problem
+
+
+def _first_problems(config: ProblemsConfig, seed: int) -> Iterator[Problem]:
+    # The readers load late, since every user of `Problem` imports this package.
+    if not config.path:
+        raise UsageError(f"problems.path: not set; name a file, a folder, a glob or {ARITHMETIC}")
+    if config.path == ARITHMETIC:
+        from rollout.problems.arithmetic import generate
+
+        problems = generate(seed, config.min_operations, config.max_operations)
+        return islice(problems, config.limit or BUILTIN_LIMIT)
+    if config.path.startswith("builtin:"):
+        raise UsageError(
+            f'problems.path: unknown generator "{config.path}"; {suggest(config.path, [ARITHMETIC])}'
+        )
+    from rollout.problems.reader import file_problems
+
+    return file_problems(config.path, config)

@@ -1,0 +1,41 @@
+"""A prompt given as chat messages."""
+
+import re
+from typing import Any
+
+from rollout.errors import UsageError
+from rollout.messages import Message
+from rollout.problems.values import cell_text, nested
+
+_SPELLED_OUT = re.compile(r"""\[\s*\{\s*["'](role|content)["']\s*:""")
+
+
+def conversation(value: Any) -> tuple[Message, ...] | None:
+    """The turns of a cell up to its last user turn, or None if the cell is plain text.
+
+    What follows that turn is the answer, which the model must not see.
+    """
+    if isinstance(value, str) and _SPELLED_OUT.match(value):
+        value = nested(value)
+    elif not isinstance(value, list | dict):
+        return None
+    if not isinstance(value, list) or not all(
+        isinstance(turn, dict) and isinstance(turn.get("role"), str) for turn in value
+    ):
+        raise UsageError('the problem must be text, or a list of {"role", "content"} messages')
+    turns = [Message(cell_text(turn["role"]).lower(), _content(turn)) for turn in value]
+    while turns and turns[-1].role != "user":
+        if turns.pop().role == "system":
+            raise UsageError("the system message must come before the last user message")
+    if not turns:
+        raise UsageError('no message has the role "user"')
+    return tuple(turns)
+
+
+def _content(turn: dict[str, Any]) -> str:
+    content = turn.get("content")
+    if not isinstance(content, list | dict):
+        return cell_text(content)
+    if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
+        raise UsageError("a message holds something other than text, such as an image")
+    return cell_text("\n".join(part["text"] for part in content))

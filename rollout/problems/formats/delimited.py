@@ -1,0 +1,66 @@
+"""CSV and TSV. Rows are numbered as a spreadsheet shows them, so the header is row 1."""
+
+import csv
+import re
+from collections.abc import Iterator
+
+from rollout.errors import UsageError
+from rollout.problems.formats.text import TextSource
+from rollout.problems.row import Row
+
+_HEADER_FIRST = "the first row must name the columns, with no title above it"
+
+
+def delimited_rows(source: TextSource) -> Iterator[Row]:
+    header: list[str] = []
+    for cells, where, delimiter in _records(source):
+        stripped = [cell.strip().removeprefix("\ufeff") for cell in cells]
+        if not any(stripped) or stripped == header:  # Joined files repeat their header.
+            continue
+        if not header:
+            header = stripped
+            if twice := next((name for name in header if name and header.count(name) > 1), None):
+                raise UsageError(f'{where}: two columns are named "{twice}"; {_HEADER_FIRST}')
+            continue
+        # A cell too few or too many shifts the gold, or is half of a broken row.
+        if any(header[len(cells) :]) or any(stripped[len(header) :]):
+            raise UsageError(
+                f"{where}: {len(cells)} cell(s) under a header of {len(header)}; put quotes around "
+                f"text that holds {delimiter!r} or a line break; {_HEADER_FIRST}"
+            )
+        values = {}
+        for place, (name, cell) in enumerate(zip(header, cells, strict=False)):
+            if name:
+                values[name] = cell
+            elif place and stripped[place]:  # An unnamed first column is the index of pandas.
+                raise UsageError(f"{where}: column {place + 1} has no name; {_HEADER_FIRST}")
+        yield Row(values, where, delimiter)
+
+
+def _records(source: TextSource) -> Iterator[tuple[list[str], str, str]]:
+    """The cells of each record, with its place and the file's delimiter."""
+    number, size = 1, 0
+    while (first := source.readline()) and (not first.strip() or re.match(r"sep=.$", first)):
+        number += 1
+    delimiter = max(",;\t|", key=re.sub(r'"[^"]*"', "", first).count)
+
+    def lines(line: str) -> Iterator[str]:
+        nonlocal size
+        while line:
+            size += len(line)
+            source.check_size(size, f"{source.name}, row {number}")
+            yield line
+            line = source.readline()
+
+    csv.field_size_limit(2**31 - 1)
+    try:
+        for cells in csv.reader(
+            lines(first), delimiter=delimiter, skipinitialspace=True, strict=True
+        ):
+            yield cells, f"{source.name}, row {number}", delimiter
+            number, size = number + 1, 0
+    except csv.Error as error:
+        raise UsageError(
+            f"{source.name}, row {number}: a quote is not closed at the end of its cell ({error}); "
+            "put quotes around the whole cell, and write each quote inside it twice"
+        ) from error

@@ -1,0 +1,42 @@
+"""Parquet, a few rows at a time."""
+
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rollout.errors import UsageError
+from rollout.problems.row import Row
+
+
+def parquet_rows(binary: BinaryIO, name: str) -> Iterator[Row]:
+    file = pq.ParquetFile(binary, buffer_size=1 << 20, pre_buffer=False)
+    columns = file.schema_arrow.names
+    if twice := next((column for column in columns if columns.count(column) > 1), None):
+        raise UsageError(f'{name}: two columns are named "{twice}"; rename one')
+    number = 0
+    for batch in file.iter_batches(batch_size=128, use_threads=False):
+        for cells in zip(*(_plain(array).to_pylist() for array in batch.columns), strict=True):
+            number += 1
+            yield Row(dict(zip(columns, cells, strict=True)), f"{name}, row {number}")
+
+
+def _plain(array: pa.Array) -> pa.Array:
+    """Times as text, and a float32 by way of its shortest digits, so that 0.1 stays 0.1."""
+    as_text = _retyped(array.type, pa.string())
+    if as_text == array.type:
+        return array
+    return array.cast(as_text).cast(_retyped(array.type, pa.float64()))
+
+
+def _retyped(kind: pa.DataType, for_float32: pa.DataType) -> pa.DataType:
+    if pa.types.is_float32(kind):
+        return for_float32
+    if pa.types.is_temporal(kind):
+        return pa.string()
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_retyped(field.type, for_float32)) for field in kind])
+    if pa.types.is_list(kind):
+        return pa.list_(kind.value_field.with_type(_retyped(kind.value_type, for_float32)))
+    return kind

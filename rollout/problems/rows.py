@@ -1,0 +1,52 @@
+"""Rows from files of any format, one at a time."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rollout.errors import UsageError
+from rollout.problems.files import InputFile, find_files
+from rollout.problems.formats.delimited import delimited_rows
+from rollout.problems.formats.json import json_rows
+from rollout.problems.formats.text import TextSource
+from rollout.problems.row import Row
+
+__all__ = ["Row", "read_rows"]
+
+MAX_ROW_CHARACTERS = 500_000_000
+
+
+def read_rows(path: str, max_characters: int = MAX_ROW_CHARACTERS) -> Iterator[Row]:
+    """Every row of the file, folder or glob at `path`. Any fault is a `UsageError`.
+
+    A text file is refused as soon as one row runs past `max_characters`.
+    """
+    with _blaming(path):
+        files = find_files(path)
+    for file in files:
+        with _blaming(file.name):
+            yield from _file_rows(file, max_characters)
+
+
+def _file_rows(file: InputFile, max_characters: int) -> Iterator[Row]:
+    with file.filesystem.open(file.path, "rb", compression=file.compression) as binary:
+        if file.format == "parquet":
+            from rollout.problems.formats.parquet import parquet_rows  # pyarrow is slow to import.
+
+            yield from parquet_rows(binary, file.name)
+            return
+        stream = io.TextIOWrapper(binary, encoding="utf-8-sig", errors="surrogateescape")
+        source = TextSource(stream, file.name, max_characters)
+        yield from delimited_rows(source) if file.format in ("csv", "tsv") else json_rows(source)
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except FileNotFoundError as error:
+        raise UsageError(f"{name}: no such file or folder") from error
+    except Exception as error:  # gzip, pyarrow and each file system have classes of their own.
+        raise UsageError(f"{name}: cannot be read: {error or type(error).__name__}") from error
