@@ -1,9 +1,28 @@
 """The keys that generators and verifiers share: which model, and the replicas that host it."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from rollout.config.fields import BadValue, one_of, operational, within
+
+OPERATIONAL_ENGINE_ARGS = frozenset(
+    {
+        *("gpu_memory_utilization", "kv_cache_memory_bytes", "num_gpu_blocks_override"),
+        *("cpu_offload_gb", "kv_offloading_size", "kv_offloading_backend", "block_size"),
+        *("max_num_seqs", "max_num_batched_tokens", "long_prefill_token_threshold"),
+        *("enable_prefix_caching", "prefix_caching_hash_algo", "enable_chunked_prefill"),
+        *("async_scheduling", "scheduling_policy", "stream_interval", "performance_mode"),
+        *("enforce_eager", "compilation_config", "optimization_level"),
+        *("cudagraph_capture_sizes", "max_cudagraph_capture_size"),
+        *("enable_expert_parallel", "disable_custom_all_reduce", "max_parallel_loading_workers"),
+        *("download_dir", "safetensors_load_strategy", "use_tqdm_on_load"),
+        *("disable_log_stats", "enable_log_requests"),
+    }
+)
+"""vLLM arguments that change speed or memory, and results no more than another batch size does."""
+
+_SECRET = re.compile(r"(^|_)(token|secret|password|credentials?|authorization|(api|access)_?key)$")
 
 
 @dataclass(frozen=True)
@@ -45,3 +64,13 @@ class ModelConfig:
             raise BadValue("gpus", f"more than one GPU must be a whole number, not {self.gpus}")
         if self.gpus and self.tensor_parallel > 1 and self.gpus != self.tensor_parallel:
             raise BadValue("gpus", f"must equal tensor_parallel ({self.tensor_parallel})")
+        _refuse_secrets("engine_args", self.engine_args)
+
+
+def _refuse_secrets(key: str, value: Any) -> None:
+    """A run records its config, so a secret must not get into it."""
+    for name, inner in value.items() if isinstance(value, dict) else ():
+        if _SECRET.search(str(name).lower()):
+            fix = "pass it through the environment (HF_TOKEN, for the hub)"
+            raise BadValue(f"{key}.{name}", f"a secret would be saved with the run; {fix}")
+        _refuse_secrets(f"{key}.{name}", inner)

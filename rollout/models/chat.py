@@ -1,0 +1,202 @@
+"""Conversations and text to token ids, and back."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jinja2 import TemplateError
+from tokenizers import Tokenizer
+from transformers import AutoTokenizer
+from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+from rollout.config.fields import BadValue
+from rollout.errors import RequestError, UsageError
+from rollout.messages import Message
+from rollout.models import settings
+from rollout.reasoning import TAGS, ends_in_reasoning
+
+_BREAK = "\ufdd0\ufdd1"
+"""Put inside a control token's string, it stops the match. The normalizer then removes it, so the
+string is encoded as the ordinary text that it is, in its context."""
+
+_TAGS = [tag for pair in TAGS for tag in pair]
+_REASONING_TAG = re.compile(f"({'|'.join(map(re.escape, _TAGS))})")
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+_BYTE_OF = {character: byte for byte, character in bytes_to_unicode().items()}
+
+
+class Prompt(NamedTuple):
+    ids: tuple[int, ...]
+    opened: bool
+    """Whether the template opened the reasoning."""
+
+
+class ChatTokenizer:
+    """A tokenizer in which only the chat template and the caller can write control tokens."""
+
+    def __init__(
+        self, folder: Path, chat: bool | None = None, trust_remote_code: bool = False
+    ) -> None:
+        self.tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+        if not hasattr(self.tokenizer, "backend_tokenizer"):
+            raise BadValue("model", "its tokenizer has no tokenizer.json form; save it with one")
+        template = settings.chat_template(folder)
+        self.template = settings.template_in_use(template, chat)
+        self.end_ids = frozenset({*settings.end_ids(folder), self.tokenizer.eos_token_id} - {None})
+        first = self.tokenizer.encode("a")[0]
+        self.bos: tuple[int, ...] = (first,) if first == self.tokenizer.bos_token_id else ()
+        """What the tokenizer puts before plain text. A chat template writes its own."""
+
+        spec = json.loads(self.tokenizer.backend_tokenizer.to_str())
+        self._byte_level = '"ByteLevel"' in json.dumps(spec["decoder"])
+        self._verbatim = {
+            token["id"]: token["content"]
+            for token in spec["added_tokens"]
+            if token["special"] or self._byte_level
+        }
+        self._control = _breakable(spec, " ".join([template or "", *_TAGS]))
+        self._start = Tokenizer.from_str(json.dumps(spec))
+        joined = {key: _without_prefix_space(spec[key]) for key in ("normalizer", "pre_tokenizer")}
+        same = all(spec[key] == part for key, part in joined.items())
+        self._middle = self._start if same else Tokenizer.from_str(json.dumps(spec | joined))
+        self._render_cached = lru_cache(maxsize=1024)(self._render)
+        self.token_bytes = cache(self._token_bytes)
+
+    def render(
+        self, messages: Sequence[Message], options: Mapping[str, Any] | None = None
+    ) -> Prompt:
+        """The conversation, up to the start of the assistant's next turn."""
+        return self._render_cached(tuple(messages), json.dumps(options or {}, sort_keys=True))
+
+    def render_text(
+        self,
+        messages: Sequence[Message],
+        options: Mapping[str, Any] | None = None,
+        generation_prompt: bool = True,
+    ) -> str:
+        """The conversation as markup for `encode_markup`, with its contents escaped."""
+        try:
+            settings.check_template_options(self.template, options or ())
+            if self.template is None:
+                return "\n\n".join(self.escape(content) for _, content in messages)
+            text: str = self.tokenizer.apply_chat_template(
+                [{"role": role, "content": self.escape(content)} for role, content in messages],
+                chat_template=self.template,
+                add_generation_prompt=generation_prompt,
+                tokenize=False,
+                **(options or {}),
+            )
+        except UsageError as error:
+            raise RequestError(str(error)) from error
+        except TemplateError as error:
+            raise RequestError(f"the chat template refused the conversation: {error}") from error
+        return text
+
+    def escape(self, text: str) -> str:
+        """Untrusted text, made safe to place in markup."""
+        return self._control.sub(rf"\g<0>{_BREAK}", text)
+
+    def encode_markup(self, markup: str, start: bool = False) -> list[int]:
+        """Trusted text, in which control tokens are real. No BOS is added.
+
+        Only at the `start` of a sequence does sentencepiece put a space before the text.
+        """
+        tokenizer = self._start if start else self._middle
+        ids: list[int] = tokenizer.encode(markup, add_special_tokens=False).ids
+        return ids
+
+    def encode_text(self, text: str, start: bool = False) -> list[int]:
+        """Untrusted text, in which the string of a control token is ordinary text."""
+        return self.encode_markup(self.escape(text), start)
+
+    def encode_prefix(self, text: str) -> list[int]:
+        """The start of the model's own output: as `encode_text`, but reasoning tags are real."""
+        parts = _REASONING_TAG.split(text)
+        parts[::2] = map(self.escape, parts[::2])
+        return self._encode_unfinished("".join(parts), start=False)
+
+    def decoder(self, before: Sequence[int] = ()) -> "Decoder":
+        """Decodes the ids that follow `before`, which may end inside a character."""
+        decoder = Decoder(self)
+        decoder.decode(before[-3:])
+        return decoder
+
+    def _render(self, messages: tuple[Message, ...], options: str) -> Prompt:
+        text = self.render_text(messages, json.loads(options))
+        if self.template is None:
+            ids = [*self.bos, *self._encode_unfinished(text, start=True)]
+            return Prompt(tuple(ids), ends_in_reasoning(text.replace(_BREAK, "")))
+        return Prompt(tuple(self.encode_markup(text, start=True)), ends_in_reasoning(text))
+
+    def _encode_unfinished(self, markup: str, start: bool) -> list[int]:
+        """Final newlines get the tokens that they have when a word follows."""
+        if markup.endswith("\n"):
+            *ids, last = self.encode_markup(markup + "A", start)
+            if self.token_bytes(last) == b"A":
+                return ids
+        return self.encode_markup(markup, start)
+
+    def _token_bytes(self, token: int) -> bytes:
+        """What a token adds to the text. An id beyond the vocabulary adds nothing."""
+        if token in self._verbatim:
+            return str(self._verbatim[token]).encode()
+        piece = self._start.id_to_token(token) or ""
+        if self._byte_level:
+            return b"".join(bytes([_BYTE_OF[c]]) if c in _BYTE_OF else c.encode() for c in piece)
+        if byte := _BYTE_TOKEN.fullmatch(piece):
+            return bytes.fromhex(byte[1])
+        # A decoder strips the space from its first token, so another token goes first.
+        return str(self._start.decoder.decode(["a", piece]))[1:].encode()
+
+
+class Decoder:
+    """Turns ids into text as they come, and holds back a character until it is whole."""
+
+    def __init__(self, tokenizer: ChatTokenizer) -> None:
+        self._bytes = tokenizer.token_bytes
+        self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def step(self, token: int) -> str:
+        return self._utf8.decode(self._bytes(token))
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return self._utf8.decode(b"".join(map(self._bytes, ids)))
+
+    def flush(self) -> str:
+        """A replacement character, if the text ends inside a character."""
+        return self._utf8.decode(b"", final=True)
+
+
+def _breakable(spec: dict[str, Any], markup: str) -> re.Pattern[str]:
+    """Edit a tokenizer to honour `_BREAK`. The pattern finds each control token's first character.
+
+    Some models do not mark their role and reasoning tags as special, so those in `markup` count.
+    """
+    controls = [_BREAK]
+    for token in spec["added_tokens"]:
+        text = token["content"]
+        if len(text) > 1 and (token["special"] or (text[0] in "<[" and text in markup)):
+            token["normalized"] = False
+            controls.append(text)
+    remove = {"type": "Replace", "pattern": {"String": _BREAK}, "content": ""}
+    normalizers = [remove, spec["normalizer"]] if spec["normalizer"] else [remove]
+    spec.update(
+        normalizer={"type": "Sequence", "normalizers": normalizers}, truncation=None, padding=None
+    )
+    firsts = re.escape("".join({text[0] for text in controls}))
+    return re.compile(f"(?=[{firsts}])(?={'|'.join(map(re.escape, controls))}).", re.DOTALL)
+
+
+def _without_prefix_space(part: Any) -> Any:
+    if isinstance(part, list):
+        return [_without_prefix_space(item) for item in part]
+    if not isinstance(part, dict):
+        return part
+    if part.get("type") == "Prepend":
+        return {"type": "Sequence", "normalizers": []}
+    off = {"prepend_scheme": "never", "add_prefix_space": False}
+    return {key: off.get(key, _without_prefix_space(value)) for key, value in part.items()}
