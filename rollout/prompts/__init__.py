@@ -1,0 +1,63 @@
+"""Prompt templates. Only `{{ name }}` is special in one, so LaTeX and code arrive as written."""
+
+import re
+from collections.abc import Collection, Mapping
+from importlib import resources
+
+from rollout.errors import UsageError, suggest
+from rollout.locations import locate
+
+_FIELD = re.compile(r"\{\{ *(\w+) *\}\}")
+_SPACED_FIELD = re.compile(r"\{\{ +([a-z_]{2,}) +\}\}")
+
+FIELDS: Mapping[str, tuple[str, ...]] = {
+    "system": (),
+    "solve": ("problem",),
+    "revise": (),
+    "critique": (),
+    "rewrite": ("critique",),
+    "propose": ("problem", "steps"),
+    "value": ("problem", "steps"),
+    "check": ("problem", "steps"),
+    "vote": ("problem", "candidates"),
+    "finish": ("problem", "steps"),
+}
+"""The templates that Rollout fills in, and the fields that each must have."""
+
+
+def fill(template: str, **values: str) -> str:
+    """One pass, so a value that itself holds `{{ name }}` stays as it is."""
+    return _FIELD.sub(lambda match: values.get(match[1], match[0]), template)
+
+
+def read_templates(names: Collection[str], paths: Mapping[str, str]) -> dict[str, str]:
+    """The text of each template in `names`, from the user's `paths` or else from the package."""
+    for name in paths:
+        if name not in FIELDS and name not in names:
+            raise UsageError(f"prompts.{name}: unknown prompt; {suggest(name, {*FIELDS, *names})}")
+    templates = {}
+    for name in names:
+        packaged = resources.files(__name__) / f"{name}.txt"
+        if name in paths:
+            templates[name] = _read(name, paths[name])
+        elif packaged.is_file():
+            templates[name] = packaged.read_text("utf-8").removesuffix("\n")
+        elif name != "system":
+            raise UsageError(f"prompts.{name}: the strategy needs this prompt; name its file")
+    return templates
+
+
+def _read(name: str, url: str) -> str:
+    filesystem, path = locate(url)
+    try:
+        text: str = filesystem.read_text(path, encoding="utf-8-sig").removesuffix("\n")
+    except (OSError, UnicodeDecodeError) as error:
+        raise UsageError(f"prompts.{name}: must name a UTF-8 template file: {error}") from error
+    if name in FIELDS:
+        for field in _SPACED_FIELD.findall(text):
+            if field not in (known := {"problem", *FIELDS[name]}):
+                raise UsageError(f'{url}: unknown field "{field}"; {suggest(field, known)}')
+        for field in FIELDS[name]:
+            if field not in _FIELD.findall(text):
+                raise UsageError(f"{url}: the {name} prompt must contain {{{{ {field} }}}}")
+    return text
