@@ -195,7 +195,7 @@ class Forward:
             visible = seen
             if kind == "sliding_attention":
                 visible = seen & (places > positions[:, None] - self._config.sliding_window)
-            # A token that is read again sees its cached self. Its new key, at the end, stays hidden.
+            # A token that is read again sees its cached self; its new key stays hidden.
             shape = (1, 1, len(askers), past.tokens + len(askers))
             dtype = self._backbone.dtype
             mask = torch.full(shape, torch.finfo(dtype).min, dtype=dtype, device=self._device)
