@@ -1,7 +1,7 @@
 """What a grader is asked, and what it answers."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 from rollout.problems.problem import Problem
 
@@ -43,3 +43,54 @@ class Graded(NamedTuple):
     verdict: Verdict
     correct: bool | None
     """None for `timeout` and `no_gold`: neither may become a label."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What a user's grader is given. It returns True, False, or None where it cannot tell."""
+
+    text: str
+    """The output, without its reasoning."""
+    finished: bool
+    answer: str | None
+    """The final answer as the `math` grader reads it."""
+    problem: str
+    gold: str | None
+    row: dict[str, Any]
+    """The whole input row."""
+
+
+class Found(NamedTuple):
+    answer: str
+    rule: Literal["box", "marker", "sentence"]
+
+
+class Task(Protocol):
+    """One way of judging answers. It is built from the `GraderConfig`."""
+
+    @property
+    def progress(self) -> int:
+        """Comparisons finished in child processes."""
+        ...
+
+    def extract(self, output: Output) -> Found | None: ...
+
+    async def group(self, answers: list[str]) -> list[int]:
+        """Number distinct answers from 0, with one number for those that mean the same."""
+        ...
+
+    async def judge(self, problem: Problem, output: Output, answer: str | None) -> Verdict: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Overran:
+    """A child process's reply when a call passed its limit of time or memory."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A child process's reply when a call raised."""
+
+    cause: str

@@ -1,0 +1,1 @@
+"""Finds the final answer in an output, and judges it."""

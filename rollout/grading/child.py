@@ -1,0 +1,73 @@
+"""The process that a `Sandbox` starts: it loads one function and answers calls to it.
+
+Each call runs on the main thread under a CPU timer whose signal has no handler, so the kernel ends
+the process even inside a long multiplication that Python could not interrupt.
+"""
+
+import os
+import resource
+import signal
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+import psutil
+
+from rollout.errors import UsageError
+from rollout.grading.contract import Failure, Overran
+from rollout.plugins import load
+
+
+def serve(target: str, pipe: Connection, cpu_seconds: float, memory_mb: int) -> None:
+    try:
+        function = load("grader.name", target)
+    except UsageError as error:
+        pipe.send(Failure(str(error)))
+        return
+    # The parent watches resident memory. This stops one huge allocation between two of its looks,
+    # where the system enforces it: macOS does not.
+    with suppress(ValueError, OSError):
+        most = psutil.Process().memory_info().vms + 2 * memory_mb * 2**20
+        resource.setrlimit(resource.RLIMIT_DATA, (most, most))
+    pipe.send(None)
+    while True:
+        arguments = pipe.recv()
+        signal.signal(signal.SIGPROF, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
+        result = call(function, arguments)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        pipe.send(result)
+
+
+def call(function: Any, arguments: tuple[Any, ...]) -> bool | Failure | Overran | None:
+    try:
+        result = function(*arguments)
+    except MemoryError:
+        return Overran()
+    except BaseException as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{os.path.basename(frame.filename)}, line {frame.lineno}"
+        return Failure(f"{type(error).__name__}: {str(error)[:500]} ({where})")
+    if result is None or isinstance(result, bool):
+        return result
+    kind = f"{type(result).__module__}.{type(result).__name__}".removeprefix("builtins.")
+    return Failure(f"returned a value of type {kind}; return True, False or None")
+
+
+def end_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    name, descriptor, parent_id, seconds, megabytes = sys.argv[1:]
+    os.set_inheritable(int(descriptor), False)
+    threading.Thread(target=end_with, args=(int(parent_id),), daemon=True).start()
+    with suppress(EOFError, OSError):
+        serve(name, Connection(int(descriptor)), float(seconds), int(megabytes))
+    os.killpg(os.getpid(), signal.SIGKILL)

@@ -1,0 +1,202 @@
+"""Whether two answers mean the same. The relation is symmetric, but not transitive."""
+
+import re
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from math import gcd
+
+from rollout.grading.notation import bare
+from rollout.grading.units import PERCENT, agree
+from rollout.grading.values import (
+    Amount,
+    Clock,
+    Collection,
+    Named,
+    Numeral,
+    Option,
+    Relation,
+    Value,
+    Words,
+    read_value,
+)
+
+Symbolic = Callable[[str, str], bool]
+"""Compares two pieces of LaTeX."""
+UNORDERED = ("", "{}", "U")
+
+
+class _NeedsSympy(Exception):
+    pass
+
+
+def plainly_equal(first: Value, second: Value) -> bool | None:
+    """Compare in bounded time. None where it would take sympy."""
+    try:
+        return equal(first, second, _give_up)
+    except _NeedsSympy:
+        return None
+
+
+def _give_up(first: str, second: str) -> bool:
+    raise _NeedsSympy
+
+
+def equal(first: Value, second: Value, symbolic: Symbolic) -> bool:
+    if isinstance(first, Amount) and isinstance(second, Amount):
+        return _amounts(first, second, symbolic)
+    if first == second:
+        return True
+    for rule in (_wrapped, _collections, _literals):
+        for one, other in ((first, second), (second, first)):
+            if (verdict := rule(one, other, symbolic)) is not None:
+                return verdict
+    return False
+
+
+def _squeezed(text: str) -> str:
+    return re.sub(r"(?<!\d) | (?!\d)", "", bare(text))
+
+
+def _amounts(first: Amount, second: Amount, symbolic: Symbolic) -> bool:
+    if not agree(first.unit, second.unit):
+        return False
+    scales = first.unit.scale, second.unit.scale
+    if first.number is not None and second.number is not None:
+        if scales[0] == scales[1]:
+            return first.number == second.number
+        if first.number == second.number and set(scales) == {PERCENT, None}:
+            # 25% may be written 25, but 0.4 is far more likely to mean 40% than 0.4%.
+            return not 0 < abs(first.number) < 1
+        return first.number * (scales[0] or 1) == second.number * (scales[1] or 1)
+    if scales[0] != scales[1]:
+        return symbolic(_latex(first, scales[0]), _latex(second, scales[1]))
+    for one, other in ((first, second), (second, first)):
+        # Beside an explicit 5 metres, a bare `5 m` is no product.
+        if _squeezed(one.text) == _squeezed(other.text + "".join(other.unit.measure)):
+            return True
+    if _squeezed(first.text) == _squeezed(second.text):
+        return True
+    return symbolic(_latex(first), _latex(second))
+
+
+def _latex(amount: Amount, scale: Fraction | None = None) -> str:
+    text = amount.text
+    if amount.number is not None and not re.fullmatch(r"-?\d*\.\d+", text):
+        text = rf"\frac{{{amount.number.numerator}}}{{{amount.number.denominator}}}"
+    return rf"({text}) \cdot \frac{{{scale.numerator}}}{{{scale.denominator}}}" if scale else text
+
+
+def _wrapped(one: Value, other: Value, symbolic: Symbolic) -> bool | None:
+    match one, other:
+        case Option(), Option():
+            return one.letter == other.letter
+        case Option(), _:
+            return equal(one.letter, other, symbolic) or equal(one.value, other, symbolic)
+        case Named(), Named() if one.name == other.name:
+            return equal(one.value, other.value, symbolic)
+        case Named(), Named() | Relation():
+            return symbolic(one.text, other.text)
+        case Named(), Collection(brackets="") if any(isinstance(i, Named) for i in other.items):
+            return _each(one, other.items, symbolic) or equal(one.value, other, symbolic)
+        case Named(), Amount() | Collection() | Clock() | Numeral() | Words():
+            return equal(one.value, other, symbolic)
+        case Relation(), Relation() | Collection():
+            return _squeezed(one.text) == _squeezed(other.text) or symbolic(one.text, other.text)
+    return None
+
+
+def _collections(one: Value, other: Value, symbolic: Symbolic) -> bool | None:
+    if not isinstance(one, Collection):
+        return None
+    if one.brackets == ":" or (isinstance(other, Collection) and other.brackets == ":"):
+        terms, others = _ratio(one), _ratio(other)
+        if terms and others:
+            return terms == others
+        if one.brackets == ":" and len(one.items) == 2 and isinstance(other, Amount):
+            return symbolic(rf"\frac{{{one.items[0].text}}}{{{one.items[1].text}}}", other.text)
+    if isinstance(other, Amount) and one.brackets == "" and "," in other.text:
+        # 100,200 is one number, except beside a list.
+        listed = read_value(other.text.replace(",", ", "))
+        return isinstance(listed, Collection) and equal(one, listed, symbolic)
+    if not isinstance(other, Collection):
+        return one.brackets in ("", "{}") and _each(other, one.items, symbolic)
+    brackets = {one.brackets, other.brackets}
+    if "U" in brackets and len(one.items) != len(other.items):
+        return symbolic(one.text, other.text)
+    if len(one.items) != len(other.items):
+        return any(
+            many.brackets == "" and _each(single, many.items, symbolic)
+            for many, single in ((one, other), (other, one))
+        )
+    if brackets <= set(UNORDERED) and _assigns(one) == _assigns(other):
+        return _matched(one.items, other.items, symbolic)
+    alike = (
+        len(brackets) == 1
+        or brackets <= {"", "()", "V"}
+        or brackets <= {"()", "[]", "R"} - ({"[]"} if "()" in brackets else set())
+        or (len(one.items) > 2 and brackets <= {"", "()", "[]", "V"})
+        or (brackets == {"[]", "V"})
+    )
+    if not alike:
+        return False
+    return all(equal(a, b, symbolic) for a, b in zip(_ordered(one), _ordered(other), strict=True))
+
+
+def _each(value: Value, items: Sequence[Value], symbolic: Symbolic) -> bool:
+    """Whether every item restates the value, as in "1/2 or 0.5"."""
+    return bool(items) and all(equal(value, item, symbolic) for item in items)
+
+
+def _assigns(collection: Collection) -> bool:
+    """Whether a list gives values to different variables, so that it matters which is which."""
+    names = {item.name.partition("_")[0] for item in collection.items if isinstance(item, Named)}
+    return len(names) > 1
+
+
+def _ordered(collection: Collection) -> Sequence[Value]:
+    if _assigns(collection):
+        return sorted(collection.items, key=lambda item: getattr(item, "name", ""))
+    return collection.items
+
+
+def _matched(items: Sequence[Value], others: Sequence[Value], symbolic: Symbolic) -> bool:
+    left = list(others)
+    for item in items:
+        partner = (
+            item if item in left else next((o for o in left if equal(item, o, symbolic)), None)
+        )
+        if partner is None:
+            return False
+        left.remove(partner)
+    return True
+
+
+def _ratio(value: Value) -> list[Fraction] | None:
+    """The terms of a ratio of plain numbers, scaled so that the last is 1."""
+    terms: list[Fraction | None] = []
+    match value:
+        case Collection(brackets=":"):
+            terms = [item.number if isinstance(item, Amount) else None for item in value.items]
+        case Clock() if re.fullmatch(r"[1-9]\d?(?::[1-9]\d)+", value.text):
+            terms = [Fraction(term) for term in value.text.split(":")]
+        case Amount(number=number) if not value.unit.scale:
+            terms = [number, Fraction(1)]
+    known = [term for term in terms if term is not None]
+    return [term / known[-1] for term in known] if terms and known == terms and known[-1] else None
+
+
+def _literals(one: Value, other: Value, symbolic: Symbolic) -> bool | None:
+    match one, other:
+        case Clock(), Clock():
+            halves = {one.afternoon, other.afternoon}
+            same = one.hour == other.hour and (*one.rest, 0)[:2] == (*other.rest, 0)[:2]
+            on_24_hours = any(re.match(r"1[3-9]|2\d|0?0", clock.text) for clock in (one, other))
+            return same and (len(halves) == 1 or (None in halves and not on_24_hours))
+        case Clock(), Amount() if terms := _ratio(one):
+            # A ratio comes in lowest terms, so 3:10 may be one, and 4:30 is not.
+            return gcd(*map(int, one.text.split(":"))) == 1 and terms == _ratio(other)
+        case Numeral(), Numeral():
+            return (one.digits, one.base) == (other.digits, other.base)
+        case Words(), Amount(number=None):
+            return one.text.replace(" ", "") == _squeezed(other.text).casefold()
+    return None

@@ -1,0 +1,249 @@
+"""Reads an answer out of a sentence, without the gold and without the problem."""
+
+import re
+from itertools import islice
+from typing import NamedTuple
+
+from rollout.grading.notation import PLAIN, to_ascii, unwrap
+from rollout.grading.numerals import MAGNITUDES, WORDS, read_spelled
+from rollout.grading.sentences import DOUBT, INFERENCE, concludes, last_sentences
+from rollout.grading.units import POWERS, SCALES, measure_of
+
+LOOK_BACK = 3
+"""How many sentences may pass without an answer, such as "I hope this helps."."""
+
+DELIMITED = (
+    r"\\\((?P<inline>(?:(?!\\\().)+?)\\\)|\\\[(?P<display>(?:(?!\\\[).)+?)\\\]"
+    r"|\$\$(?P<double>[^$]+)\$\$"
+    r"|(?<![\\\d])\$(?P<single>(?![\d,.]+ [a-z]{2,})(?:\\.|[^$\\])++)\$(?! ?\.?\d)"
+)
+DIGITS = r"(?:\d(?:\d|[.,:](?=\d)|\{,\}|(?:,\\!|\\,| )(?=\d{3}(?![\d/])))*+|\.\d+)"
+ATOM = (
+    rf"(?:(?:\\?\$|[€£¥₹]) ?-?)?{DIGITS}(?:[eE][-+]?\d+| \d+/\d+|[a-z](?![a-zA-Z]))?(?: ?\\?%)?"
+    r"|(?:sqrt|cbrt|pi\b)|\\(?!times|cdot|div|approx|text)[a-zA-Z]+|\\\{[^{}]*\\\}"
+    r"|\{(?:[^{}]|\{[^{}]*\})*+\}|[(\[](?=[^()\[\]]*\d)(?:[^()\[\]a-zA-Z]|\\[a-z]+|[a-z]\b)++[)\]]"
+)
+OPERATOR = r" ?(?:[-+/^_=<>]|\*(?!\*)|\\(?:times|cdot|div|approx|[lg]e\b|pm)|x(?= \W?\d)) *"
+TERM = rf"(?:(?:{ATOM})(?:(?: (?=\\(?!times|cdot|div|approx)))?(?:{ATOM}))*+|[a-zA-Z](?![a-zA-Z']))"
+PIECE = re.compile(
+    rf"{DELIMITED}|(?<![\w.])(?![a-zA-Z](?!{OPERATOR}|qrt|i\b))"
+    rf"(?P<plain>(?:-|\\pm ?)?{TERM}(?:{OPERATOR}-?{TERM})*+)"
+)
+SPELLED = re.compile(rf"(?i)\b(?:{'|'.join(WORDS)})(?:[ -](?:{'|'.join(WORDS | MAGNITUDES)}))*\b")
+UNIT = re.compile(
+    r"\*{0,2} ?(?:(?P<time>[apAP]\.?[mM]\b)"
+    r"|(?P<words>[a-zA-Z]+(?:\^\{?\d\}?|/[a-z]+)?(?: [a-zA-Z]+){0,3}))"
+)
+ENGLISH = re.compile(r"(?<![\\a-zA-Z{])(?!sqrt|sin|cos|tan|log|pi)[a-zA-Z]{2,}(?![^{]*\})")
+JOINED = re.compile(r"(?:,|,? and|(?: [a-z]+)?,? \(?or(?: maybe| perhaps| possibly)?) ")
+DENIAL = re.compile(
+    r"(?i)(?:\bnot|n't|\bnever|\bnor|rather than|instead of)(?: be| equal| to)* \W*$"
+)
+REJECTED = re.compile(r"(?i)\W*(?:is (?:not|wrong|incorrect|too)|isn't|does(?: not|n't)|fails)\b")
+
+# What surrounds a number says how likely it is to be the answer.
+BEFORE = [
+    (re.compile(rf"(?i)(?:{pattern})[ *]*$"), weight)
+    for pattern, weight in [
+        (r"=|\\approx", 5),
+        (r"\b(?:is|are|was|were|be|equals?|total of|gets?|gives?(?: us)?)(?: \w+ly| about)?:?", 3),
+        (
+            r"\b(?:after|in|over|for|on|during|within|per|from|than|by|with|at|if|among|(?<!total )of)",
+            -2,
+        ),
+        (r"\b(?:the|all|each|every|these|those|his|her|their|its|first|last|next|other)", -3),
+        (r"\b(?:step|day|week|year|case|figure|grade|chapter|level)|#", -3),
+    ]
+]
+AFTER = [(re.compile(r"-[a-z]|st\b|nd\b|rd\b|th\b"), -4), (re.compile(r"\W*$"), 0.5)]
+ASIDE = re.compile(
+    r"(?i)\b(?:since|because|if|when|after|before|given|assuming|where|which|as|while|to)\b"
+    r"(?:[^,]|,\d)*$|\([^)]*$"
+)
+RESULT = re.compile(
+    r"(?:=|\\approx|≈)[\s*$\\(]*(-?\d[\d,]*(?:\.\d+)?)(?![\d.,]*\s*[-+*/x\u00d7]\s*\W?\d)"
+)
+NUMBER = re.compile(r"-?\d[\d,]*(?:\.\d+)?")
+
+
+class Mention(NamedTuple):
+    text: str
+    start: int
+    end: int
+    computed: bool = False
+    """Whether it is the result of an equation in the sentence."""
+
+
+def stated_answer(sentence: str) -> str | None:
+    """The answer in the sentence that follows a marker."""
+    if PLAIN.fullmatch(sentence):
+        return sentence
+    text = unwrap(_clean(sentence.partition("</")[0]))
+    if text.count("**") == 1:
+        text = unwrap(text.replace("**", ""))
+    if not re.search(r"\w", text) or text.endswith((*"?:=+*/,", "..")) or "<" in text[:1]:
+        return None
+    if not ENGLISH.search(text):
+        return text
+    mentions = _mentions(text)
+    if mentions and re.fullmatch(
+        r"\W*(?:\w+ly |about |either |that )?\W*", text[: mentions[0].start]
+    ):
+        if not re.match(r"[^,]*=", text[mentions[0].end :]):
+            return mentions[0].text
+    if DOUBT.search(text):
+        return None
+    if any(re.search(r"[\d\\]", mention.text) for mention in mentions):
+        return _choose(text, mentions, "")
+    words = unwrap(re.split(r"[,;] (?:as|which|so|since|because)\b| (?:because|since) ", text)[0])
+    if bold := re.search(r"\*\*([^*]+)\*\*", words):
+        return unwrap(bold[1])
+    return (
+        words
+        if len(words.split()) <= 4 and not re.match(r"(?i)as |the same|correct", words)
+        else None
+    )
+
+
+def closing_answer(response: str) -> str | None:
+    """The answer in the last sentence that has one, if the response came to a conclusion."""
+    for sentence, before in islice(last_sentences(response), LOOK_BACK):
+        if not concludes(sentence, before):
+            return None
+        text = _clean(sentence)
+        if mentions := [one for one in _mentions(text) if re.search(r"[\d\\]", one.text)]:
+            return _choose(text, mentions, before)
+        if answer := _in_words(text, alone=not before):
+            return answer
+        if re.search(r"(?i)\b(?:not|wrong|incorrect|mistake|but|however)\b|n't", text):
+            return None
+    return None
+
+
+def _clean(sentence: str) -> str:
+    """Drop GSM8K's calculator notes, and spell Unicode in LaTeX."""
+    return " ".join(to_ascii(re.sub(r"<<[^<>]*>>", "", sentence)).split())
+
+
+def _in_words(text: str, alone: bool) -> str | None:
+    if bold := re.search(r"\*\*([^*:]+)\*\*\W*$", text):
+        return unwrap(bold[1])
+    if alone and len(text.split()) == 1:
+        return unwrap(text)
+    if not (alone or INFERENCE.match(text)):
+        return None
+    spelled = [Mention(match[0], *match.span()) for match in SPELLED.finditer(text)]
+    spelled = [one for one in spelled if _context_score(text, one) >= (one.text.lower() == "one")]
+    if spelled and (value := read_spelled(_choose(text, spelled, "") or "")) is not None:
+        return str(value)
+    name = re.search(r"\b(?:is|was|be)(?: on)?(?: an?)? ([A-Z][a-z]+|even|odd)\W*$", text)
+    return name[1] if name else None
+
+
+def _mentions(text: str) -> list[Mention]:
+    """The numbers and formulas in a sentence. A list, or a choice between several, is one."""
+    mentions: list[Mention] = []
+    for piece in PIECE.finditer(text):
+        formula, computed = _result(piece[piece.lastgroup or 0].strip(" .,"))
+        unit = _unit(text, piece.end(), formula)
+        mention = Mention(formula + unit, piece.start(), piece.end(), computed)
+        if mentions and _continues(text, mentions[-1], mention):
+            earlier = mentions.pop()
+            mention = earlier._replace(text=f"{earlier.text}, {mention.text}", end=mention.end)
+        mentions.append(mention)
+    return mentions
+
+
+def _continues(text: str, earlier: Mention, later: Mention) -> bool:
+    gap = text[earlier.end : later.start].replace("**", "")
+    if not JOINED.fullmatch(gap) or not re.search(r"[\d\\]", earlier.text):
+        return False
+    if "or" in gap:
+        # "2 hours, or 120 minutes" and "1/3 or 0.33" restate; "5 or 6" does not.
+        shapes = {re.sub(r"-?\d+", "1", one.text.split(", ")[-1]) for one in (earlier, later)}
+        return len(shapes) == 1 or "either" in text or not gap.endswith("or ")
+    return "and" in gap or bool(re.match(r",|\W*$| and\b| or\b", text[later.end :]))
+
+
+def _result(formula: str) -> tuple[str, bool]:
+    """The end of a calculation. An equation between variables stays whole."""
+    formula = re.sub(r"\\(?:begin|end)\{(?:align|equation)\w*\*?\}|&(?==)", "", formula).strip(" .")
+    if re.search(r"\\(?:sqrt|pi|frac)[^=]*\\approx", formula):
+        formula = formula.rpartition(r"\approx")[0]
+    *sides, last = re.split(r"(?<![<>])=|\\approx", formula)
+    if (
+        not sides
+        or re.search(r"\d[a-z]\b", sides[-1])
+        or re.search(r"=[^=]*(?:, |\bor\b).*=", formula)
+    ):
+        return formula.strip(), False
+    if re.search(r"(?<![a-zA-Z\\])[a-z](?![a-zA-Z])(?![^{]*\})", last) and len(sides) == 1:
+        return formula.strip(), False
+    return last.strip(), True
+
+
+def _unit(text: str, end: int, formula: str) -> str:
+    """The words after a number that belong to it: "million", "km per hour", "p.m."."""
+    match = UNIT.match(text, end)
+    if not match or not formula[-1:].isdigit():
+        return ""
+    if match["time"]:
+        return f" {match['time']}"
+    words, taken = match["words"].replace("per cent", "percent").split(), 0
+    for place, word in enumerate(words):
+        stem = re.split(r"[/^]", word)[0]
+        if word in SCALES or (measure_of(stem) and word not in ("in", "second", "A", "as")):
+            taken = place + 1
+        elif word != "per" and word not in POWERS:
+            break
+    unit = " ".join(words[:taken])
+    return rf"\text{{ {unit}}}" if re.match(r"[a-zA-Z]\b", unit) else f" {unit}".rstrip()
+
+
+def _choose(text: str, mentions: list[Mention], before: str) -> str | None:
+    denied = [one for one in mentions if _is_denied(text, one)]
+    mentions = [one for one in mentions if one not in denied]
+    if len(mentions) > 1 or denied:
+        results = [_key(number) for number in RESULT.findall(before[-400:])]
+        seen = {_key(number) for number in NUMBER.findall(before)}
+        scores = [
+            _score(text, one, results, seen) + place / 100 for place, one in enumerate(mentions)
+        ]
+        if not scores or (denied and max(scores) < 0):
+            return None
+        mentions = [mentions[scores.index(max(scores))]]
+    return mentions[0].text or None
+
+
+def _is_denied(text: str, mention: Mention) -> bool:
+    return bool(
+        DENIAL.search(text[max(0, mention.start - 30) : mention.start])
+        or REJECTED.match(text, mention.end)
+        or re.search(r"\\neq?\b", mention.text)
+    )
+
+
+def _key(text: str) -> str:
+    number = NUMBER.search(text)
+    digits = number[0].replace(",", "") if number else text
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits
+
+
+def _score(text: str, mention: Mention, results: list[str], seen: set[str]) -> float:
+    """A closing sentence usually restates the last result, among numbers that were given."""
+    score = _context_score(text, mention) + 8 * mention.computed
+    score += 8 * (text.count("**", 0, mention.start) % 2)
+    score -= 6 * (not re.search(r"\d|\\pi", mention.text))
+    if re.match(r"[^,;]*=", text[mention.end :]) and not mention.computed:
+        return score - 6
+    key = _key(mention.text)
+    if results and key == results[-1]:
+        return score + 5
+    return score + (1.5 if key in results else 0) + (2 if key not in seen else 0)
+
+
+def _context_score(text: str, mention: Mention) -> float:
+    lead = text[max(0, mention.start - 30) : mention.start]
+    score = sum(weight for pattern, weight in BEFORE if pattern.search(lead))
+    aside = ASIDE.search(text[max(0, mention.start - 80) : mention.start]) and score <= 0
+    return score - bool(aside) + sum(w for pattern, w in AFTER if pattern.match(text, mention.end))

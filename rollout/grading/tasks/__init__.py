@@ -1,0 +1,1 @@
+"""The graders, one to a file. Each is a `Task`."""

@@ -1,0 +1,141 @@
+"""The `math` grader: numbers, formulas, sets and short text, judged by what they mean."""
+
+import asyncio
+import re
+from collections import Counter, OrderedDict
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from rollout.config.grader import GraderConfig
+from rollout.errors import RequestError
+from rollout.grading.contract import Found, Output, Overran, Verdict
+from rollout.grading.equivalence import plainly_equal
+from rollout.grading.extraction import extract
+from rollout.grading.sandbox import Sandbox
+from rollout.grading.units import NO_UNIT, SCALES
+from rollout.grading.values import Amount, Numeral, Value, Words, formulas, read_value
+from rollout.problems.problem import Problem
+
+CACHED_CHECKS = 16_384
+STRIKES = 2
+"""In one grouping, an answer whose comparisons overran this often is compared no further."""
+
+PLACEHOLDER = re.compile(r"(?i)n/a|nan|null|tbd|todo|#[a-z/0]+[!?]?|\W*")
+SENTENCE = re.compile(r"(?<![\\a-zA-Z])[a-zA-Z]{2,} [a-zA-Z]{2,}(?![^{]*\})")
+ASKED_SCALE = re.compile(
+    r"(?i)\b(?:what|how many|in|as an?|nearest|the) (percent|\w+ion|dozen|thousand)"
+)
+
+
+class Math:
+    def __init__(self, config: GraderConfig) -> None:
+        self._sympy = Sandbox("rollout.grading.symbolic:check", config)
+        self._checks: OrderedDict[tuple[str, ...], Future[Any]] = OrderedDict()
+
+    @property
+    def progress(self) -> int:
+        return self._sympy.finished
+
+    def extract(self, output: Output) -> Found | None:
+        return extract(output)
+
+    async def group(self, answers: list[str]) -> list[int]:
+        """Each answer joins the first group whose first answer it equals.
+
+        It must not plainly differ from another member, or 6 would unite 6 km and 6 cm.
+        """
+        groups: list[list[str]] = []
+        numbers, strikes = [], Counter[str]()
+        values = {}
+        for answer in answers:
+            await asyncio.sleep(0)
+            value = values[answer] = read_value(answer)
+            for number, (first, *others) in enumerate(groups):  # noqa: B007
+                same = plainly_equal(values[first], value)
+                if same is None and max(strikes[first], strikes[answer]) < STRIKES:
+                    if await self._is_tame(first) and await self._is_tame(answer):
+                        same = await self._check(*sorted((first, answer)))
+                        strikes.update((first, answer) if same is None else ())
+                if same and all(plainly_equal(values[one], value) is not False for one in others):
+                    groups[number].append(answer)
+                    break
+            else:
+                number = len(groups)
+                groups.append([answer])
+            numbers.append(number)
+        return numbers
+
+    async def judge(self, problem: Problem, output: Output, answer: str | None) -> Verdict:
+        if problem.gold is None:
+            return "no_gold"
+        if answer is None:
+            return "unanswered"
+        gold = _final_gold(problem.gold)
+        expected, given = read_value(gold), read_value(answer)
+        same = plainly_equal(expected, given)
+        if same or _implied(expected, given, problem.text):
+            return "correct"
+        readable = _looks_like_answer(gold, expected) and await self._works_out(gold)
+        if readable is False:
+            raise RequestError(
+                f"cannot read the gold answer {gold[:80]!r} as mathematics; "
+                "correct it, or set grader.name=exact to compare text"
+            )
+        if same is None and readable and await self._is_tame(answer):
+            same = await self._check(*sorted((gold, answer)))
+        return "timeout" if same is None else "correct" if same else "wrong"
+
+    def close(self) -> None:
+        self._sympy.close()
+
+    async def _is_tame(self, answer: str) -> bool:
+        """Trying each answer alone first means that a runaway one overruns only once."""
+        return await self._works_out(answer) is not None
+
+    async def _works_out(self, answer: str) -> bool | None:
+        return not any(formulas(read_value(answer))) or await self._check(answer)
+
+    async def _check(self, *answers: str) -> bool | None:
+        """`symbolic.check`, or None if it overran. Requests that ask the same share one call."""
+        future = self._checks.get(answers)
+        if future is None or (future.done() and future.exception()):
+            future = self._checks[answers] = self._sympy.submit(*answers)
+        self._checks.move_to_end(answers)
+        if len(self._checks) > CACHED_CHECKS:
+            self._checks.popitem(last=False)
+        if not future.done():
+            await asyncio.shield(asyncio.wrap_future(future))
+        return None if isinstance(result := future.result(), Overran) else bool(result)
+
+
+@lru_cache(maxsize=1024)
+def _final_gold(gold: str) -> str:
+    """A gold may be a whole solution, with its answer in a box or after a marker."""
+    found = extract(Output(gold)) if re.search(r"box|####|nswer", gold) else None
+    return found.answer if found and found.rule != "sentence" else gold.strip()
+
+
+def _looks_like_answer(gold: str, value: Value) -> bool:
+    if isinstance(value, Amount) and value.number is not None:
+        return True
+    if isinstance(value, Words) and (len(value.text.split()) > 6 or len(value.text) > 100):
+        return False
+    return not PLACEHOLDER.fullmatch(
+        gold[:100].replace("∞", "8").replace("∅", "0").replace("{", "0")
+    ) and not any(map(SENTENCE.search, formulas(value)))
+
+
+def _implied(gold: Value, answer: Value, problem: str) -> bool:
+    """Whether the two differ only by what the question itself supplies: a base, or a scale."""
+    if isinstance(gold, Numeral) and isinstance(answer, Amount):
+        return answer.unit == NO_UNIT and answer.text.upper().lstrip("0") == gold.digits
+    if not (isinstance(gold, Amount) and isinstance(answer, Amount)):
+        return False
+    scales = {gold.unit.scale, answer.unit.scale}
+    if len(scales) == 1 or None not in scales:
+        return False
+    asked = {SCALES.get(word.lower()) for word in ASKED_SCALE.findall(problem)}
+    unscaled = (replace(one, unit=one.unit._replace(scale=None)) for one in (gold, answer))
+    return scales - {None} <= asked and bool(plainly_equal(*unscaled))

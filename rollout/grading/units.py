@@ -1,0 +1,140 @@
+"""Separates a quantity from its unit, and says whether two units agree. None are converted."""
+
+import re
+from fractions import Fraction
+from typing import NamedTuple
+
+from rollout.grading.notation import bare
+from rollout.grading.numerals import MAGNITUDES, PARTS, WORDS
+
+SPELLINGS = """
+    m meter metre, km kilometer kilometre, cm centimeter centimetre, mm millimeter millimetre,
+    dm decimeter decimetre, nm nanometer nanometre, in inch inche, ft foot feet, yd yard, mi mile,
+    acre, ha hectare, l liter litre, ml milliliter millilitre, gal gallon, qt quart, pt pint, cup,
+    tbsp tablespoon, tsp teaspoon, g gram gramme gm, kg kilogram kilo, mg milligram, lb pound £,
+    oz ounce, ton tonne, ms millisecond, s sec second, min minute, h hr hour, day, wk week,
+    mo month, yr year, decade, century centurie, $ dollar usd buck, ¢ cent, € euro eur, ¥ yen,
+    ₹ rupee, ° deg degree, rad radian, c celsius centigrade, f fahrenheit, k kelvin, n newton,
+    j joule, kj kilojoule, cal calorie, kcal kilocalorie, w watt, kw kilowatt, kwh, v volt,
+    amp ampere, ohm, hz hertz, khz kilohertz, mhz megahertz, pa pascal, kpa kilopascal, atm,
+    mol mole, byte, kb kilobyte, mb megabyte, gb gigabyte, tb terabyte
+"""
+MEASURES = {word: group.split()[0] for group in SPELLINGS.split(",") for word in group.split()}
+COMPOUNDS = {"mph": "mi / h", "kph": "km / h", "kmph": "km / h", "mpg": "mi / gal", "cc": "cm 3"}
+POWERS = {"square": "2", "sq": "2", "cubic": "3", "cu": "3"}
+PERCENT = Fraction(1, 100)
+SCALES = {word: Fraction(size) for word, size in MAGNITUDES.items()} | {
+    "dozen": Fraction(12),
+    **dict.fromkeys(("%", "percent", "percentage", "pct"), PERCENT),
+    **{word: Fraction(1, size) for word, size in PARTS.items() if word != "quarter"},
+}
+CURRENCIES = "$€£¥₹"
+
+FILLER = re.compile(r"units?|of|the|an?|each|every|total|old|long|tall|wide|high|left|st|nd|rd|th")
+# After a number, these words change what it says, so they are never dropped as a unit.
+OPERATIVE = re.compile(
+    r"or|and|not|no|least|most|than|plus|minus|over|divided|root|factorial|squared|cubed|power"
+    r"|mod|modulo|base|maybe|perhaps|possibly|if|is|sin|cos|tan|cot|sec|csc|log|exp|sqrt|pi"
+)
+WORD = re.compile(r"[^\W\d]+|-?\d|[%°/¢$€£¥₹]")
+POWER = r"(?: ?\^\{-?\d\})?"
+TRAILER = re.compile(
+    rf"(?:\\text\{{(?P<text>(?:[^{{}}\d]|\^\{{-?\d\}})*)\}}{POWER}|(?P<sign>[%¢$€£]|° ?[CF]?)"
+    rf"|(?<=[\d}}])\^\{{(?:\\text\{{)?(?:st|nd|rd|th)\}}?\}}"
+    rf"|(?<![\\a-zA-Z])(?P<word>[a-zA-Z]{{2,}}(?:/[a-zA-Z]+)?|[a-z]/(?:s|h|hr|min)\b)\.?{POWER})"
+    r"(?: ?(?:/|\\cdot))? ?$"
+)
+# Any other pair of letters that touches a number is a product of variables, such as 5mg or 2ab.
+TOUCHING = ("cm", "km", "mm", "kg", "ft", "lb", "oz", "ml", "mL", "st", "nd", "rd", "th")
+
+
+class Unit(NamedTuple):
+    scale: Fraction | None = None
+    """What "million" or "%" multiplies by."""
+    measure: tuple[str, ...] = ()
+    """Known units, each in one spelling: ("mi", "/", "h")."""
+    nouns: frozenset[str] = frozenset()
+    """Any other words: what is being counted."""
+
+
+NO_UNIT = Unit()
+
+
+def is_product(word: str) -> bool:
+    """Whether bare letters are variables, which people write in alphabetical order: `abc`."""
+    return len(word) < 3 or (word.islower() and list(word) == sorted(set(word)))
+
+
+def measure_of(word: str) -> str | None:
+    word = word.lower()
+    return MEASURES.get(word) or MEASURES.get(word.removesuffix("s")) or COMPOUNDS.get(word)
+
+
+def split_unit(text: str) -> tuple[str, Unit]:
+    """Take the currency from the front of normalised text, and the unit from its end."""
+    body, currency = text, ""
+    if match := re.match(rf"(-?) ?([{CURRENCIES}]) ?", text):
+        body, currency = match[1] + text[match.end() :], match[2]
+    end = len(body)
+    while (match := TRAILER.search(body, max(0, end - 80), end)) and _is_unit(match):
+        end = match.start()
+    words = WORD.findall(f"{currency} {bare(body[end:])}".replace(r"\cdot", " ").lower())
+    quantity = body[:end].strip()
+    if not words or not quantity or quantity.endswith(tuple("+-*/^_=(")):
+        return text, NO_UNIT
+    if "°" in words and re.search(r"\\(?:sin|cos|tan|cot|sec|csc)|°", quantity):
+        return text, NO_UNIT
+    unit = _read_unit(words)
+    return (text, NO_UNIT) if unit is None else (quantity, unit)
+
+
+def _is_unit(match: re.Match[str]) -> bool:
+    word = match["word"]
+    if word is None or "/" in word:
+        return word is None or bool(measure_of(word.partition("/")[0]))
+    if match.start() and match.string[match.start() - 1] != " ":
+        return word in TOUCHING or (len(word) > 2 and bool(measure_of(word) or word in SCALES))
+    return bool(measure_of(word) or word in POWERS or FILLER.fullmatch(word)) or not is_product(
+        word
+    )
+
+
+def _read_unit(words: list[str]) -> Unit | None:
+    scale, measure, nouns, power = None, list[str](), set[str](), ""
+    for word in " ".join(words).replace("per cent", "%").split():
+        if (size := SCALES.get(word.removesuffix("s"))) and not nouns and "/" not in measure:
+            scale = size * (scale or 1)
+        elif word in POWERS:
+            power = POWERS[word]
+        elif word in ("per", "/"):
+            measure.append("/")
+        elif (known := measure_of(word)) and not (word == "in" and (measure or nouns)):
+            if known not in measure[:1] or known not in CURRENCIES:
+                measure += [*known.split(), *power]
+        elif word in ("squared", "cubed") and (measure or "units" in words):
+            measure += ("2" if word == "squared" else "3") * bool(measure)
+        elif word[-1].isdigit():
+            if measure and word[0] == "-":
+                measure[-1:] = ["/", measure[-1]]
+            measure += word[-1].strip("1") * bool(measure)
+        elif OPERATIVE.fullmatch(word) or word in WORDS:
+            return None
+        elif not FILLER.fullmatch(word) and word != "in":
+            nouns.add(re.sub(r"(?:ie|e|y)?s?$", "", word))
+    if measure[:1] == ["/"] or measure[-1:] == ["/"] or (measure and measure[0] in CURRENCIES):
+        # "Apples per day" and "$ per day" still count apples and dollars.
+        measure = measure[: measure.index("/")] if "/" in measure else measure
+    if measure[:1] == ["°"] and len(measure) == 2:
+        nouns.add(measure.pop())
+    return Unit(scale, tuple(measure), frozenset(nouns))
+
+
+def agree(first: Unit, second: Unit) -> bool:
+    """A unit may be left out. Where both sides give one, it must be the same."""
+    if first.measure and second.measure:
+        return first.measure == second.measure and (
+            not (first.nouns and second.nouns) or bool(first.nouns & second.nouns)
+        )
+    if (first.measure or first.nouns) and (second.measure or second.nouns):
+        return bool(first.nouns & second.nouns)
+    return True
