@@ -1,8 +1,9 @@
 """The `verifier` section."""
 
+import re
 from dataclasses import dataclass, field
 
-from rollout.config.fields import one_of
+from rollout.config.fields import BadValue, one_of, operational, within
 from rollout.config.model import ModelConfig
 from rollout.config.simulation import SimulatedVerifierConfig
 
@@ -12,8 +13,26 @@ class VerifierConfig(ModelConfig):
     format: str = "auto"
     aggregate: str | None = None
     """How step scores become one score. By default, the format's own rule."""
+    level: str | None = None
+    """Whether each `step` gets a score, or only the `solution`. Only `judge` offers both."""
+    separator: str | None = None
+    """What the model expects between steps, for the formats that leave it open."""
+    prompt: str | None = None
+    """The judge's template file. Resolving the config turns it into `prompt_text`."""
+    prompt_text: str | None = None
+    cache_gib: float | None = operational(None)
+    """The bound on the transformers engine's prefix cache. By default, a share of free memory."""
     simulation: SimulatedVerifierConfig = field(default_factory=SimulatedVerifierConfig)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         one_of("aggregate", self.aggregate, ("last", "min", "product", "mean"))
+        one_of("level", self.level, ("solution", "step"))
+        within("cache_gib", self.cache_gib, 0)
+        if self.separator == "":
+            raise BadValue("separator", "is empty")
+        if re.search(r"\\n(?![a-z])", self.separator or ""):
+            fix = """in double quotes (on the command line, verifier.separator='"\\n"')"""
+            raise BadValue("separator", f'holds a backslash, not a line break; write "\\n" {fix}')
+        if self.prompt is not None and self.prompt_text is not None:
+            raise BadValue("prompt", "set this or prompt_text, not both")
