@@ -35,7 +35,7 @@ def _first_problems(config: ProblemsConfig, seed: int) -> Iterator[Problem]:
         return islice(problems, config.limit or BUILTIN_LIMIT)
     if config.path.startswith("builtin:"):
         raise UsageError(
-            f'problems.path: unknown generator "{config.path}"; {suggest(config.path, [ARITHMETIC])}'
+            f'problems.path: unknown name "{config.path}"; {suggest(config.path, [ARITHMETIC])}'
         )
     from rollout.problems.reader import file_problems
 

@@ -51,8 +51,8 @@ class Options:
             "index0": [place for place in places if str(place) == gold],
             "index1": [place for place in places if str(place + 1) == gold],
         }
-        if not kind and readings["letter"]:
-            kind = "letter"
+        if not kind and readings["letter"]:  # The file's own labels may be numbers.
+            del readings["index0"], readings["index1"]
         fits = {name: found for name, found in readings.items() if found and kind in (None, name)}
         letters = {ascii_uppercase[place] for found in fits.values() for place in found}
         if len(letters) == 1:
@@ -92,12 +92,10 @@ def read_options(value: Any) -> Options | None:
         raise UsageError(
             f'the options must be a list of 2 to 26 texts, as in ["1", "2"]; {_NOT_OPTIONS}'
         )
-    if all(name in ascii_uppercase for name in names):
-        names, texts = map(list, zip(*sorted(zip(names, texts, strict=True)), strict=True))
-    bare = [
-        re.fullmatch(rf"(?is)\(?{re.escape(name)}\s?[).:]\s*(.+)", text)
-        for name, text in zip(names, texts, strict=True)
-    ]
-    if all(bare):
-        texts = [match[1] for match in bare if match]
-    return Options(tuple(texts), tuple(names))
+    if not all(name.isalpha() for name in names):
+        return Options(tuple(texts), tuple(names))
+    ordered = sorted(zip(names, texts, strict=True))
+    # Options that bring their letters, as in "A) 21", would show them twice.
+    bare = [re.fullmatch(rf"(?is)\(?{name}\s?[).:]\s*(.+)", text) for name, text in ordered]
+    texts = [match[1] for match in bare if match] if all(bare) else [text for _, text in ordered]
+    return Options(tuple(texts), tuple(sorted(names)))

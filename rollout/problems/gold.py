@@ -6,25 +6,23 @@ from typing import Any
 from rollout.errors import UsageError
 from rollout.grading.extraction import last_box
 from rollout.problems.row import Row
-from rollout.problems.values import cell_text, gold_text
+from rollout.problems.values import cell_text, gold_text, nested
 
 # What a spreadsheet makes of 1/2, of a number of twelve digits or more, and of a failed formula.
 _SPREADSHEET_DAMAGE = re.compile(
     r"\d\d?-(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)|-?\d[.,]\d{4,5}E\+[1-9]\d+"
     r"|#(NAME\?|VALUE!|REF!|DIV/0!|NUM!|N/A|#{3,})"
 )
+# How R, pandas and databases write an empty cell.
+_MISSING = frozenset({"NA", "N/A", "NaN", "nan", "NULL", "null", "\\N"})
 
 
 def read_gold(row: Row, value: Any, decimal_mark: str | None = None) -> str | None:
     """The gold in `value`, a cell of `row`: what follows `####`, else the last box, else all."""
-    if isinstance(value, str):
-        if row.delimiter and _SPREADSHEET_DAMAGE.fullmatch(value.strip()):
-            raise row.error(
-                f'the gold "{value.strip()}" looks rewritten by a spreadsheet; format the column '
-                "as text and enter it again, or save the file as JSONL"
-            )
-        if (marked := marked_answer(value)) is not None:
-            return gold_text(marked)
+    if row.delimiter:
+        value = _typed(row, cell_text(value))
+    if isinstance(value, str) and (marked := marked_answer(value)) is not None:
+        return gold_text(marked)
     try:
         return gold_text(value, decimal_mark or (None if row.delimiter == ";" else "point"))
     except UsageError as error:
@@ -45,3 +43,15 @@ def marked_answer(solution: str) -> str | None:
     if marker and "\n" not in (rest := rest.strip()):
         return last_box(rest) or rest
     return last_box(text)
+
+
+def _typed(row: Row, cell: str) -> Any:
+    """What a cell of CSV stood for before it was written as text."""
+    if _SPREADSHEET_DAMAGE.fullmatch(cell):
+        raise row.error(
+            f'the gold "{cell}" looks rewritten by a spreadsheet; format the column as text and '
+            "enter it again, or save the file as JSONL"
+        )
+    if cell in _MISSING:
+        return None
+    return nested(cell) if cell.startswith(("['", '["')) else cell

@@ -149,6 +149,8 @@ def _solutions(row: Row, column: str, has_steps: bool) -> tuple[Solution, ...]:
         cell = spelled
     if not cell or (isinstance(cell, str) and not cell.strip()):
         raise UsageError(f'no solution in column "{column}"')
+    if not has_steps and fold(column) == "steps" and isinstance(cell, list):
+        raise UsageError(f"each step would count as a solution; set problems.steps_column={column}")
     if has_steps and _is_texts(cell, or_lists=True):
         lists = [cell] if isinstance(cell[0], str) else cell
         divided = [tuple(map(cell_text, steps)) for steps in lists]

@@ -16,6 +16,11 @@ _NUMBER = {
     "point": re.compile(rf"(-?)(0|[1-9]\d*|{_GROUPED % ','})(?:\.(\d+))?", re.ASCII),
     "comma": re.compile(rf"(-?)(0|[1-9]\d*|{_GROUPED % '. '})(?:,(\d+))?", re.ASCII),
 }
+# Typeset minus signs, and the full-width comma, minus, point and digits of East Asian keyboards.
+_TO_ASCII = {0x2212: "-", 0x2013: "-"} | {
+    code: chr(code - 0xFEE0) for code in range(0xFF0C, 0xFF1A)
+}
+_PAIR = re.compile(r"-?\d+,(0|[1-9]\d*)")
 # As programs print it, with a sign and two digits. `2e-1` may well mean 2e - 1.
 _SCIENTIFIC = re.compile(r"-?\d(\.\d+)?[eE][+-]\d{2,3}", re.ASCII)
 
@@ -77,7 +82,7 @@ def gold_text(value: Any, decimal_mark: str | None = "point") -> str | None:
         return _number(text, decimal_mark) or text
     point, comma = _number(text, "point"), _number(text, "comma")
     # No spreadsheet shows 1 as 1,000 unasked, but 1.000 is how many show a thousand.
-    if comma and comma != point and not text.endswith(",000") and (point or text.count(",") == 1):
+    if comma and comma != point and not text.endswith(",000") and (point or _PAIR.fullmatch(text)):
         raise UsageError(
             f'the gold "{text}" is {comma} if the decimal mark is a comma, and {point or "a list"} '
             "if it is a point; set problems.decimal_mark to comma or point"
@@ -86,7 +91,7 @@ def gold_text(value: Any, decimal_mark: str | None = "point") -> str | None:
 
 
 def _number(text: str, decimal_mark: str) -> str | None:
-    text = text.replace("\u2212", "-")
+    text = text.translate(_TO_ASCII)
     if _SCIENTIFIC.fullmatch(
         pointed := text.replace(",", ".") if decimal_mark == "comma" else text
     ):

@@ -91,6 +91,8 @@ class _Cursor:
     def _explain(self, error: json.JSONDecodeError) -> str:
         line = self._line + self._text.count("\n", self._place, error.pos)
         place = f" (line {line})" if line != self._line else ""
+        near = self._text[max(self._place, error.pos - 10) : error.pos + 20]
+        place += f" near {near!r}" if near else ""
         fix = "; write each backslash twice" if "escape" in error.msg else ""
         return (
             f"not valid JSON: {error.msg.removesuffix(' at').removesuffix(' starting')}{place}{fix}"

@@ -31,8 +31,9 @@ class TextSource:
     def _checked(self, text: str) -> str:
         if (not text.isascii() or "\0" in text) and (bad := _NOT_UTF8.search(text)):
             line = self._line + text.count("\n", 0, bad.start())
+            cause = "holds a zero byte, or " if bad[0] == "\0" else ""
             raise UsageError(
-                f"{self.name}, line {line}: the encoding is not UTF-8; save the file as UTF-8 "
+                f"{self.name}, line {line}: {cause}the encoding is not UTF-8; save it as UTF-8 "
                 '(in Excel, "CSV UTF-8"), or end its name in .gz if it is compressed'
             )
         self._line += text.count("\n")
