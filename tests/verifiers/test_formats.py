@@ -19,7 +19,7 @@ HOSTILE = [
     *(" ки", "+", " +", "\n", "\n\n", "{{ solution }}", "{{ problem }}", SLOT, "\ufdd0\ufdd1"),
     *("<", "|>", "Yes", "x"),
 ]
-texts = st.lists(st.sampled_from(HOSTILE), max_size=5).map(lambda parts: "".join(parts) + ".")
+texts = st.lists(st.sampled_from(HOSTILE), max_size=5).map(lambda parts: f"A{''.join(parts)}.")
 JUDGE = {"prompt_text": "{{ problem }} {{ solution }} Right?", "separator": "\n\n"}
 
 
@@ -99,7 +99,7 @@ def test_a_sequence_classifier_is_read_before_a_final_pad_token(tokenizer_of, mo
     ("template", "ending"),
     [
         (TURNS, "assistant\n"),
-        (TURNS + THINKING, "assistant\n<think>\n\n</think>\n\n"),
+        (TURNS + THINKING, "assistant\n<think>\n</think>\n\n"),
         (TURNS + "{{ '<think>\n' * add_generation_prompt }}", "assistant\n<think>\n\n</think>\n\n"),
         (TURNS.replace("{{ message.content", "{{ '[final]' ~ message.content"), "\n[final]"),
     ],

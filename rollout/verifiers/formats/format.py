@@ -91,6 +91,12 @@ class Format(ABC):
         encode = self._remembered if len(markup) <= _LONGEST_REMEMBERED else self._ids
         return encode(markup, start)
 
+    def ids_before_label(self, markup: str, start: bool = False) -> Ids:
+        """As `ids`, but final line breaks get the tokens that they have when the answer follows."""
+        word = self.words[0][0]
+        ids = self.ids(markup + word, start)
+        return ids[:-1] if ids[-1:] == self.ids(word) else self.ids(markup, start)
+
     def frames(self, *roles: str) -> list[str]:
         """What the chat template writes before, between and after the texts of these turns."""
         turns = [Message(role, SLOT) for role in roles]

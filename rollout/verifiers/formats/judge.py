@@ -30,7 +30,7 @@ class Judge(Format):
         first, *later = map(self.escape, texts)
         pieces = [self.ids(opening + before + first, start=True)]
         pieces += [self.ids(separator + step) for step in later]
-        return Encoded.join(pieces, question=self.ids(after + to_answer))
+        return Encoded.join(pieces, question=self.ids_before_label(after + to_answer))
 
     @cached_property
     def _prompt(self) -> list[str]:

@@ -17,6 +17,8 @@ class Rlhflow(Format):
     def encode(self, problem: str, steps: Sequence[str]) -> Encoded:
         opening, to_assistant, to_user, *_ = self._frames
         first, *later = map(self.escape, (f"{problem} {steps[0]}", *steps[1:]))
-        # Every earlier step is answered with +, whatever its score was.
-        turns = [self.labels.good + self.ids(to_user + step + to_assistant) for step in later]
-        return Encoded.join([self.ids(opening + first + to_assistant, start=True), *turns])
+        pieces = [self.ids_before_label(opening + first + to_assistant, start=True)]
+        for step in later:
+            # Every earlier step is answered with +, whatever its score was.
+            pieces.append(self.labels.good + self.ids_before_label(to_user + step + to_assistant))
+        return Encoded.join(pieces)
