@@ -1,9 +1,10 @@
 """The `generator` and `completer` sections."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from rollout.config.fields import BadValue, within
+from rollout.config.fields import BadValue, one_of, operational, within
 from rollout.config.model import ModelConfig
 from rollout.config.simulation import SimulatedGeneratorConfig
 
@@ -23,6 +24,14 @@ class GeneratorConfig(ModelConfig):
     chat: bool | None = None
     """Whether to apply the chat template. By default, when the model has one."""
     template_options: dict[str, Any] = field(default_factory=dict)
+
+    base_url: str | None = operational(None)
+    """The `openai` engine's endpoint, up to and including `/v1`. By default, OpenAI's."""
+    api_key_env: str | None = operational(None)
+    """The variable that holds the endpoint's key. By default, only OpenAI gets OPENAI_API_KEY."""
+    server: str = "generic"
+    """`vllm` declares vLLM's server, which takes every sampling key and can continue a prefix."""
+
     simulation: SimulatedGeneratorConfig = field(default_factory=SimulatedGeneratorConfig)
 
     def __post_init__(self) -> None:
@@ -35,3 +44,10 @@ class GeneratorConfig(ModelConfig):
         within("max_tokens", self.max_tokens, 1)
         if "" in self.stop:
             raise BadValue("stop", "holds an empty string")
+        one_of("server", self.server, ("generic", "vllm"))
+        # Neither message repeats the value, which may be the key itself.
+        if self.api_key_env is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.api_key_env):
+            raise BadValue("api_key_env", "must be a variable's name, in capitals, and not the key")
+        if self.base_url is not None and not re.fullmatch(r"https?://[^\s@?#]+", self.base_url):
+            shape = "must look like https://host/v1, with no password or query"
+            raise BadValue("base_url", f"{shape}; for a key, see api_key_env")

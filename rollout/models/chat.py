@@ -52,6 +52,8 @@ class ChatTokenizer:
         """What the tokenizer puts before plain text. A chat template writes its own."""
 
         spec = json.loads(self.tokenizer.backend_tokenizer.to_str())
+        self.longest_token: int = max(map(len, self.tokenizer.get_vocab()))
+        """In characters. It bounds how few tokens a text can be."""
         self._byte_level = '"ByteLevel"' in json.dumps(spec["decoder"])
         self._verbatim = {
             token["id"]: token["content"]

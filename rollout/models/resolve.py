@@ -29,7 +29,7 @@ def in_section(section: str) -> Iterator[None]:
 
 
 def resolve_model(config: Config) -> Config:
-    """For the `auto`, `vllm` and `transformers` engines: the engine, paths and revision, settled."""
+    """Settle the engine, paths and revision, for `auto`, `vllm` and `transformers`."""
     if not config.model:
         raise BadValue("model", "name a model on the hub, a folder, or an s3:// folder")
     config = replace(

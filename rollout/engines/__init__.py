@@ -1,0 +1,60 @@
+"""The generators, by name. Importing this loads none of them."""
+
+from rollout import plugins
+from rollout.config.fields import BadValue
+from rollout.config.generator import GeneratorConfig
+from rollout.engines.contract import Generator
+from rollout.errors import suggest
+
+ENGINES = {
+    "vllm": "rollout.engines.vllm:VllmGenerator",
+    "transformers": "rollout.engines.transformers.generator:TransformersGenerator",
+    "openai": "rollout.engines.openai.generator:OpenAIGenerator",
+    "simulated": "rollout.engines.simulated:SimulatedGenerator",
+}
+
+
+def resolve_generator(config: GeneratorConfig, section: str = "generator") -> GeneratorConfig:
+    """Settle `auto`, paths and the revision, and refuse what cannot work. It starts nothing.
+
+    A resolved config resolves to itself. `section` is the config's name in messages.
+    """
+    if config.engine == "simulated":
+        return config
+    if plugins.is_plugin(config.engine):
+        plugins.load(f"{section}.engine", config.engine)
+        return config
+    from rollout.models import resolve, settings
+
+    with resolve.in_section(section):
+        if config.engine == "openai":
+            from rollout.engines.openai.generator import resolve_endpoint
+
+            return resolve_endpoint(config)
+        if config.engine not in (known := ("auto", *ENGINES)):
+            hint = suggest(config.engine, known)
+            raise BadValue("engine", f'unknown name "{config.engine}"; {hint}')
+        if config.base_url or config.server != "generic":
+            key = "base_url" if config.base_url else "server"
+            raise BadValue(key, f'is for an endpoint; set {section}.engine to "openai"')
+        config = resolve.resolve_model(config)
+        template = settings.chat_template(resolve.settings_folder(config))
+        template = settings.template_in_use(template, config.chat)
+        settings.check_template_options(template, config.template_options)
+    return config
+
+
+def continues_prefix(config: GeneratorConfig) -> bool:
+    """Whether the engine can go on from the start of an answer, as step strategies need.
+
+    A user's engine can, unless its class sets `continues_prefix = False`.
+    """
+    if plugins.is_plugin(config.engine):
+        return bool(getattr(plugins.load("engine", config.engine), "continues_prefix", True))
+    return config.engine != "openai" or config.server == "vllm"
+
+
+def build_generator(config: GeneratorConfig) -> Generator:
+    """Load the engine of a resolved config. It blocks, so call it from a worker thread."""
+    generator: Generator = plugins.load("engine", config.engine, ENGINES)(config)
+    return generator

@@ -1,0 +1,198 @@
+"""Turns requests into calls of an endpoint, and its replies into completions.
+
+Any endpoint serves whole answers. vLLM's server also tokenizes, which lets a request continue a
+prefix and know exactly how much context remains.
+"""
+
+import asyncio
+from dataclasses import replace
+from typing import Any
+
+from rollout.config.fields import BadValue
+from rollout.config.generator import GeneratorConfig
+from rollout.engines.contract import Completion, Finish, GenerateRequest, Sampling
+from rollout.engines.openai.client import Client, read_key
+from rollout.errors import ContextOverflow, EngineDied, RequestError, UsageError
+from rollout.messages import Message
+from rollout.models.resolve import refuse_unsupported
+from rollout.reasoning import ends_in_reasoning, join_reasoning
+from rollout.serving import Capacity
+
+_LOCAL_KEYS = ("weights", "dtype", "quantization", "tensor_parallel", "trust_remote_code")
+_VLLM_SAMPLING = ("top_k", "min_p", "repetition_penalty")
+_OUR_FIELDS = {
+    *("model", "messages", "prompt", "n", "stream", "stop", "max_tokens", "max_completion_tokens"),
+}
+_DROPPABLE_FIELDS = {"temperature", "top_p", "seed", *_VLLM_SAMPLING}
+
+
+def resolve_endpoint(config: GeneratorConfig) -> GeneratorConfig:
+    if not config.model:
+        raise BadValue("model", "name one of the endpoint's models")
+    refuse_unsupported(config, *_LOCAL_KEYS)
+    if config.gpus:
+        raise BadValue("gpus", "an endpoint's replica needs no GPU; leave this out")
+    if config.server != "vllm":
+        for key in (*_VLLM_SAMPLING, "template_options", "context_length"):
+            if getattr(config, key) != getattr(GeneratorConfig(), key):
+                raise BadValue(key, 'is not in the OpenAI API; for vLLM, set server to "vllm"')
+        if config.chat is False and not config.max_tokens:
+            raise BadValue("max_tokens", "set it; without chat, an endpoint's default is 16 tokens")
+    for name, value in config.engine_args.items():
+        if name in _OUR_FIELDS or (name in _DROPPABLE_FIELDS and value is not None):
+            raise BadValue(f"engine_args.{name}", "Rollout sets this field from its own keys")
+    config = replace(config, gpus=0, base_url=config.base_url and config.base_url.rstrip("/"))
+    read_key(config)
+    return config
+
+
+class OpenAIGenerator:
+    def __init__(self, config: GeneratorConfig) -> None:
+        self.capacity = Capacity(config.max_requests or 64)
+        self._config = config
+        self._progress = 0
+        self._running = 0
+        self._limit_field = "max_tokens"
+        self._slots = asyncio.Semaphore(self.capacity.requests)
+        self._client = Client(config, attempts=3)
+        asyncio.run(self._probe())
+        self._client = Client(config, attempts=8)
+
+    @property
+    def progress(self) -> int:
+        """Each call has a deadline of its own, so waiting for one is no hang of this replica."""
+        self._progress += self._running > 0
+        return self._progress
+
+    async def run(self, request: GenerateRequest) -> Completion:
+        async with self._slots:
+            self._running += 1
+            try:
+                completion = await self._complete(request)
+            finally:
+                self._running -= 1
+        self._progress += completion.generated_tokens
+        return completion
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _probe(self) -> None:
+        """One short request, so that a wrong key, address or model stops the run at its start."""
+        request = GenerateRequest((Message("user", "Hi"),), Sampling(1.0, max_tokens=16), seed=0)
+        try:
+            await self._complete(request)
+        except RequestError as error:
+            # OpenAI's reasoning models refuse the older name, and many servers know no other.
+            if self._limit_field != "max_tokens" or "max_completion_tokens" not in str(error):
+                raise UsageError(f"{self._client.base_url}: {error}") from None
+            self._limit_field = "max_completion_tokens"
+            await self._probe()
+        except (EngineDied, ConnectionError) as error:
+            raise UsageError(str(error)) from None
+        finally:
+            await self._client.close()
+
+    async def _complete(self, request: GenerateRequest) -> Completion:
+        if self._config.server == "vllm":
+            return await self._continue(request)
+        if request.prefix.text:
+            raise RequestError('this endpoint cannot continue a prefix; it needs server="vllm"')
+        body = self._conversation(request)
+        route = "chat/completions" if "messages" in body else "completions"
+        return await self._generate(route, body, request, request.sampling.max_tokens)
+
+    async def _continue(self, request: GenerateRequest) -> Completion:
+        sampling, prefix = request.sampling, request.prefix.text
+        options = {"chat_template_kwargs": sampling.template_options or None}
+        rendered = await self._vllm("tokenize", **self._conversation(request), **options)
+        ids = prompt = rendered["tokens"]
+        context = min(rendered["max_model_len"], self._config.context_length or float("inf"))
+        if len(prompt) >= context:
+            size = f"{len(prompt):,} tokens"
+            raise ContextOverflow(f"the prompt has {size}, and the context holds {context:,}")
+        text = (await self._vllm("detokenize", tokens=prompt))["prompt"]
+        if prefix:
+            ids = await self._encode_unfinished(text + prefix)
+        opened = ends_in_reasoning(text)
+        room = min(context, len(prompt) + (sampling.max_tokens or context)) - len(ids)
+        if room <= 0:
+            return Completion("", "length", len(ids), 0, opened=opened)
+        body = {
+            "prompt": ids,
+            "include_stop_str_in_output": True,
+            "skip_special_tokens": False,
+            "spaces_between_special_tokens": False,
+            **{name: getattr(sampling, name) for name in _VLLM_SAMPLING},
+        }
+        return replace(await self._generate("completions", body, request, room), opened=opened)
+
+    async def _encode_unfinished(self, text: str) -> list[int]:
+        """Final newlines get the tokens that they have when a word follows."""
+        options = {"add_special_tokens": False, "return_token_strs": True}
+        if text.endswith("\n"):
+            reply = await self._vllm("tokenize", prompt=text + "A", **options)
+            if reply["token_strs"][-1] == "A":
+                return list(reply["tokens"][:-1])
+        return list((await self._vllm("tokenize", prompt=text, **options))["tokens"])
+
+    async def _vllm(self, route: str, **body: Any) -> dict[str, Any]:
+        url = f"{self._client.base_url.removesuffix('/v1')}/{route}"
+        return await self._client.post(url, {"model": self._config.model, **body})
+
+    def _conversation(self, request: GenerateRequest) -> dict[str, Any]:
+        if self._config.chat is False:
+            return {"prompt": "\n\n".join(content for _, content in request.messages)}
+        return {"messages": [message._asdict() for message in request.messages]}
+
+    async def _generate(
+        self, route: str, body: dict[str, Any], request: GenerateRequest, room: int | None
+    ) -> Completion:
+        sampling = request.sampling
+        limit = min(filter(None, (room, sampling.max_new_tokens)), default=None)
+        body |= {
+            "model": self._config.model,
+            "temperature": sampling.temperature,
+            "top_p": sampling.top_p,
+            "seed": request.seed,
+            **({"stop": list(sampling.stop)} if sampling.stop else {}),
+            **({self._limit_field: limit} if limit else {}),
+        }
+        for name, value in self._config.engine_args.items():
+            body[name] = value
+            if value is None:
+                del body[name]
+        reply = await self._client.post(f"{self._client.base_url}/{route}", body)
+        try:
+            choice, usage = reply["choices"][0], reply["usage"]
+            finish = _finish(choice, "length" if limit == room else "pause")
+            if finish == "pause" and usage["completion_tokens"] == room:
+                finish = "length"
+            return Completion(
+                text=_text(choice),
+                finish=finish,
+                prompt_tokens=int(usage["prompt_tokens"]),
+                generated_tokens=int(usage["completion_tokens"]),
+                cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
+            )
+        except (LookupError, TypeError) as error:
+            raise ConnectionError("the endpoint's reply lacks its text or its usage") from error
+
+
+def _text(choice: dict[str, Any]) -> str:
+    message = {"content": choice["text"]} if "text" in choice else choice["message"]
+    reasoning = message.get("reasoning_content") or message.get("reasoning") or None
+    text = join_reasoning(reasoning, message.get("content") or "")
+    return text.encode(errors="replace").decode()  # JSON can hold half of a surrogate pair.
+
+
+def _finish(choice: dict[str, Any], at_limit: Finish) -> Finish:
+    reason = choice["finish_reason"]
+    if reason == "length":
+        return at_limit
+    if reason in ("stop", "eos"):
+        # A generic endpoint leaves the stop string out, so its text is finished.
+        string = choice.get("stop_reason")
+        return "pause" if isinstance(string, str) and _text(choice).endswith(string) else "stop"
+    failure = RequestError if reason in ("content_filter", "tool_calls") else ConnectionError
+    raise failure(f'the endpoint ended the answer with "{reason}"')

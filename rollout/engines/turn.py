@@ -1,0 +1,79 @@
+"""One request as token ids. Every local engine builds prompts and ends outputs by these rules."""
+
+from array import array
+from itertools import accumulate
+
+from rollout.engines.contract import Completion, Finish, GenerateRequest
+from rollout.errors import ContextOverflow, RequestError
+from rollout.models.chat import ChatTokenizer
+
+
+class Turn:
+    """An engine continues `ids`, and `push`es each new token until `finish` is set."""
+
+    def __init__(self, request: GenerateRequest, tokenizer: ChatTokenizer, context: int) -> None:
+        self.request = request
+        sampling, prefix = request.sampling, request.prefix
+        if sum(len(content) for _, content in request.messages) > context * tokenizer.longest_token:
+            raise ContextOverflow(
+                f"the prompt is far longer than the context of {context:,} tokens"
+            )
+        prompt = tokenizer.render(request.messages, sampling.template_options)
+        if len(prompt.ids) >= context:
+            size = f"{len(prompt.ids):,} tokens"
+            raise ContextOverflow(f"the prompt has {size}, and the context holds {context:,}")
+        self.ids = [*prompt.ids, *array("i", prefix.ids)]
+        self._first_returned = len(self.ids)
+        self._decoder = tokenizer.decoder(self.ids)
+        rest = prefix.text[prefix.covered :]
+        self.ids += tokenizer.encode_prefix(rest) if rest else ()
+        if not self.ids:
+            raise RequestError("the prompt is empty")
+        self._pieces = [self._decoder.step(token) for token in self.ids[self._first_returned :]]
+        # Ids of a text that the tokenizer normalizes do not line up with its characters.
+        self._aligned = "".join(self._pieces) == rest
+        self._first_new_piece = len(self._pieces)
+
+        self.prompt_tokens = len(self.ids)
+        self.generated_tokens = 0
+        longest = min(context, len(prompt.ids) + (sampling.max_tokens or context))
+        self._room = longest - len(self.ids)
+        self.limit = min(self._room, sampling.max_new_tokens or self._room)
+        """The most tokens that this request generates."""
+        self.finish: Finish | None = None if self._room > 0 else "length"
+        self._opened = prompt.opened
+        self._end_ids = tokenizer.end_ids
+        self._recent = ""
+        self._stop_width = max(map(len, sampling.stop), default=0)
+
+    def push(self, token: int) -> None:
+        self.generated_tokens += 1
+        if token in self._end_ids:
+            self.finish = "stop"
+            return
+        self.ids.append(token)
+        self._pieces.append(piece := self._decoder.step(token))
+        if self.generated_tokens >= self.limit:
+            self.finish = "length" if self.generated_tokens >= self._room else "pause"
+        elif self._stop_width:
+            self._recent = self._recent[-self._stop_width :] + piece
+            if any(stop in self._recent for stop in self.request.sampling.stop):
+                self.finish = "pause"
+
+    def completion(self, cached_tokens: int | None) -> Completion:
+        """After a pause, a character that is not whole yet comes with the next completion."""
+        assert self.finish
+        if self.finish != "pause" and len(self._pieces) > self._first_new_piece:
+            self._pieces[-1] += self._decoder.flush()
+        ids = self.ids[self._first_returned :] if self._aligned else []
+        offsets = accumulate(map(len, self._pieces)) if ids and self.request.offsets else ()
+        return Completion(
+            text="".join(self._pieces[self._first_new_piece :]),
+            finish=self.finish,
+            prompt_tokens=self.prompt_tokens,
+            generated_tokens=self.generated_tokens,
+            cached_tokens=cached_tokens,
+            ids=array("i", ids).tobytes(),
+            offsets=array("i", offsets).tobytes(),
+            opened=self._opened,
+        )
