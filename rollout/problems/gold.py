@@ -13,6 +13,7 @@ _SPREADSHEET_DAMAGE = re.compile(
     r"\d\d?-(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)|-?\d[.,]\d{4,5}E\+[1-9]\d+"
     r"|#(NAME\?|VALUE!|REF!|DIV/0!|NUM!|N/A|#{3,})"
 )
+_ACCOUNTING_NEGATIVE = re.compile(r"\((\d+|\d{1,3}(,\d{3})+(?=\.))(\.\d+)?\)|\d[\d.,]*-")
 # How R, pandas and databases write an empty cell.
 _MISSING = frozenset({"NA", "N/A", "NaN", "nan", "NULL", "null", "\\N"})
 
@@ -51,6 +52,11 @@ def _typed(row: Row, cell: str) -> Any:
         raise row.error(
             f'the gold "{cell}" looks rewritten by a spreadsheet; format the column as text and '
             "enter it again, or save the file as JSONL"
+        )
+    if _ACCOUNTING_NEGATIVE.fullmatch(cell):
+        raise row.error(
+            f'the gold "{cell}" may be a spreadsheet\'s way to show a negative number; write the '
+            "plain number, with any minus sign in front"
         )
     if cell in _MISSING:
         return None

@@ -5,12 +5,18 @@ import base64
 import json
 import math
 import re
+import unicodedata
 from decimal import Decimal
 from typing import Any
 
 from rollout.errors import UsageError
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+# In JSON typed with one backslash, the first letter of these commands decodes as a control code.
+_EATEN_COMMAND = re.compile(
+    r"(?:\x08(?=oxed|inom|egin|eta|ar|mod)|\f(?=rac|orall|box)|\r(?=ight|angle|floor|ceil)"
+    r"|\t(?=imes|heta|riangle|ext\w*\{|frac))"
+)
 _GROUPED = r"[1-9]\d{0,2}(?:[%s\u00a0\u202f\u2009'\u2019]\d{3})+"
 _NUMBER = {
     "point": re.compile(rf"(-?)(0|[1-9]\d*|{_GROUPED % ','})(?:\.(\d+))?", re.ASCII),
@@ -45,9 +51,10 @@ def clean(text: str) -> str:
 
 
 def cell_text(value: Any) -> str:
-    """A cell as trimmed text with Unix line ends. An empty cell gives ""."""
+    """A cell as trimmed text, with Unix line ends and composed accents. An empty cell gives ""."""
     if isinstance(value, str):
-        return clean(value).replace("\r\n", "\n").strip()
+        text = _EATEN_COMMAND.sub(lambda code: json.dumps(code[0])[1:-1], clean(value))
+        return unicodedata.normalize("NFC", text).replace("\r\n", "\n").strip()
     if isinstance(value, bytes):
         return cell_text(value.decode(errors="replace"))
     if isinstance(value, WrittenFloat):

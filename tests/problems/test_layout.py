@@ -141,12 +141,14 @@ def test_solutions_to_label_never_give_the_gold(load, key, cell, solutions):
     assert problem.gold is None
 
 
-@pytest.mark.parametrize(("cell", "gold"), [("NA", None), ("['2']", "2"), ("[1, 2]", "[1, 2]")])
+@pytest.mark.parametrize(
+    ("cell", "gold"), [("NA", None), ("['2']", "2"), ("[1, 2]", "[1, 2]"), ("(1,234)", "(1,234)")]
+)
 def test_golds_that_csv_spelled_out(load, cell, gold):
     assert load(f'problem,answer\nQ,"{cell}"\n', "p.csv")[0].gold == gold
 
 
-@pytest.mark.parametrize("cell", ["02-Jan", "1.23457E+11", "#NAME?"])
+@pytest.mark.parametrize("cell", ["02-Jan", "1.23457E+11", "#NAME?", "(7)", "2.5-"])
 def test_a_gold_that_a_spreadsheet_rewrote(load, cell):
     with pytest.raises(UsageError, match=r"row 2: .*spreadsheet"):
         load(f"problem,answer\nQ,{cell}\n", "p.csv")
@@ -163,6 +165,11 @@ def test_json_numbers_keep_their_digits(load):
     [problem] = load('{"problem": "Q", "answer": 0.10000000000000000001, "x": NaN}')
     assert problem.gold == "0.10000000000000000001"
     assert problem.row == '{"problem": "Q", "answer": 0.10000000000000000001, "x": null}'
+
+
+def test_latex_typed_into_json_with_one_backslash(load):
+    [problem] = load(r'{"problem": "2 \times 1/4?\n\tthen", "solution": "\boxed{\frac{1}{2}}"}')
+    assert (problem.text, problem.gold) == ("2 \\times 1/4?\n\tthen", r"\frac{1}{2}")
 
 
 def test_lone_surrogates_are_cleaned_everywhere(load):

@@ -28,6 +28,7 @@ from rollout.problems.values import gold_text, nested, parse_float, to_json
         (parse_float("1e-400"), "0." + "0" * 399 + "1"),
         (parse_float("1e999999999"), r"1 \times 10^{999999999}"),
         (False, "false"),
+        ("cafe\u0301", "caf\u00e9"),
     ],
     ids=lambda value: ascii(value)[:24],
 )
