@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rollout.config.fields import BadValue
+from rollout.config.fields import BadValue, one_of
 from rollout.config.model import ModelConfig
 from rollout.errors import EngineDied, RequestError, suggest
 from rollout.models.guard import Guard
@@ -65,7 +65,9 @@ def check_engine_args(config: ModelConfig) -> None:
 
 
 def _check_type(name: str, value: Any, annotation: Any) -> None:
-    """Checks numbers and flags. vLLM builds its richer types from mappings, and checks them."""
+    """Checks choices, numbers and flags. vLLM checks its richer types as it starts."""
+    if typing.get_origin(annotation) is typing.Literal:
+        one_of(f"engine_args.{name}", str(value), list(map(str, typing.get_args(annotation))))
     kinds = set(typing.get_args(annotation) or [annotation])
     if kinds <= {bool, int, float, type(None)}:
         allowed = kinds | {int} if float in kinds else kinds

@@ -1,4 +1,4 @@
-"""Posts JSON to an endpoint, waits out its passing failures, and sorts the others by consequence."""
+"""Posts JSON to an endpoint, waits out passing failures, and sorts the rest by consequence."""
 
 import asyncio
 import contextlib

@@ -107,7 +107,7 @@ class OpenAIGenerator:
         options = {"chat_template_kwargs": sampling.template_options or None}
         rendered = await self._vllm("tokenize", **self._conversation(request), **options)
         ids = prompt = rendered["tokens"]
-        context = min(rendered["max_model_len"], self._config.context_length or float("inf"))
+        context = min(filter(None, (rendered["max_model_len"], self._config.context_length)))
         if len(prompt) >= context:
             size = f"{len(prompt):,} tokens"
             raise ContextOverflow(f"the prompt has {size}, and the context holds {context:,}")

@@ -1,0 +1,159 @@
+"""What every generator promises."""
+
+import time
+from concurrent.futures import CancelledError
+
+import pytest
+
+from rollout.engines.contract import Prefix
+from rollout.errors import ContextOverflow
+from rollout.problems import arithmetic
+from tests.support.engines import extended, numbers, request
+from tests.support.models import small_tokenizer
+
+PROBLEM = next(arithmetic.generate(0, 8, 8)).text + " Solve it step by step."
+VLLM = pytest.param("vllm", marks=pytest.mark.vllm)
+ENDPOINT = pytest.param("endpoint", marks=pytest.mark.vllm)
+
+
+@pytest.fixture(params=["simulated", "transformers", VLLM, ENDPOINT])
+def engine(request):
+    return request.getfixturevalue(f"on_{request.param}")
+
+
+@pytest.fixture(params=["transformers", VLLM])
+def local(request):
+    """An engine that returns ids."""
+    return request.getfixturevalue(f"on_{request.param}")
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return small_tokenizer()
+
+
+def test_a_model_that_ends_its_turn_stops_and_the_end_token_counts(engine):
+    question = "Answer in one word: what is the capital of France?"
+    whole = engine.run(request(question))
+    assert whole.finish == "stop" and whole.text and "<|im_end|>" not in whole.text
+    exact = engine.run(request(question, max_tokens=whole.generated_tokens))
+    cut = engine.run(request(question, max_tokens=whole.generated_tokens - 1))
+    assert (exact.finish, exact.text) == ("stop", whole.text)
+    assert (cut.finish, cut.text) == ("length", whole.text)
+
+
+@pytest.mark.parametrize(
+    ("limits", "finish"),
+    [
+        ({"max_tokens": 4}, "length"),
+        ({"max_new_tokens": 4}, "pause"),
+        ({"max_tokens": 4, "max_new_tokens": 4}, "length"),
+        ({"max_tokens": 5, "max_new_tokens": 4}, "pause"),
+    ],
+)
+def test_limits(engine, limits, finish):
+    completion = engine.run(request(PROBLEM, **limits))
+    assert (completion.finish, completion.generated_tokens) == (finish, 4)
+
+
+def test_a_stop_string_pauses_and_is_kept_and_length_wins_over_it(engine):
+    free = engine.run(request(PROBLEM, max_tokens=12)).text
+    stop = " ".join(free.split(" ")[2:4])
+    paused = engine.run(request(PROBLEM, stop=("never written", stop), max_tokens=12))
+    assert paused.finish == "pause"
+    assert paused.text.rstrip() == free[: free.index(stop) + len(stop)]
+    cut = engine.run(request(PROBLEM, stop=(stop,), max_tokens=paused.generated_tokens))
+    assert (cut.finish, cut.text) == ("length", paused.text)
+
+
+def test_a_stop_string_in_the_prefix_does_not_count(engine):
+    completion = engine.run(request(PROBLEM, prefix=Prefix("So "), stop=("So ",), max_new_tokens=3))
+    assert completion.generated_tokens == 3
+
+
+def test_continuing_gives_the_same_text_and_max_tokens_covers_the_prefix(engine):
+    first = engine.run(request(PROBLEM, max_new_tokens=6))
+    whole = engine.run(request(PROBLEM, max_tokens=6 + 1))
+    for prefix in extended(Prefix(), first), Prefix(first.text):
+        rest = engine.run(request(PROBLEM, prefix=prefix, max_tokens=6 + 1))
+        assert (rest.finish, rest.generated_tokens) == ("length", 1)
+        assert rest.prompt_tokens == first.prompt_tokens + 6
+        if first.ids:  # The simulated engine's wording depends on the prefix.
+            assert first.text + rest.text == whole.text
+
+
+def test_a_seed_repeats_and_seeds_differ(engine):
+    def sample(seed):
+        return request(PROBLEM, seed, temperature=1.0, max_tokens=20)
+
+    assert engine.run(sample(2**62 + 5)).text == engine.run(sample(2**62 + 5)).text
+    assert len({each.text for each in engine.run_all(map(sample, range(8)))}) >= 6
+
+
+@pytest.mark.parametrize("words", [600, 2_000_000])
+def test_a_prompt_beyond_the_context_fails_alone(engine, words):
+    neighbour = engine.start(request(PROBLEM, max_tokens=4))
+    with pytest.raises(ContextOverflow, match="512"):
+        engine.run(request("word " * words))
+    assert neighbour.result(60).generated_tokens == 4
+
+
+def test_the_context_cuts_an_output_and_a_full_prefix_is_no_error(engine):
+    def after(words):
+        return engine.run(request(PROBLEM, prefix=Prefix(" ".join(["a"] * words))))
+
+    full = after(600)
+    assert (full.text, full.finish, full.generated_tokens) == ("", "length", 0)
+    last = after(511 - (full.prompt_tokens - 600))
+    assert (last.prompt_tokens, last.generated_tokens) == (511, 1)
+
+
+def test_cancelling_abandons_one_request(engine):
+    before = engine.generator.progress
+    doomed = engine.start(request(PROBLEM, temperature=5.0))
+    while engine.generator.progress == before:
+        time.sleep(0.005)
+    assert doomed.cancel(), "progress must move before the request ends"
+    with pytest.raises(CancelledError):
+        doomed.result()
+    assert engine.run(request(PROBLEM, max_tokens=4)).generated_tokens == 4
+    settled = engine.generator.progress
+    time.sleep(0.5)
+    assert engine.generator.progress == settled
+
+
+def test_the_prompt_is_the_templates_with_one_bos(local, tokenizer):
+    conversation = [{"role": "user", "content": PROBLEM}]
+    expected = tokenizer.apply_chat_template(conversation, add_generation_prompt=True).input_ids
+    assert local.run(request(PROBLEM, max_tokens=1)).prompt_tokens == len(expected)
+
+
+def test_ids_and_offsets_cover_the_uncovered_prefix_and_the_text(local, tokenizer):
+    first = local.run(request(PROBLEM, max_new_tokens=3))
+    rest = " 3 ≠ 4.\n\n"
+    prefix = Prefix(first.text + rest, first.ids, len(first.text))
+    completion = local.run(request(PROBLEM, prefix=prefix, max_new_tokens=5))
+    ids, text = numbers(completion.ids), rest + completion.text
+    assert tokenizer.decode(ids) == text
+    assert [text[:offset] for offset in numbers(completion.offsets)] == [
+        tokenizer.decode(ids[: count + 1]).rstrip("\ufffd") for count in range(len(ids))
+    ]
+
+
+def test_a_stop_string_inside_a_token_keeps_the_token_whole(local, tokenizer):
+    ids = numbers(local.run(request(PROBLEM, max_tokens=12)).ids)
+    place, word = max(enumerate(tokenizer.decode([i]) for i in ids[:-1]), key=lambda p: len(p[1]))
+    paused = local.run(request(PROBLEM, stop=(word[:-1],), max_tokens=12))
+    assert numbers(paused.ids) == ids[: place + 1] and paused.text.endswith(word)
+
+
+@pytest.mark.parametrize("only_best", [{"top_k": 1}, {"top_p": 1e-6}, {"min_p": 1.0}])
+def test_each_filter_reaches_the_sampler(local, only_best):
+    hot = request(PROBLEM, temperature=3.0, max_tokens=3, **only_best)
+    assert local.run(hot).text == local.run(request(PROBLEM, max_tokens=3)).text
+
+
+def test_an_earlier_output_is_not_read_again(local):
+    first = local.run(request(PROBLEM, 7, temperature=1.0, max_new_tokens=40))
+    rest = local.run(request(PROBLEM, prefix=extended(Prefix(), first), max_new_tokens=1))
+    assert rest.cached_tokens >= rest.prompt_tokens - 33 > first.prompt_tokens
