@@ -1,0 +1,72 @@
+"""Test-time compute for LLMs on a Ray cluster.
+
+`run` and `open` are the entry points. The other names are what a strategy or a grader of your own
+needs. Each loads on first use, so importing this package costs nothing.
+"""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rollout.config.strategy import Bounds, Needs, StrategyConfig
+    from rollout.context import Context
+    from rollout.errors import RolloutError, RunStopped, UsageError
+    from rollout.grading.contract import Attempt
+    from rollout.messages import Message
+    from rollout.sample import Sample
+    from rollout.store.run import Run
+
+_HOMES = {
+    "Attempt": "grading.contract",
+    "Bounds": "config.strategy",
+    "Context": "context",
+    "Message": "messages",
+    "Needs": "config.strategy",
+    "RolloutError": "errors",
+    "Run": "store.run",
+    "RunStopped": "errors",
+    "Sample": "sample",
+    "StrategyConfig": "config.strategy",
+    "UsageError": "errors",
+}
+__all__ = [
+    "Attempt",
+    "Bounds",
+    "Context",
+    "Message",
+    "Needs",
+    "RolloutError",
+    "Run",
+    "RunStopped",
+    "Sample",
+    "StrategyConfig",
+    "UsageError",
+    "open",
+    "run",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rollout' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"rollout.{_HOMES[name]}"), name)
+
+
+def run(*arguments: str | os.PathLike[str], **settings: Any) -> "Run":
+    """Start or resume a run, as `rollout run` does, and open it.
+
+    `arguments` are a recipe and `key=value` overrides; `settings` are sections, as in
+    `generator={"model": ...}`. Raises `UsageError` if nothing could start, and `RunStopped` if
+    the run was cut short. Problems that failed are in the result's `failures()`.
+    """
+    from jobs.run import run_to_end
+
+    return run_to_end([os.fspath(argument) for argument in arguments], settings)
+
+
+def open(path: str | os.PathLike[str]) -> "Run":
+    """A stored run, in a local folder or at an `s3://` address."""
+    from rollout.store.run import Run
+
+    return Run(path)

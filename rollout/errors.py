@@ -16,6 +16,10 @@ class RunStopped(RolloutError):
     """The run cannot go on. What is finished is kept, and the command exits with status 1."""
 
 
+class StorageError(RolloutError):
+    """The run's storage failed. A run in progress waits and tries again."""
+
+
 class RequestError(RolloutError):
     """This request can never succeed. It is not retried, and it fails its problem only."""
 

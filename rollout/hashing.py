@@ -36,6 +36,11 @@ class HashIndex:
     def __contains__(self, key: int) -> bool:
         return self.get(key) is not None
 
+    def count_congruent(self, remainder: int, modulus: int) -> int:
+        """How many keys leave this remainder."""
+        recent = sum(key % modulus == remainder for key in self._recent)
+        return recent + int(np.count_nonzero(self._keys % modulus == remainder))
+
     def get(self, key: int) -> int | None:
         if key in self._recent:
             return self._recent[key]

@@ -9,6 +9,7 @@ TAGS = (
     ("<thought>", "</thought>"),
     ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
 )
+CLOSING_TAGS = tuple(closing for _, closing in TAGS)
 
 
 class Parts(NamedTuple):
@@ -35,6 +36,12 @@ def split_reasoning(output: str, opened: bool = False) -> Parts:
         if closed:
             return Parts(thought.replace(opening, "", 1).strip() or None, response.lstrip())
     return Parts(output.strip(), "") if opened else Parts(None, output)
+
+
+def is_thinking(output: str, opened: bool) -> bool:
+    """Whether `output` stops in the middle of its reasoning."""
+    reasoning, response = split_reasoning(output, opened)
+    return reasoning is not None and not response and not output.rstrip().endswith(CLOSING_TAGS)
 
 
 def join_reasoning(reasoning: str | None, response: str) -> str:

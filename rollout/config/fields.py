@@ -1,4 +1,4 @@
-"""What the sections of the config share: range checks, and the mark of a key that is free to change."""
+"""What the config's sections share: range checks, and the mark of a key that is free to change."""
 
 from collections.abc import Collection
 from dataclasses import Field, field

@@ -20,6 +20,7 @@ from rollout.hashing import hash63
 from rollout.problems import arithmetic
 from rollout.serving import Capacity
 
+CONTEXT = 131_072
 STEP_RESULT = re.compile(r"= (-?\d+)\.")
 
 _OPENERS = ("So ", "Now ", "Next ", "Then ", "Here ", "Thus ", "Hence ", "Also ")
@@ -51,7 +52,7 @@ class SimulatedClock:
 class SimulatedGenerator:
     def __init__(self, config: GeneratorConfig) -> None:
         self._settings = config.simulation
-        self._context = config.context_length or 131_072
+        self._context = config.context_length or CONTEXT
         self.capacity = Capacity(config.max_requests or 256, self._settings.kv_tokens)
         self._clock = SimulatedClock(self.capacity.requests, self._settings.token_seconds)
         self._cache: OrderedDict[int, None] = OrderedDict()

@@ -1,0 +1,103 @@
+"""Joins a Ray cluster, or starts a private one that talks to nothing beyond loopback."""
+
+import contextlib
+import logging
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+# Under `uv run`, Ray would upload the working directory and rebuild it for every worker.
+os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+
+import ray
+from ray._private import ray_constants, state
+
+from rollout.errors import UsageError
+
+_LOOPBACK = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+}
+_MOST_NODES = 4096
+
+
+@dataclass(frozen=True)
+class Cluster:
+    nodes: list[int]
+    """The GPUs of each node that it has, or that its autoscaler may add."""
+
+    @property
+    def is_one_machine(self) -> bool:
+        return len(self.nodes) == 1
+
+
+@contextlib.contextmanager
+def connect() -> Iterator[Cluster]:
+    """The caller's own Ray, or the one at RAY_ADDRESS, or else one that ends with the block."""
+    if ray.is_initialized():
+        yield _survey()
+        return
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    with contextlib.ExitStack() as stack:
+        stack.callback(ray.shutdown)
+        if address == "local":
+            stack.enter_context(_start_private())
+        else:
+            try:
+                ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+            except Exception as error:
+                cause = str(error).strip().partition("\n")[0]
+                raise UsageError(f"RAY_ADDRESS: cannot join {address}: {cause}") from error
+        yield _survey()
+
+
+@contextlib.contextmanager
+def private_environment() -> Iterator[Mapping[str, str]]:
+    """Variables for the daemons of a Ray that stays on this machine.
+
+    A new head asks the cloud's metadata addresses where it is, even with usage statistics off,
+    unless it finds a cluster config in its home folder. So it gets a home of its own.
+    """
+    with tempfile.TemporaryDirectory(prefix="rollout-ray-") as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+        yield {**_LOOPBACK, "HOME": home, "PYTHONUSERBASE": site.getuserbase()}
+
+
+@contextlib.contextmanager
+def _start_private() -> Iterator[None]:
+    # Ray reads the token once in a process, so it must outlast this cluster.
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    workers = {"env_vars": {"HOME": os.path.expanduser("~")}}  # For model caches and credentials.
+    with (
+        private_environment() as daemons,
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+    ):
+        with mock.patch.dict(os.environ, daemons):
+            ray.init(
+                "local",
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                runtime_env=workers,
+            )
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _survey() -> Cluster:
+    live = [int(node["Resources"].get("GPU", 0)) for node in ray.nodes() if node["Alive"]]
+    autoscaler = state.state.get_cluster_config()
+    possible = [
+        int(group.resources.get("GPU", 0))
+        for group in (autoscaler.node_group_configs if autoscaler else ())
+        for _ in range(min(group.max_count, _MOST_NODES) if group.max_count >= 0 else _MOST_NODES)
+    ]
+    return Cluster(max(live, possible, key=lambda nodes: (sum(nodes), len(nodes))))

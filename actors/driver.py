@@ -1,0 +1,218 @@
+"""Feeds a scheduler with problems and hands its results to the writer.
+
+All storage I/O is here, in the user's own process, with the user's own paths and credentials. A
+scheduler that dies is replaced, and gets the unfinished problems again with their journal.
+"""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from actors.breaker import Breaker
+from actors.flushing import Flusher
+from actors.pool import PoolStats
+from actors.scheduler import Report
+from rollout.calls import Result
+from rollout.config.run import RunConfig
+from rollout.errors import RunStopped
+from rollout.solving import Solved, Stage, Task
+from rollout.store.attempts import Attempt, read_attempts
+from rollout.store.failures import read_failures
+from rollout.store.journal import Entry
+from rollout.store.reuse import Reuse
+from rollout.store.schema import Record
+from rollout.store.spool import Spool
+from rollout.store.tally import Tally
+from rollout.store.writer import Writer
+
+log = logging.getLogger("rollout")
+
+INBOX = 1024
+MAX_BACKLOG_SHARDS = 2
+MAX_FRUITLESS_SCHEDULERS = 5
+
+
+class SchedulerLost(Exception):
+    pass
+
+
+class SchedulerHandle(Protocol):
+    """Each call raises `SchedulerLost` if it has died; the next `begin` then starts a new one."""
+
+    async def begin(self, config: RunConfig, stage: Stage, tokens: int | None) -> None: ...
+
+    async def exchange(self, tasks: Sequence[Task]) -> Report: ...
+
+    async def end(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Progress:
+    total: int
+    done: int
+    failed: int = 0
+    tally: Tally = field(default_factory=Tally)
+    """Of what is committed."""
+    tokens: int = 0
+    commit_lag: float = 0.0
+    pools: dict[str, PoolStats] = field(default_factory=dict)
+
+
+class Driver:
+    def __init__(
+        self, config: RunConfig, stage: Stage, writer: Writer, todo: Spool, reuse: Reuse | None
+    ) -> None:
+        self._config, self._stage, self._writer, self._reuse = config, stage, writer, reuse
+        self._tasks, total, remaining = iter(todo), todo.total, todo.remaining
+        self._attempt = Attempt(total, config.problems.partition)
+        self._remaining = remaining
+        self._unfinished: dict[str, Task] = {}
+        self._replay: dict[str, dict[str, Result]] = {}
+        self._breaker = Breaker(set(read_failures(writer.folder)))
+        earlier = read_attempts(writer.folder)
+        self._earlier_tokens = sum(attempt.tokens for attempt in earlier)
+        self._earlier_gpu_seconds = sum(attempt.gpu_seconds for attempt in earlier)
+        self._interrupted: str | None = None
+        self._fruitless = 0
+        self.started = bool(earlier) or not remaining
+        """Until the models are up, nothing is written, so that a corrected command can run."""
+        self.progress = Progress(total, total - remaining, tally=writer.log.tally)
+
+    def interrupt(self, cause: str) -> None:
+        """Commit what is finished and stop. Any thread may call it."""
+        self._interrupted = cause
+
+    async def run(self, scheduler: SchedulerHandle) -> str | None:
+        """Gives the cause if the run was cut short."""
+        self._flusher = Flusher(self._writer, self._config.storage_seconds)
+        self._clock = asyncio.get_running_loop().time
+        self._began = self._clock()
+        stopped = None
+        try:
+            await self._outlive_schedulers(scheduler)
+        except RunStopped as error:
+            stopped = str(error)
+        if self.started:
+            self._attempt = replace(self._attempt, ended=True, stopped=stopped)
+            try:
+                await self._flusher.commit(self._attempt)
+            except RunStopped as error:
+                return stopped or str(error)
+        self.progress = replace(self.progress, tally=self._writer.log.tally)
+        return stopped
+
+    async def _outlive_schedulers(self, scheduler: SchedulerHandle) -> None:
+        while True:
+            self._replay = await self._flusher.patiently(self._writer.load_journal)
+            try:
+                return await self._feed(scheduler) if self._remaining else None
+            except SchedulerLost as error:
+                self._fruitless += 1
+                if self._fruitless == MAX_FRUITLESS_SCHEDULERS:
+                    raise RunStopped(f"the scheduler keeps dying: {error}") from error
+                log.warning("lost the scheduler, starting another: %s", error)
+                if self.started:
+                    await self._flusher.commit(self._attempt)
+
+    async def _feed(self, scheduler: SchedulerHandle) -> None:
+        self._check()
+        before, budget = self._attempt, self._config.budget.tokens
+        tokens = budget and budget - self._earlier_tokens - before.tokens
+        await scheduler.begin(self._config, self._stage, tokens)
+        batch = await self._prepare(list(self._unfinished.values()))
+        try:
+            while self._remaining:
+                report = await scheduler.exchange(batch)
+                self._take(report, before)
+                if self._remaining:
+                    self._check(report.stopped)
+                    wanted = (
+                        0 if self._writer.backlog > MAX_BACKLOG_SHARDS else INBOX - report.waiting
+                    )
+                    batch = await self._prepare(self._next_tasks(wanted))
+        except RunStopped:
+            await scheduler.end()
+            raise
+
+    def _next_tasks(self, count: int) -> list[Task]:
+        tasks = []
+        for task in itertools.islice(self._tasks, max(count, 0)):
+            if task.problem.id in self._writer.log:  # Another driver has done it meanwhile.
+                self._remaining -= 1
+            else:
+                self._unfinished[task.problem.id] = task
+                self._breaker.admit(task.problem.id)
+                tasks.append(task)
+        return tasks
+
+    async def _prepare(self, tasks: list[Task]) -> list[Task]:
+        """Give each task the results that it need not ask for."""
+        earlier: dict[str, dict[str, Result]] = {}
+        if tasks and (reuse := self._reuse):
+            ids = [task.problem.id for task in tasks]
+            earlier = await self._flusher.patiently(lambda: {i: reuse.results(i) for i in ids})
+        prepared = []
+        for task in tasks:
+            reused = earlier.get(task.problem.id, {})
+            replay = self._replay.pop(task.problem.id, {}) | reused
+            prepared.append(
+                replace(task, replay=replay, reused=frozenset(reused)) if replay else task
+            )
+        return prepared
+
+    def _take(self, report: Report, before: Attempt) -> None:
+        for event in report.events:
+            log.warning("%s", event)
+        self._writer.note(map(Entry._make, report.entries))
+        for outcome in report.outcomes:
+            problem = self._unfinished.pop(outcome.problem_id).problem
+            if isinstance(outcome, Solved):
+                self._writer.add(Record(problem, outcome.samples))
+            else:
+                self._writer.fail(outcome)
+            self._breaker.settle(outcome)
+        self._remaining -= len(report.outcomes)
+
+        pools = report.pools
+        self._attempt = replace(
+            self._attempt,
+            seconds=self._clock() - self._began,
+            tokens=before.tokens + report.tokens,
+            gpu_seconds=before.gpu_seconds + sum(pool.gpu_seconds for pool in pools.values()),
+            requests={role: before.requests.get(role, []) + pools[role].served for role in pools},
+        )
+        fruitful = bool(report.outcomes or report.entries)
+        self._fruitless *= not fruitful
+        if not self.started:
+            loading = any(pool.loading for pool in pools.values())
+            self.started = bool(report.outcomes) or (report.tokens > 0 and not loading)
+            sizes = {role: pool.parameters for role, pool in pools.items() if pool.parameters}
+            manifest = self._writer.manifest
+            self._writer.manifest = replace(manifest, parameters=manifest.parameters | sizes)
+        if self.started:
+            self._flusher.poll(self._attempt)
+        total, failed = self._attempt.problems, len(self._writer.failed)
+        self.progress = Progress(
+            total,
+            total - self._remaining - failed,
+            failed,
+            self._writer.log.tally,
+            self._attempt.tokens,
+            self._flusher.commit_lag,
+            pools,
+        )
+
+    def _check(self, stopped: str | None = None) -> None:
+        budget, spent = self._config.budget, self._attempt
+        if budget.tokens and self._earlier_tokens + spent.tokens >= budget.tokens:
+            stopped = f"the budget of {budget.tokens:,} tokens is spent; raise budget.tokens"
+        hours = (self._earlier_gpu_seconds + spent.gpu_seconds) / 3600
+        if budget.gpu_hours is not None and hours and hours >= budget.gpu_hours:
+            stopped = (
+                f"the budget of {budget.gpu_hours:g} GPU-hours is spent; raise budget.gpu_hours"
+            )
+        if cause := self._interrupted or stopped or self._breaker.tripped:
+            raise RunStopped(cause)

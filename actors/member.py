@@ -1,0 +1,136 @@
+"""One replica as its pool sees it: start it, feed it, and notice when it dies or hangs."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from actors.protocol import Collected, Fault, Handle, Ready, ReplicaLost
+from rollout.config.model import ModelConfig
+from rollout.serving import Capacity
+
+QUEUE_FACTOR = 1.25
+"""A replica is sent more than it runs at once, so that its batch refills with no round trip."""
+
+_LOADING_POLL_SECONDS = 2.0
+
+
+@dataclass(eq=False)
+class Client:
+    """One problem's dealings with the pools."""
+
+    priority: int
+    """Older problems go first, so that few are half done."""
+    homes: dict[object, "Member"]
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    ticket: int
+    request: Any
+    future: asyncio.Future[Any]
+    client: Client
+    tokens: float = 0.0
+    failures: int = 0
+    deaths: int = 0
+    deaths_alone: int = 0
+
+
+class CannotStart(Exception):
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault.message)
+        self.error = fault.error
+
+
+class Member:
+    def __init__(self, handle: Handle, config: ModelConfig) -> None:
+        self.handle = handle
+        self._config = config
+        self.capacity: Capacity | None = None
+        """None until it is ready."""
+        self.placed = False
+        self.draining = False
+        self.isolating = False
+        """It takes no ordinary work, so that a suspect request can run alone."""
+        self.jobs: dict[int, Job] = {}
+        self.load = 0.0
+        self.progress = 0
+        self.served = 0
+        self._tokens = 0.0
+        self._outbox: list[tuple[int, Any]] = []
+        self._cancelled: list[int] = []
+        self._has_mail = asyncio.Event()
+
+    def give(self, job: Job) -> None:
+        self.jobs[job.ticket] = job
+        self._outbox.append((job.ticket, job.request))
+        self._has_mail.set()
+        self._weigh(job.tokens)
+
+    def take(self, ticket: int) -> Job | None:
+        if job := self.jobs.pop(ticket, None):
+            self._weigh(-job.tokens)
+        return job
+
+    def drop_cancelled(self) -> None:
+        for ticket in [ticket for ticket, job in self.jobs.items() if job.future.done()]:
+            self.take(ticket)
+            self._cancelled.append(ticket)
+            self._has_mail.set()
+
+    async def start(self) -> Ready:
+        """Waits to be placed for as long as it takes. The deadline runs from the last headway."""
+        mark = await self.handle.loading()
+        self.placed = True
+        starting = asyncio.ensure_future(self.handle.start())
+        loop, seconds = asyncio.get_running_loop(), self._config.start_seconds
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                while not (await asyncio.wait([starting], timeout=_LOADING_POLL_SECONDS))[0]:
+                    mark, last = await self.handle.loading(), mark
+                    if mark != last:
+                        deadline.reschedule(loop.time() + seconds)
+            ready = starting.result()
+        except TimeoutError:
+            ready = Fault(Exception, f"it made no headway for {seconds:g} s (start_seconds)")
+        finally:
+            starting.cancel()
+        if isinstance(ready, Fault):
+            raise CannotStart(ready)
+        self.capacity = ready.capacity
+        return ready
+
+    async def serve(self, deliver: Callable[["Member", Collected], None]) -> None:
+        """Runs until it raises `ReplicaLost`."""
+        tasks = [asyncio.create_task(work) for work in (self._send(), self._receive(deliver))]
+        try:
+            await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _send(self) -> None:
+        while True:
+            await self._has_mail.wait()
+            self._has_mail.clear()
+            mail, self._outbox, self._cancelled = (self._outbox, self._cancelled), [], []
+            await self.handle.submit(*mail)
+
+    async def _receive(self, deliver: Callable[["Member", Collected], None]) -> None:
+        loop, seconds = asyncio.get_running_loop(), self._config.stall_seconds
+        try:
+            async with asyncio.timeout(seconds + 1) as deadline:
+                while True:
+                    idle = not self.jobs
+                    collected = await self.handle.collect()
+                    if idle or collected.results or collected.progress != self.progress:
+                        deadline.reschedule(loop.time() + seconds + 1)
+                    deliver(self, collected)
+        except TimeoutError:
+            raise ReplicaLost(f"it made no progress for {seconds:g} s (stall_seconds)") from None
+
+    def _weigh(self, tokens: float) -> None:
+        assert self.capacity is not None
+        self._tokens = self._tokens + tokens if self.jobs else 0.0
+        by_tokens = self._tokens / self.capacity.tokens if self.capacity.tokens else 0.0
+        self.load = max(len(self.jobs) / self.capacity.requests, by_tokens) / QUEUE_FACTOR

@@ -1,0 +1,123 @@
+"""The scheduler and the replicas as Ray actors."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import ray
+from ray.exceptions import RayActorError, RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from actors.driver import SchedulerLost
+from actors.protocol import Batch, Collected, Fault, Ready, ReplicaLost
+from actors.replica import Replica
+from actors.scheduler import Report, Scheduler
+from actors.specs import Spec
+from rollout.config.run import RunConfig
+from rollout.errors import RolloutError
+from rollout.solving import Stage, Task
+
+_CLOSE_SECONDS = 15.0
+
+# Ray neither restarts nor retries: a call may have run although it reports a failure.
+_OPTIONS: Any = {"num_cpus": 0, "max_restarts": 0, "enable_task_events": False}
+_REPLICA: Any = ray.remote(**_OPTIONS)(Replica)
+_SCHEDULER: Any = ray.remote(**_OPTIONS)(Scheduler)
+
+
+class RayReplica:
+    def __init__(self, home: str, spec: Spec) -> None:
+        """Graders stay on the `home` node, where they keep no GPU node from being released."""
+        gpus = spec.replicas.gpus or 0
+        placement = _on(home) if spec.kind == "grader" else "DEFAULT" if gpus else "SPREAD"
+        self._actor = _REPLICA.options(num_gpus=gpus, scheduling_strategy=placement).remote(spec)
+
+    async def start(self) -> Ready | Fault:
+        ready: Ready | Fault = await _reply(self._actor.start.remote())
+        return ready
+
+    async def loading(self) -> int:
+        return int(await _reply(self._actor.loading.remote()))
+
+    async def submit(self, requests: Batch, cancelled: Sequence[int]) -> None:
+        await _reply(self._actor.submit.remote(requests, cancelled))
+
+    async def collect(self) -> Collected:
+        collected: Collected = await _reply(self._actor.collect.remote())
+        return collected
+
+    async def stop(self, gently: bool) -> None:
+        if gently:
+            with contextlib.suppress(RayError, TimeoutError):
+                await asyncio.wait_for(self._actor.close.remote(), _CLOSE_SECONDS)
+        ray.kill(self._actor)
+
+
+class RayScheduler:
+    """On the driver's node, which for a job is the head: never on a spot worker.
+
+    It owns the replicas, so none outlives it, and it does not outlive the driver.
+    """
+
+    def __init__(self) -> None:
+        self._actor: Any = None
+
+    async def begin(self, config: RunConfig, stage: Stage, tokens: int | None) -> None:
+        await self._call("begin", config, stage, tokens)
+
+    async def exchange(self, tasks: Sequence[Task]) -> Report:
+        report: Report = await self._call("exchange", tasks)
+        return report
+
+    async def end(self) -> None:
+        with contextlib.suppress(SchedulerLost):
+            await self._call("end")
+
+    async def serve(self, role: str, spec: Spec, requests: Sequence[Any]) -> list[Any]:
+        """Have one pool answer requests that belong to no run."""
+        await self._call("open_pools", {role: spec})
+        return list(await self._call("call", role, requests))
+
+    def close(self) -> None:
+        if self._actor is not None:
+            with contextlib.suppress(RayError):
+                ray.get(self._actor.close.remote(), timeout=2 * _CLOSE_SECONDS)
+            ray.kill(self._actor)
+            self._actor = None
+
+    async def _call(self, method: str, *arguments: Any) -> Any:
+        if self._actor is None:
+            home = ray.get_runtime_context().get_node_id()
+            scheduler = _SCHEDULER.options(scheduling_strategy=_on(home))
+            self._actor = scheduler.remote(partial(RayReplica, home))
+        try:
+            return await getattr(self._actor, method).remote(*arguments)
+        except RayTaskError as error:
+            if isinstance(error.cause, RolloutError):
+                raise error.cause from None
+            raise
+        except RayError as error:
+            ray.kill(self._actor)
+            self._actor = None
+            raise SchedulerLost(_cause(error)) from error
+
+
+def _on(node: str) -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(node, soft=False)
+
+
+async def _reply(reference: Any) -> Any:
+    try:
+        return await reference
+    except RayError as error:
+        preempted = isinstance(error, RayActorError) and error.preempted
+        node_died = preempted or "its node" in str(error).lower()
+        raise ReplicaLost(_cause(error), blameless=node_died) from error
+
+
+def _cause(error: RayError) -> str:
+    """Ray's message, without the lines that only identify the actor."""
+    lines = [line for line in str(error).splitlines() if line and not line.startswith("\t")]
+    return lines[-1][:300] if lines else type(error).__name__

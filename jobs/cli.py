@@ -1,0 +1,126 @@
+"""The `rollout` command. Results go to standard output; progress and errors to standard error.
+
+Each command imports its job only when it runs, so that `--help` and `status` do not wait for Ray.
+"""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+
+from jobs import commands
+from rollout.errors import RolloutError, RunStopped
+
+_SETTINGS = "[RECIPE.yaml] [key=value ...]"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """0: complete. 1: problems failed, or the run was cut short. 2: bad usage, config or input."""
+    parser = _parser()
+    options, late = parser.parse_known_args(argv)
+    if late and (not hasattr(options, "settings") or any(word.startswith("-") for word in late)):
+        parser.error(f"unrecognized arguments: {' '.join(late)} (settings are key=value)")
+    if late:  # Settings that follow an option.
+        options.settings += late
+    log = logging.getLogger("rollout")
+    log.handlers, log.propagate = [_Messages()], False
+    try:
+        status: int = options.job(options)
+        sys.stdout.flush()
+    except RolloutError as error:
+        print(f"rollout: {error}", file=sys.stderr)
+        return 1 if isinstance(error, RunStopped) else 2
+    except KeyboardInterrupt:
+        print("rollout: interrupted; run the same command again to resume", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    return status
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looks up the stream each time, since the live display replaces it.
+        print(f"rollout: {record.getMessage()}", file=sys.stderr)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="rollout", description="Test-time compute for LLMs on a Ray cluster."
+    )
+    parser.add_argument("--version", action="version", version=version("rollout"))
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(
+        name: str,
+        job: Callable[[argparse.Namespace], int],
+        usage: str,
+        summary: str,
+        path: str | None = None,
+    ) -> argparse.ArgumentParser:
+        sub = subparsers.add_parser(
+            name, help=summary, description=summary, usage=f"rollout {name} {usage}"
+        )
+        sub.set_defaults(job=job)
+        if path:
+            sub.add_argument("path", metavar=path)
+        if "key=value" in usage:
+            example = "such as problems.limit=100; docs/configuration.md lists every key"
+            sub.add_argument("settings", nargs="*", default=[], metavar="key=value", help=example)
+        if "--json" in usage:
+            sub.add_argument("--json", action="store_true", help="print JSON")
+        return sub
+
+    command("run", commands.run, _SETTINGS, "Start or resume a run.")
+    plan = command(
+        "plan",
+        commands.plan,
+        f"{_SETTINGS} [--pilot RUN] [--json]",
+        "Check a run and print its requests, token bounds and GPUs. Starts nothing.",
+    )
+    plan.add_argument("--pilot", metavar="RUN", help="project the full cost from this run")
+    command("status", commands.status, "RUN [--json]", "Print a run's progress and results.", "RUN")
+    command(
+        "problems",
+        commands.problems,
+        "FILE [key=value ...]",
+        "Print problems as they will be read.",
+        "FILE",
+    )
+    command(
+        "grade",
+        commands.grade,
+        "FILE [key=value ...] | RUN output=NEW [key=value ...]",
+        "Grade a file of gold and output, or grade a run again into a new one.",
+        "FILE|RUN",
+    )
+    command(
+        "score",
+        commands.score,
+        "RUN output=NEW verifier.model=MODEL [key=value ...]",
+        "Score a run's solutions with another verifier, into a new run.",
+        "RUN",
+    )
+    evaluate = command(
+        "evaluate",
+        commands.evaluate,
+        "FILE verifier.model=MODEL [key=value ...] [--threshold P] [--json]",
+        "Measure a verifier against step labels, with ProcessBench's metric.",
+        "FILE",
+    )
+    evaluate.add_argument(
+        "--threshold", type=float, default=0.5, help="a step that scores below this is wrong"
+    )
+    submit = command(
+        "submit",
+        commands.submit,
+        "[--address URL] [--detach] COMMAND ...",
+        "Run any of these commands as a Ray job.",
+    )
+    submit.add_argument("--address", help="the cluster's dashboard; by default RAY_ADDRESS")
+    submit.add_argument("--detach", action="store_true", help="print the job's id and return")
+    submit.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND ...")
+    return parser

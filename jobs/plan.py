@@ -1,0 +1,157 @@
+"""`rollout plan`: check a run and say what it can cost, starting nothing."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+
+from actors.specs import specs_of
+from rollout.config.generator import GeneratorConfig
+from rollout.config.resolve import resolve
+from rollout.config.run import RunConfig
+from rollout.engines.simulated import CONTEXT
+from rollout.errors import UsageError
+from rollout.models.resolve import settings_folder
+from rollout.models.settings import longest_context
+from rollout.store.folder import Folder
+from rollout.store.manifest import Manifest, check_resumable, read_manifest
+from rollout.store.run import Run
+from rollout.store.source import input_problems
+
+ASSUMED_STEPS = 16
+
+
+@dataclass(frozen=True)
+class PoolPlan:
+    model: str | None
+    engine: str
+    min_replicas: int
+    max_replicas: int
+    gpus_per_replica: float
+
+
+@dataclass(frozen=True)
+class Projection:
+    """The pilot's cost for each problem, times the problems of the whole run."""
+
+    pilot: str
+    pilot_problems: int
+    generated_tokens: int
+    verifier_tokens: int
+    gpu_hours: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    strategy: str
+    simulated: bool
+    problems: int
+    max_requests: int
+    max_generated_tokens: int | None
+    steps_assumed: int | None
+    """Set where the bounds depend on how many steps the solutions turn out to have."""
+    pools: dict[str, PoolPlan]
+    min_gpus: float
+    max_gpus: float
+    projection: Projection | None
+
+
+def make_plan(config: RunConfig, pilot: str | None) -> Plan:
+    """Without a `pilot`, the problems already done in the config's own output serve as one."""
+    stored = read_manifest(Folder(config.output)) if config.output else None
+    config = resolve(config, stored.config if stored else {})
+    manifest = Manifest.of(config)
+    if config.output:
+        check_resumable(Folder(config.output), manifest)
+    problems = sum(1 for _ in input_problems(config.problems, config.seed))
+
+    steps = config.steps.max_count or ASSUMED_STEPS
+    bounds = config.strategy.bounds(steps)
+    guessed = not config.steps.max_count and bounds != config.strategy.bounds(steps * 4)
+    lengths = [_longest(model) for model in (config.generator, config.completer) if model]
+    longest = max(length or 0 for length in lengths) if all(lengths) else None
+    pools = {}
+    specs = specs_of(config, "generate")
+    for role, spec in specs.items():
+        if role != "grader" and (role != "completer" or spec.key != specs["generator"].key):
+            model = spec.replicas
+            gpus = model.tensor_parallel * spec.loads_weights if model.gpus is None else model.gpus
+            most = model.max_replicas or max(model.min_replicas, 1)
+            pools[role] = PoolPlan(model.model, model.engine, model.min_replicas, most, gpus)
+    projection = None
+    if pilot or (stored and config.output):
+        projection = _project(Run(pilot or config.output or ""), manifest, problems)
+        if pilot and not projection:
+            raise UsageError(f"--pilot: {pilot} has no finished problem to project from")
+    return Plan(
+        strategy=config.strategy.name,
+        simulated=manifest.simulated,
+        problems=problems,
+        max_requests=problems * bounds.requests,
+        max_generated_tokens=longest and problems * bounds.solutions * longest,
+        steps_assumed=steps if guessed else None,
+        pools=pools,
+        min_gpus=sum(pool.min_replicas * pool.gpus_per_replica for pool in pools.values()),
+        max_gpus=sum(pool.max_replicas * pool.gpus_per_replica for pool in pools.values()),
+        projection=projection,
+    )
+
+
+def print_plan(plan: Plan, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(asdict(plan), indent=2))
+    else:
+        print(*(f"{name:<18}{value}" for name, value in _rows(plan)), sep="\n")
+
+
+def _longest(config: GeneratorConfig) -> int | None:
+    context = config.context_length
+    if not context and config.engine in ("vllm", "transformers"):
+        context = longest_context(settings_folder(config))
+    if not context and config.engine == "simulated":
+        context = CONTEXT
+    return min(filter(None, (config.max_tokens, context)), default=None)
+
+
+def _project(pilot: Run, manifest: Manifest, problems: int) -> Projection | None:
+    costly = ("strategy", "generator", "completer", "verifier", "steps", "prompts")
+    if changed := pilot.manifest.differences(manifest, *costly):
+        raise UsageError(
+            f"--pilot: {pilot.path} ran with other settings, so its costs do not carry over:\n  "
+            + "\n  ".join(changed)
+        )
+    status = pilot.status()
+    if not status.problems_done:
+        return None
+    scale = problems / status.problems_done
+    return Projection(
+        pilot.path,
+        status.problems_done,
+        round(status.generated_tokens * scale),
+        round(status.verifier_tokens * scale),
+        status.gpu_hours * scale,
+    )
+
+
+def _rows(plan: Plan) -> Iterator[tuple[str, str]]:
+    yield "Strategy", plan.strategy + (" (simulated)" if plan.simulated else "")
+    yield "Problems", f"{plan.problems:,}"
+    assuming = f", if solutions have {plan.steps_assumed} steps" if plan.steps_assumed else ""
+    yield "Requests", f"at most {plan.max_requests:,}{assuming}"
+    tokens = plan.max_generated_tokens
+    yield (
+        "Generated tokens",
+        "no known bound" if tokens is None else f"at most {tokens:,}{assuming}",
+    )
+    for role, pool in plan.pools.items():
+        replicas = f"{pool.min_replicas} to {pool.max_replicas} replicas"
+        model = f"{pool.model} on " if pool.model else ""
+        yield role.title(), f"{model}{pool.engine}: {replicas} x {pool.gpus_per_replica:g} GPUs"
+    yield "GPUs", f"{plan.min_gpus:g} to {plan.max_gpus:g}, where the cluster has them"
+    if cost := plan.projection:
+        yield "Projected from", f"{cost.pilot_problems:,} problems of {cost.pilot}"
+        tokens_used = f"{cost.generated_tokens:,} generated, {cost.verifier_tokens:,} scored"
+        yield "Projected tokens", tokens_used
+        yield (
+            "Projected cost",
+            f"{cost.gpu_hours:,.2f} GPU-hours, with the pilot's start-up and tail",
+        )

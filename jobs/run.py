@@ -1,0 +1,107 @@
+"""`rollout run`: start or resume a run."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rollout.config.load import load
+from rollout.config.resolve import resolve
+from rollout.config.run import RunConfig
+from rollout.config.settings import merge, read_settings
+from rollout.errors import RunStopped, StorageError, UsageError
+from rollout.plugins import is_plugin
+from rollout.solving import Stage, Task
+from rollout.store.folder import Folder
+from rollout.store.manifest import Manifest, check_resumable, read_manifest
+from rollout.store.reuse import Reuse
+from rollout.store.run import Run
+from rollout.store.source import input_problems
+from rollout.store.spool import Spool
+from rollout.store.writer import Writer
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A run that has passed every check that needs no cluster. Nothing is written yet."""
+
+    config: RunConfig
+    stage: Stage
+    writer: Writer
+    todo: Spool
+    reuse: Reuse | None = None
+
+
+def run_to_end(arguments: Sequence[str], settings: Mapping[str, Any]) -> Run:
+    from jobs.session import Session
+
+    prepared = prepare(load(merge(read_settings(arguments), settings)))
+    with Session() as session:
+        if stopped := session.execute(prepared):
+            raise RunStopped(stopped)
+    return Run(prepared.writer.folder.url)
+
+
+def prepare(config: RunConfig) -> Prepared:
+    folder = output_folder(config)
+    stored = read_manifest(folder)
+    config = resolve(config, stored.config if stored else {})
+    tasks = map(Task, input_problems(config.problems, config.seed))
+    prepared = prepare_tasks(config, "generate", folder, Manifest.of(config), tasks)
+
+    todo = prepared.todo
+    if stored:
+        _check_same_input(prepared, stored.config["problems"]["path"])
+    judges_alone = is_plugin(config.grader.name) or config.grader.name == "game24"
+    if config.strategy.needs().gold and todo.total and not todo.with_gold and not judges_alone:
+        raise UsageError(
+            f"strategy {config.strategy.name} needs gold answers, and {config.problems.path} has "
+            "none; name their column with problems.gold_column"
+        )
+    if config.completer and todo.with_solutions == todo.total:
+        config = replace(config, generator=replace(config.generator, min_replicas=0))
+    return replace(prepared, config=config, reuse=_reuse(config, prepared.writer.manifest))
+
+
+def output_folder(config: RunConfig) -> Folder:
+    if not config.output:
+        raise UsageError("output: not set; name a folder or an s3:// address for the run")
+    folder = Folder(config.output)
+    folder.check_writable()
+    return folder
+
+
+def prepare_tasks(
+    config: RunConfig, stage: Stage, folder: Folder, manifest: Manifest, tasks: Iterable[Task]
+) -> Prepared:
+    try:
+        check_resumable(folder, manifest)
+        writer = Writer(folder, manifest)
+        return Prepared(config, stage, writer, Spool(tasks, writer.log))
+    except StorageError as error:
+        raise UsageError(str(error)) from error
+
+
+def _check_same_input(prepared: Prepared, first_path: str) -> None:
+    """Ids may come from content, so an edited problem would otherwise stand beside its old rows."""
+    problems, todo = prepared.config.problems, prepared.todo
+    found = todo.total - todo.remaining
+    missing = prepared.writer.log.count(*problems.share()) - found
+    another_input = not found and problems.path != first_path
+    if missing and todo.remaining and (another_input or not problems.limit):
+        raise UsageError(
+            f"output: {prepared.writer.folder.url} holds {missing:,} problems that {problems.path} "
+            "lacks, so the input was edited or is another one; restore them, or name a new output "
+            "(with reuse=OLD, to keep the samples that still apply)"
+        )
+
+
+def _reuse(config: RunConfig, manifest: Manifest) -> Reuse | None:
+    if not config.reuse:
+        return None
+    earlier = Run(config.reuse)
+    if changed := earlier.manifest.differences(manifest, "seed", "generator", "prompts.solve"):
+        raise UsageError(
+            f"reuse: no sample of {earlier.path} can be reused, as its settings differ:\n  "
+            + "\n  ".join(changed)
+        )
+    return Reuse(earlier)

@@ -1,0 +1,72 @@
+"""`rollout status`, and the closing table of a run."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rollout.store.run import Run
+from rollout.store.status import Status
+
+_FAILURES_SHOWN = 5
+
+
+def print_status(run: Run, as_json: bool = False) -> None:
+    status = run.status()
+    if as_json:
+        print(json.dumps(asdict(status), indent=2))
+        return
+    console = Console(highlight=False)
+    simulated = ", simulated" if status.simulated else ""
+    console.print(Text(f"{status.run} ({status.strategy}{simulated})", "bold"), soft_wrap=True)
+    table = Table(box=None, show_header=False)
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for name, value in _rows(status):
+        table.add_row(name, Text(value))
+    console.print(table)
+    for failure in run.failures()[:_FAILURES_SHOWN] if status.problems_failed else ():
+        # As JSON, so that nothing in a user's or a model's text can steer the terminal.
+        said = json.dumps(f"{failure.problem_id}: {failure.error}: {failure.message}")
+        console.print(Text(f"failed: {said[1:-1]}"), soft_wrap=True)
+    if status.problems_failed > _FAILURES_SHOWN:
+        console.print(Text(f"The other failures are in {status.run}/errors/"), soft_wrap=True)
+
+
+def _rows(status: Status) -> Iterator[tuple[str, str]]:
+    yield "State", status.state + (f": {status.stopped}" if status.stopped else "")
+    done = f"{status.problems_done:,} of {status.problems_total:,} done"
+    yield "Problems", f"{done}, {status.problems_failed:,} failed"
+    for method, accuracy in status.accuracy.items():
+        yield f"Accuracy, {method.replace('_', ' ')}", f"{accuracy:.1%}"
+    if 0 < status.problems_graded < status.problems_done:
+        yield "Accuracy is over", f"the {status.problems_graded:,} problems with a gold"
+    yield "Solutions", f"{status.solutions:,}"
+    rates = {
+        "Cut off": status.cut_off_rate,
+        "Unanswered": status.unanswered_rate,
+        "Duplicates": status.duplicate_rate,
+        "Unscored": status.unscored_rate,
+        "Rollouts cut off": status.rollout_cut_off_rate,
+    }
+    yield from ((name, f"{rate:.1%}") for name, rate in rates.items() if rate is not None)
+    if any(status.step_labels.values()):
+        yield "Step labels", ", ".join(f"{n:,} {kind}" for kind, n in status.step_labels.items())
+    if status.grader_timeouts:
+        yield "Grader timeouts", f"{status.grader_timeouts:,}"
+    if status.depth_limited:
+        yield "At the depth limit", f"{status.depth_limited:,}"
+    reused = f" ({status.reused_tokens:,} reused)" if status.reused_tokens else ""
+    yield "Generated tokens", f"{status.generated_tokens:,}{reused}"
+    yield "Prompt tokens", f"{status.prompt_tokens:,} ({status.cached_tokens:,} cached)"
+    if status.verifier_tokens:
+        cached = f"{status.verifier_cached_tokens:,} more cached"
+        yield "Verifier tokens", f"{status.verifier_tokens:,} ({cached})"
+    for role, served in status.replica_requests.items():
+        if len(served) > 1 and role != "grader":
+            yield f"Requests by {role}", ", ".join(f"{count:,}" for count in served)
+    gpus = f", {status.gpu_hours:,.3f} GPU-hours" if status.gpu_hours else ""
+    yield "Time", f"{status.seconds:,.0f} s{gpus}"

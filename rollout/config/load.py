@@ -1,0 +1,134 @@
+"""Turns settings into the frozen config, or into one message about the first bad key."""
+
+import dataclasses
+import json
+import os
+import re
+import types
+from collections.abc import Mapping
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from rollout.config.fields import BadValue
+from rollout.config.run import RunConfig
+from rollout.config.settings import merge
+from rollout.errors import UsageError, suggest
+from rollout.strategies import find_strategy
+
+T = TypeVar("T")
+
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f]")
+_OF_ONE_MODEL = ("revision", "weights", "quantization", "context_length", "template_options")
+
+
+def load(settings: Mapping[str, Any]) -> RunConfig:
+    settings = merge({}, settings)
+    generator, completer = settings.get("generator"), settings.get("completer")
+    if isinstance(generator, dict) and isinstance(completer, dict):
+        if completer.get("model", generator.get("model")) != generator.get("model"):
+            generator = {key: generator[key] for key in generator if key not in _OF_ONE_MODEL}
+        settings["completer"] = merge(generator, completer)
+    strategy = settings.get("strategy")
+    name = strategy.get("name", "best_of_n") if isinstance(strategy, dict) else "best_of_n"
+    return build(RunConfig, settings, "", {"strategy": find_strategy(str(name)).config})
+
+
+def restore(stored: Mapping[str, Any]) -> RunConfig:
+    """The resolved config that a run's manifest holds. Its texts are taken as they are."""
+    texts: dict[str, Any] = {"prompts": None}
+    if verifier := stored["verifier"]:
+        texts["verifier"] = {**verifier, "prompt_text": None}
+    config = dataclasses.replace(load({**stored, **texts}), prompts=stored["prompts"])
+    if config.verifier:
+        judged = dataclasses.replace(config.verifier, prompt_text=verifier["prompt_text"])
+        return dataclasses.replace(config, verifier=judged)
+    return config
+
+
+def build(schema: type[T], given: Any, where: str, hints: Mapping[str, Any] = {}) -> T:
+    """One section. `where` is its dotted name and a dot; `hints` replaces its fields' types."""
+    if not isinstance(given, Mapping):
+        raise UsageError(f"{where[:-1]} is a section; set its keys, as in {where}KEY=VALUE")
+    fields = {**get_type_hints(schema), **hints}
+    values = {}
+    for key, value in given.items():
+        if key not in fields:
+            raise UsageError(f'unknown key "{where}{key}"; {_nearest(key, where, fields)}')
+        hint, optional = _without_none(fields[key])
+        if value is None and optional:
+            values[key] = None
+        elif dataclasses.is_dataclass(hint) and isinstance(hint, type):
+            values[key] = build(hint, {} if value is None else value, f"{where}{key}.")
+        else:
+            values[key] = _convert(f"{where}{key}", hint, value)
+    try:
+        return schema(**values)
+    except BadValue as error:
+        raise UsageError(f"{where}{error}") from None
+
+
+def _nearest(key: str, where: str, fields: Mapping[str, Any]) -> str:
+    """Also finds a key that was given without its section, or in the wrong one."""
+    advice = suggest(f"{key}", fields)
+    if advice.startswith("did you mean"):
+        return advice.replace('"', f'"{where}', 1)
+    for section, hint in get_type_hints(RunConfig).items():
+        schema, _ = _without_none(hint)
+        if dataclasses.is_dataclass(schema) and key in get_type_hints(schema):
+            return f'did you mean "{section}.{key}"?'
+    return advice
+
+
+def _without_none(hint: Any) -> tuple[Any, bool]:
+    if get_origin(hint) is types.UnionType and types.NoneType in get_args(hint):
+        return next(arg for arg in get_args(hint) if arg is not types.NoneType), True
+    return hint, False
+
+
+def _convert(key: str, hint: Any, value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if isinstance(value, str) and (control := _CONTROL.search(value)):
+        raise UsageError(
+            f"{key}: holds the control character {control[0]!r}; "
+            "inside double quotes YAML reads a backslash as an escape, so use single quotes"
+        )
+    container = get_origin(hint)
+    if container is dict:
+        if not isinstance(value, Mapping | None):
+            raise UsageError(f"{key} is a section; set its keys, as in {key}.KEY=VALUE")
+        item = get_args(hint)[1]
+        return {name: _convert(f"{key}.{name}", item, v) for name, v in (value or {}).items()}
+    if container in (list, tuple):
+        items = value if isinstance(value, list | tuple) else [value]
+        return container(_convert(key, get_args(hint)[0], item) for item in items)
+    if hint is Any:
+        return _guess(value)
+    if hint is str and isinstance(value, str):
+        return value  # Never through OmegaConf, which would read `${n}` as an interpolation.
+    if value is not None and not isinstance(value, Mapping | list) and "${" not in str(value):
+        holder = dataclasses.make_dataclass("Holder", [("value", hint)])
+        try:
+            return OmegaConf.merge(OmegaConf.structured(holder), {"value": value}).value
+        except OmegaConfBaseException:
+            pass
+    shown = "nothing" if value is None else json.dumps(value, default=str)
+    raise UsageError(f"{key}: expected {_TYPE_NAMES.get(hint, hint)}, got {shown}")
+
+
+def _guess(value: Any) -> Any:
+    """The type of an option that is passed on to an engine or a chat template."""
+    if isinstance(value, Mapping):
+        return {key: _guess(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_guess(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    try:
+        return json.loads(value)
+    except ValueError:
+        return _BOOLEANS.get(value.lower(), value)

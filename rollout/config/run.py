@@ -1,0 +1,46 @@
+"""The whole configuration of a run."""
+
+from dataclasses import dataclass, field
+
+from rollout.config.fields import operational, within
+from rollout.config.generator import GeneratorConfig
+from rollout.config.grader import GraderConfig
+from rollout.config.problems import ProblemsConfig
+from rollout.config.strategy import StrategyConfig
+from rollout.config.verifier import VerifierConfig
+from rollout.steps import StepRule
+
+
+@dataclass(frozen=True)
+class BudgetConfig:
+    """Limits on what all attempts at a run spend together, work lost to faults included."""
+
+    tokens: int | None = operational(None)
+    gpu_hours: float | None = operational(None)
+
+    def __post_init__(self) -> None:
+        within("tokens", self.tokens, 1)
+        within("gpu_hours", self.gpu_hours, 0)
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    output: str | None = operational(None)
+    seed: int = 0
+    reuse: str | None = operational(None)
+    """An earlier run, whose samples and scores are taken where the request is the same."""
+    storage_seconds: float = operational(900.0)
+    """How long storage may be down before the run stops."""
+    problems: ProblemsConfig = field(default_factory=ProblemsConfig)
+    strategy: StrategyConfig = field(default_factory=StrategyConfig)
+    generator: GeneratorConfig = field(default_factory=GeneratorConfig)
+    completer: GeneratorConfig | None = None
+    verifier: VerifierConfig | None = None
+    grader: GraderConfig = field(default_factory=GraderConfig)
+    steps: StepRule = field(default_factory=StepRule)
+    prompts: dict[str, str] = field(default_factory=dict)
+    """Template files by name. Resolving the config replaces them with their text."""
+    budget: BudgetConfig = field(default_factory=BudgetConfig)
+
+    def __post_init__(self) -> None:
+        within("storage_seconds", self.storage_seconds, 0)

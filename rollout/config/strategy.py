@@ -1,0 +1,58 @@
+"""The `strategy` section. A strategy with settings of its own subclasses `StrategyConfig`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rollout.config.fields import one_of, within
+from rollout.sample import Sample
+from rollout.selection import METHODS
+
+MAX_N = 65_536
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a strategy asks of a run. It is checked before any model loads."""
+
+    verifier: bool = False
+    gold: bool = False
+    """Without this, `ctx.grade` raises."""
+    continuation: bool = False
+    """It continues the generator's unfinished text, which not every endpoint can do."""
+    rollouts: int = 0
+    """How many times it has the completer continue from one step of a finished solution."""
+    parallel: bool = False
+    """It samples one prompt several times, which is pointless with greedy decoding."""
+    prompts: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The most that one problem can cost."""
+
+    requests: int
+    solutions: int
+    """Generated text, in whole solutions of the greatest length."""
+
+
+@dataclass(frozen=True)
+class StrategyConfig:
+    name: str = "best_of_n"
+    n: int = 8
+    select: str = "auto"
+    """`auto` is `weighted` when the run has a verifier, and otherwise `vote`."""
+
+    def __post_init__(self) -> None:
+        within("n", self.n, 1, MAX_N)
+        one_of("select", self.select, ("auto", *METHODS))
+
+    def needs(self) -> Needs:
+        return Needs(parallel=self.n > 1)
+
+    def bounds(self, steps: int) -> Bounds:
+        """For solutions of at most `steps` steps."""
+        return Bounds(self.n, self.n)
+
+    def choose(self, candidates: Sequence[Sample], method: str) -> Sample | None:
+        """Select among what the strategy returned, once that is grouped and scored."""
+        return METHODS[method](candidates)

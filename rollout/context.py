@@ -1,0 +1,283 @@
+"""All that a strategy may do: generate, score, group and grade.
+
+Every sample made here is stored and its tokens are counted, whether or not the strategy returns it.
+"""
+
+import asyncio
+import itertools
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+from rollout.calls import Calls, GeneratorRole, Roles, score_key
+from rollout.config.run import RunConfig
+from rollout.engines.contract import Completion, Sampling
+from rollout.errors import RequestError
+from rollout.grading.contract import GradeRequest, GroupRequest, Output
+from rollout.messages import Message
+from rollout.problems.problem import Problem, Solution
+from rollout.prompts import fill
+from rollout.reasoning import CLOSING_TAGS, is_thinking, split_reasoning
+from rollout.sample import Kind, Position, Sample
+from rollout.selection import in_order
+from rollout.trace import Trace
+from rollout.verifiers.contract import ScoreRequest, Scores
+
+_MAX_BLANK_STEPS = 8
+
+
+class Context:
+    def __init__(
+        self,
+        problem: Problem,
+        config: RunConfig,
+        roles: Roles,
+        calls: Calls,
+        reused: Collection[str] = (),
+    ) -> None:
+        self._problem, self._config, self._roles, self._calls = problem, config, roles, calls
+        self._reused = reused
+        self._needs = config.strategy.needs()
+        self._samples: dict[Position, Sample] = {}
+
+        self.problem = problem.text
+        self.messages = problem.messages or self.conversation(self.prompt("solve"))
+        """The conversation that asks for a solution."""
+        self.root = Sample((), kind="step", prompt=self.messages, length_tokens=0, trace=Trace())
+        """The empty solution, from which a search starts. It is not stored."""
+        self.has_completer = config.completer is not None
+
+    @property
+    def samples(self) -> list[Sample]:
+        """Everything stored so far, in order of position."""
+        return in_order(self._samples.values())
+
+    def parent(self, sample: Sample) -> Sample:
+        return self._samples[sample.parent] if sample.parent else self.root
+
+    def prompt(self, name: str, **values: str) -> str:
+        """A template that the strategy's `needs` lists, filled in with the problem and `values`."""
+        return fill(self._config.prompts[name], problem=self.problem, **values)
+
+    def conversation(self, text: str) -> tuple[Message, ...]:
+        """A new conversation: the system prompt, if the run has one, and a user's turn."""
+        if "system" in self._config.prompts:
+            return (Message("system", self.prompt("system")), Message("user", text))
+        return (Message("user", text),)
+
+    async def sample(self, n: int, start: int = 0) -> list[Sample]:
+        """Independent whole solutions. Sample i is the same whatever `n` is."""
+        return await self.ask(self.messages, [(index,) for index in range(start, start + n)])
+
+    async def ask(
+        self,
+        messages: Sequence[Message],
+        positions: Sequence[Position],
+        *,
+        parent: Sample | None = None,
+        kind: Kind = "solution",
+        origin: str = "sample",
+    ) -> list[Sample]:
+        """One whole reply to `messages` at each of `positions`, which no other sample may have."""
+        role, prompt = self._roles.generator, tuple(messages)
+        above = (parent and parent.position) or None
+        samples = [Sample(at, above, kind, origin, prompt=prompt) for at in positions]
+        await self._complete(samples, role, prompt, Trace(tokenizer=role.tokenizer))
+        return [self.keep(sample) for sample in samples]
+
+    async def extend(
+        self,
+        parent: Sample,
+        branches: int | Iterable[int],
+        *,
+        steps: int | None = 1,
+        tokens: int | None = None,
+        greedy: bool = False,
+    ) -> list[Sample]:
+        """Children of an unfinished sample, each longer by `steps` steps or else finished.
+
+        `branches` is how many, or their indices. `steps=None` runs to the end of the solution, or
+        for `tokens` tokens if that is given.
+        """
+        if parent.finished:
+            raise ValueError(f"sample {parent.id} is finished and cannot be extended")
+        target = None if steps is None else len(parent.steps) + steps
+        if target and target >= (self._config.steps.max_count or target + 1):
+            target = None
+        sampling = replace(self._roles.generator.sampling, max_new_tokens=tokens)
+        sampling = replace(sampling, temperature=0.0) if greedy else sampling
+        indices = range(branches) if isinstance(branches, int) else branches
+        return await asyncio.gather(*(self._grow(parent, i, target, sampling) for i in indices))
+
+    def append(self, parent: Sample, branch: int, step: str, *, finished: bool = False) -> Sample:
+        """A child whose step the strategy wrote itself, such as one line of a list of proposals."""
+        assert parent.trace is not None
+        text = parent.trace.text + step.strip() + ("" if finished else self._config.steps.separator)
+        child = Sample((*parent.position, branch), parent.position or None, prompt=parent.prompt)
+        child.kind, child.origin = "solution" if finished else "step", "proposal"
+        child.finish_reason = "stop" if finished else "pause"
+        child.text, child.steps, child.trace = text, (*parent.steps, step.strip()), Trace(text)
+        child.step_ends = (*parent.step_ends, len(text))
+        return self.keep(child)
+
+    def supplied(self) -> list[Sample]:
+        """The solutions that came with the problem, stored as samples."""
+        return [self._supply(*entry) for entry in enumerate(self._problem.solutions)]
+
+    async def roll_out(self, solution: Sample, steps: int, indices: Iterable[int]) -> list[Sample]:
+        """Have the completer finish `solution` from its first `steps` steps.
+
+        Rollouts are many, so they are stored only if kept. `solution` pays for them either way.
+        """
+        assert solution.trace is not None and solution.prompt is not None
+        role, end = self._roles.completer, solution.step_ends[steps - 1] if steps else 0
+        rollouts = [
+            Sample((*solution.position, steps, index), solution.position, origin="rollout")
+            for index in indices
+        ]
+        start = solution.trace.read_by(role.tokenizer).cut(end)
+        await self._complete(rollouts, role, solution.prompt, start)
+        for rollout in rollouts:
+            solution.pay_for(rollout)
+            rollout.prompt = solution.prompt
+            assert rollout.trace is not None
+            rest = self._config.steps.split(rollout.trace.text, rollout.trace.opened, start=end)
+            rollout.steps = (*solution.steps[:steps], *(step.text for step in rest))
+            rollout.step_ends = (*solution.step_ends[:steps], *(step.end for step in rest))
+        return rollouts
+
+    def keep(self, sample: Sample) -> Sample:
+        if self._samples.setdefault(sample.position, sample) is not sample:
+            raise RequestError(f"the strategy made two samples at position {sample.id}")
+        return sample
+
+    async def score(self, samples: Iterable[Sample]) -> None:
+        """Set `score`, `step_scores` and `score_status`. The verifier reads only new steps."""
+        if self._config.verifier is None:
+            raise RequestError("the strategy scores samples, but the run has no verifier.model")
+        started: dict[str, asyncio.Future[Scores]] = {}
+        waiting = []
+        for sample in samples:
+            if sample.score_status is None and not sample.steps:
+                sample.score_status = "empty"
+            if sample.score_status is None:
+                request = self._score_request(sample)
+                key = score_key(self._roles.verifier, request)
+                waiting.append((sample, key, key not in started))
+                started[key] = started.get(key) or self._calls.start("verifier", request, key)
+        for sample, key, pays in waiting:
+            scores = await started[key]
+            if scores.step_scores is not None and len(scores.step_scores) != len(sample.steps):
+                raise RequestError("the verifier did not give exactly one score for each step")
+            sample.score_status, sample.score = scores.status, scores.score
+            sample.step_scores = scores.step_scores
+            sample.verifier_tokens = scores.tokens if pays else 0
+            sample.verifier_cached_tokens = scores.cached_tokens if pays else 0
+
+    async def group(self, samples: Iterable[Sample]) -> None:
+        """Set `answer` and `answer_group`, without the gold. Groups are numbered anew each call."""
+        if ordered := in_order(samples):
+            grouped = await self._calls.start("grader", GroupRequest(_outputs(ordered)))
+            for sample, (answer, group) in zip(ordered, grouped, strict=True):
+                sample.answer, sample.answer_group = answer, group
+
+    async def grade(self, samples: Iterable[Sample]) -> None:
+        """Set `verdict` and `correct`. Only for a strategy whose `needs` declares the gold."""
+        if not self._needs.gold:
+            raise RequestError("the strategy called ctx.grade without declaring Needs(gold=True)")
+        await grade(self._calls, self._problem, samples)
+
+    async def _complete(
+        self, samples: list[Sample], role: GeneratorRole, prompt: tuple[Message, ...], start: Trace
+    ) -> None:
+        places = [sample.id for sample in samples]
+        offsets = self._needs.rollouts > 0
+        started = self._calls.generate(role, prompt, start.prefix(), role.sampling, places, offsets)
+        for sample, (key, future) in zip(samples, started, strict=True):
+            sample.trace, sample.length_tokens = start, None if start.text else 0
+            self._advance(sample, key, await future, role.sampling.stop)
+
+    async def _grow(
+        self, parent: Sample, branch: int, target: int | None, sampling: Sampling
+    ) -> Sample:
+        assert parent.trace is not None and parent.prompt is not None
+        role, rule = self._roles.generator, self._config.steps
+        child = Sample((*parent.position, branch), parent.position or None, prompt=parent.prompt)
+        child.trace, child.length_tokens = (
+            parent.trace.read_by(role.tokenizer),
+            parent.length_tokens,
+        )
+        blank = 0
+        for turn in itertools.count():
+            pauses: tuple[str, ...] = (rule.separator,)
+            if target is None or blank >= _MAX_BLANK_STEPS:
+                pauses = ()
+            elif not rule.reasoning and is_thinking(child.trace.text, child.trace.opened):
+                pauses = CLOSING_TAGS
+            [(key, future)] = self._calls.generate(
+                role,
+                parent.prompt,
+                child.trace.prefix(),
+                replace(sampling, stop=sampling.stop + pauses),
+                [f"{child.id}/{turn}"],
+            )
+            completion = await future
+            self._advance(child, key, completion, sampling.stop, settled=len(parent.steps))
+            blank = 0 if completion.text.strip() else blank + 1
+            if child.finished or target is None or len(child.steps) >= target:
+                break
+        child.kind = "solution" if child.finished else "step"
+        return self.keep(child)
+
+    def _advance(
+        self,
+        sample: Sample,
+        key: str,
+        completion: Completion,
+        endings: tuple[str, ...],
+        settled: int = 0,
+    ) -> None:
+        """Add a completion to a sample: its text, its steps and its cost."""
+        assert sample.trace is not None
+        before, trace = len(sample.trace.text), sample.trace.plus(completion)
+        sample.finish_reason = completion.finish
+        for ending in endings:
+            if (found := trace.text.find(ending, max(0, before - len(ending) + 1))) >= 0:
+                trace, sample.finish_reason = trace.cut(found), "stop"
+        sample.request_key = sample.request_key or key
+        sample.charge(completion, reused=key in self._reused)
+        self._write(sample, trace, settled)
+
+    def _write(self, sample: Sample, trace: Trace, settled: int = 0) -> None:
+        sample.trace = trace
+        sample.reasoning, sample.text = split_reasoning(trace.text, trace.opened)
+        paused = not sample.finished
+        steps = self._config.steps.split(trace.text, trace.opened, paused=paused, settled=settled)
+        sample.steps, sample.step_ends = zip(*steps, strict=True) if steps else ((), ())
+
+    def _supply(self, index: int, solution: Solution) -> Sample:
+        sample = Sample((index,), origin="supplied", prompt=self.messages)
+        sample.finish_reason = "stop" if solution.finished else "length"
+        self._write(sample, Trace(solution.text))
+        if solution.steps is not None:
+            ends = itertools.accumulate(len(step) + len("\n\n") for step in solution.steps)
+            sample.steps = tuple(step.strip() for step in solution.steps)
+            sample.step_ends = tuple(min(end, len(solution.text)) for end in ends)
+        return self.keep(sample)
+
+    def _score_request(self, sample: Sample) -> ScoreRequest:
+        parent = self._samples.get(sample.parent or ())
+        known: tuple[float, ...] = ()
+        if parent and not parent.finished and parent.steps == sample.steps[: len(parent.steps)]:
+            known = parent.step_scores or ()
+        return ScoreRequest(self.problem, sample.steps, sample.finish_reason == "stop", known)
+
+
+async def grade(calls: Calls, problem: Problem, samples: Iterable[Sample]) -> None:
+    if ungraded := [sample for sample in samples if sample.verdict is None]:
+        graded = await calls.start("grader", GradeRequest(problem, _outputs(ungraded)))
+        for sample, result in zip(ungraded, graded, strict=True):
+            sample.answer, sample.answer_rule, sample.verdict, sample.correct = result
+
+
+def _outputs(samples: Iterable[Sample]) -> tuple[Output, ...]:
+    return tuple(Output(sample.text, sample.finish_reason == "stop") for sample in samples)

@@ -1,0 +1,81 @@
+"""The one rule that divides a solution into steps, for labels, training and search."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rollout.config.fields import BadValue, within
+from rollout.reasoning import TAGS, split_reasoning
+
+_ANY_TAG = re.compile("|".join(re.escape(tag) for pair in TAGS for tag in pair))
+_BLANK_LINES = re.compile(r"(?:[^\S\n]*\n)*")
+
+
+class Step(NamedTuple):
+    text: str
+    """Stripped, and never empty."""
+    end: int
+    """Where the next step starts in the output."""
+
+
+@dataclass(frozen=True)
+class StepRule:
+    separator: str = "\n\n"
+    min_characters: int = 1
+    """A shorter piece is joined to the next one."""
+    max_count: int | None = None
+    """Neighbours are joined evenly until no more than this many steps remain."""
+    reasoning: bool = False
+    """Whether the steps cover the reasoning as well as the response."""
+
+    def __post_init__(self) -> None:
+        if not self.separator:
+            raise BadValue("separator", "is empty")
+        if re.search(r"\\n(?![a-z])", self.separator):
+            raise BadValue(
+                "separator",
+                'holds a backslash and an n, not a line break; write "\\n" in double quotes '
+                "(on the command line, steps.separator='\"\\n\"')",
+            )
+        within("min_characters", self.min_characters, 1)
+        within("max_count", self.max_count, 1)
+
+    def split(
+        self,
+        output: str,
+        opened: bool = False,
+        *,
+        start: int = 0,
+        paused: bool = False,
+        settled: int = 0,
+    ) -> list[Step]:
+        """The steps of a model's `output`, from the character `start` on.
+
+        A `paused` output will go on, so its text after the last separator is no step yet. The
+        first `settled` steps were already scored by a search, and `max_count` leaves them alone.
+        """
+        if not self.reasoning:
+            start = max(start, len(output) - len(split_reasoning(output, opened).response))
+        steps: list[Step] = []
+        first = end = start
+        while (found := output.find(self.separator, end)) >= 0:
+            blank = _BLANK_LINES.match(output, found + len(self.separator))
+            assert blank is not None
+            end = blank.end()
+            if len(text := self._clean(output[start:end])) >= self.min_characters:
+                steps.append(Step(text, end))
+                start = end
+        if not paused and (text := self._clean(output[start:])):
+            steps.append(Step(text, len(output)))
+        if self.max_count is None or len(steps) <= self.max_count:
+            return steps
+        settled = min(settled, self.max_count - 1)
+        merged, rest, count = steps[:settled], steps[settled:], self.max_count - settled
+        for index in range(1, count + 1):
+            start = merged[-1].end if merged else first
+            end = rest[len(rest) * index // count - 1].end
+            merged.append(Step(self._clean(output[start:end]), end))
+        return merged
+
+    def _clean(self, piece: str) -> str:
+        return (_ANY_TAG.sub("", piece) if self.reasoning else piece).strip()

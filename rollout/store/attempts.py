@@ -1,0 +1,36 @@
+"""One small file for each time a run was started: how far it got, and what it really spent."""
+
+import json
+import time
+import uuid
+from dataclasses import asdict, dataclass, field
+
+from rollout.store.folder import Folder
+
+
+@dataclass(frozen=True)
+class Attempt:
+    problems: int
+    """In its input, counting those that were already done."""
+    partition: str | None = None
+    id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+    started: float = field(default_factory=time.time)
+    seconds: float = 0.0
+    ended: bool = False
+    stopped: str | None = None
+    """Why it was cut short."""
+    tokens: int = 0
+    """Generated, whether or not they reached a shard."""
+    gpu_seconds: float = 0.0
+    requests: dict[str, list[int]] = field(default_factory=dict)
+    """For each pool, how many requests each of its replicas served."""
+
+
+def write_attempt(folder: Folder, attempt: Attempt) -> None:
+    folder.put(f"attempts/{attempt.id}.json", json.dumps(asdict(attempt)).encode())
+
+
+def read_attempts(folder: Folder) -> list[Attempt]:
+    """Oldest first."""
+    files = (folder.read(name) for name in folder.names("attempts", ".json"))
+    return sorted((Attempt(**json.loads(file)) for file in files if file), key=lambda a: a.started)

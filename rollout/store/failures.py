@@ -1,0 +1,32 @@
+"""Problems that failed, and why. A resumed run tries them again."""
+
+import json
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+
+from rollout.solving import Failure
+from rollout.store.folder import Folder
+
+
+def write_failures(folder: Folder, attempt: str, failures: Sequence[Failure]) -> None:
+    if failures:
+        lines = "".join(json.dumps(asdict(failure)) + "\n" for failure in failures)
+        folder.put(f"errors/{time.time_ns()}-{attempt}.jsonl", lines.encode())
+
+
+def read_failures(folder: Folder) -> dict[str, Failure]:
+    """The latest failure of each problem on file, which may have succeeded since."""
+    names = folder.names("errors", ".jsonl")
+    return {failure.problem_id: failure for name in names for failure in _read(folder, name)}
+
+
+def sweep_failures(folder: Folder, committed: Callable[[str], bool]) -> None:
+    """Delete the files whose problems have all succeeded since."""
+    for name in folder.names("errors", ".jsonl"):
+        if all(committed(failure.problem_id) for failure in _read(folder, name)):
+            folder.delete(name)
+
+
+def _read(folder: Folder, name: str) -> list[Failure]:
+    return [Failure(**json.loads(line)) for line in (folder.read(name) or b"").splitlines()]

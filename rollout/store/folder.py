@@ -1,0 +1,120 @@
+"""The few operations that a run needs of its storage, with the same guarantees on disk and S3."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from rollout.errors import RolloutError, StorageError, UsageError
+from rollout.locations import absolute, is_local, locate
+
+_ABSENT = (FileNotFoundError, NotADirectoryError)
+
+
+class Folder:
+    """A file appears whole or not at all. Any fault raises `StorageError`."""
+
+    def __init__(self, url: str) -> None:
+        self._filesystem, self._path = locate(url)
+        self.url = absolute(url)
+        self.local = is_local(url)
+
+    def create(self, name: str, data: bytes) -> None:
+        """Write a file unless it exists.
+
+        After a `StorageError` the file may be absent, another writer's or our own: only reading it
+        back can tell, since a reply can be lost and servers refuse in different ways.
+        """
+        with self._reporting(name):
+            if self.local:
+                with self._staged(name, data) as (staged, final):
+                    os.link(staged, final)
+            else:
+                # A chunk as large as the data keeps it to one conditional PUT.
+                path, size = f"{self._path}/{name}", max(len(data), 8 << 20)
+                self._filesystem.pipe_file(path, data, mode="create", chunksize=size)
+
+    def put(self, name: str, data: bytes) -> None:
+        """Write a file that has one writer, replacing any earlier version."""
+        with self._reporting(name):
+            if self.local:
+                with self._staged(name, data) as (staged, final):
+                    os.replace(staged, final)
+            else:
+                self._filesystem.pipe_file(f"{self._path}/{name}", data)
+
+    def read(self, name: str) -> bytes | None:
+        with self._reporting(name), contextlib.suppress(*_ABSENT):
+            return bytes(self._filesystem.cat_file(f"{self._path}/{name}"))
+        return None
+
+    @contextlib.contextmanager
+    def open(self, name: str) -> Iterator[BinaryIO | None]:
+        """For reading parts of a file: nothing is read ahead."""
+        with self._reporting(name), contextlib.ExitStack() as stack:
+            try:
+                file = self._filesystem.open(f"{self._path}/{name}", "rb", cache_type="none")
+            except FileNotFoundError:
+                yield None
+            else:
+                yield stack.enter_context(file)
+
+    def names(self, folder: str, suffix: str) -> list[str]:
+        with self._reporting(folder), contextlib.suppress(*_ABSENT):
+            paths = self._filesystem.ls(f"{self._path}/{folder}", detail=False)
+            return sorted(f"{folder}/{Path(path).name}" for path in paths if path.endswith(suffix))
+        return []
+
+    def delete(self, name: str) -> None:
+        with self._reporting(name), contextlib.suppress(FileNotFoundError):
+            self._filesystem.rm_file(f"{self._path}/{name}")
+
+    def check_writable(self) -> None:
+        """Raise `UsageError` unless files can be created exclusively. It leaves nothing behind."""
+        probe = f".probe-{uuid.uuid4().hex}"
+        folder = self
+        if self.local and not os.path.exists(self._path):
+            folder = Folder(str(next(p for p in Path(self._path).parents if os.path.exists(p))))
+        try:
+            folder.create(probe, b"first")
+            with contextlib.suppress(StorageError):
+                folder.create(probe, b"second")
+            exclusive = folder.read(probe) == b"first"
+            folder.delete(probe)
+        except StorageError as error:
+            raise UsageError(f"output: cannot write to {self.url}: {error.__cause__}") from error
+        if not exclusive:
+            raise UsageError(
+                f"output: {self.url} ignores conditional writes (If-None-Match), so two writers "
+                "could overwrite each other's results; use a store that supports them"
+            )
+
+    @contextlib.contextmanager
+    def _staged(self, name: str, data: bytes) -> Iterator[tuple[Path, Path]]:
+        final = Path(self._path, name)
+        final.parent.mkdir(parents=True, exist_ok=True)
+        staged = final.with_name(f".{uuid.uuid4().hex}.tmp")
+        try:
+            with open(staged, "xb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            yield staged, final
+        finally:
+            staged.unlink(missing_ok=True)
+        directory = os.open(final.parent, os.O_RDONLY)
+        try:
+            os.fsync(directory)
+        finally:
+            os.close(directory)
+
+    @contextlib.contextmanager
+    def _reporting(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except RolloutError:
+            raise
+        except Exception as error:  # botocore, aiohttp and pyarrow share no base class.
+            raise StorageError(f"{self.url}/{name}: {error}") from error

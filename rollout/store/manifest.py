@@ -1,0 +1,94 @@
+"""run.json: what a run is. It is created once, exclusively, and never changes."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+from rollout.config.fingerprint import differences, fingerprint, identity
+from rollout.config.run import RunConfig
+from rollout.errors import StorageError, UsageError
+from rollout.grading.graders import GRADER_VERSION
+from rollout.store.folder import Folder
+
+FORMAT_VERSION = 1
+_NAME = "run.json"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    config: dict[str, Any]
+    """Resolved: engines settled, revisions pinned, and prompts as text."""
+    fingerprint: dict[str, Any]
+    simulated: bool
+    uses_gold: bool
+    source: str | None = None
+    """The run or file whose samples this run took over, in place of generating."""
+    parameters: dict[str, int] = field(default_factory=dict)
+    """The size of each role's model, where it is known."""
+    format_version: int = FORMAT_VERSION
+    rollout_version: str = field(default_factory=lambda: version("rollout"))
+    created: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+
+    @classmethod
+    def of(cls, config: RunConfig, source: str | None = None) -> "Manifest":
+        models = (config.generator, config.completer, config.verifier)
+        return cls(
+            config=json.loads(json.dumps(asdict(config))),
+            fingerprint={**fingerprint(config), "grader.version": GRADER_VERSION}
+            | ({"source": source} if source else {}),
+            simulated=any(model and model.engine == "simulated" for model in models),
+            uses_gold=config.strategy.needs().gold,
+            source=source,
+        )
+
+    def differences(self, new: "Manifest", *prefixes: str) -> list[str]:
+        """A line for each key of the fingerprint that `new` changes, or each within `prefixes`."""
+        lines = differences(self.fingerprint, new.fingerprint)
+        return [line for line in lines if line.startswith(prefixes or "")]
+
+    def identity(self, section: str) -> str:
+        """What `identity` gave for a section of the config that this run was made with."""
+        prefix, keys = f"{section}.", self.fingerprint.items()
+        return identity({k.removeprefix(prefix): v for k, v in keys if k.startswith(prefix)})
+
+
+def read_manifest(folder: Folder) -> Manifest | None:
+    data = folder.read(_NAME)
+    if data is None:
+        return None
+    try:
+        stored = json.loads(data)
+        if stored["format_version"] > FORMAT_VERSION:
+            raise UsageError(
+                f"{folder.url} has format version {stored['format_version']}, and this release "
+                f"reads up to {FORMAT_VERSION}; upgrade Rollout"
+            )
+        return Manifest(**stored)
+    except (ValueError, TypeError, KeyError) as error:
+        raise UsageError(f"{folder.url}/{_NAME} is not the manifest of a run: {error}") from error
+
+
+def check_resumable(folder: Folder, manifest: Manifest) -> None:
+    """Raise `UsageError` unless the folder is free, or holds this very run."""
+    has_samples = bool(folder.names("samples", ""))
+    stored = read_manifest(folder)
+    if stored is None and has_samples:
+        raise UsageError(f"output: {folder.url} holds samples but no {_NAME}; name a new folder")
+    if stored and (changed := stored.differences(manifest)):
+        raise UsageError(
+            f"output: {folder.url} holds a run with other settings; name a new output, "
+            "or set these back to resume it:\n  " + "\n  ".join(changed)
+        )
+
+
+def ensure_manifest(folder: Folder, manifest: Manifest) -> None:
+    """Create the manifest, unless an equal run's is there."""
+    if folder.read(_NAME) is None:
+        try:
+            folder.create(_NAME, json.dumps(asdict(manifest), indent=2).encode() + b"\n")
+        except StorageError:
+            if folder.read(_NAME) is None:
+                raise
+    check_resumable(folder, manifest)

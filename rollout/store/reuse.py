@@ -1,0 +1,57 @@
+"""Takes an earlier run's results for requests that a new run would make again."""
+
+from functools import lru_cache
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollout.calls import Result, score_key
+from rollout.engines.contract import Completion
+from rollout.hashing import HashIndex, hash63
+from rollout.reasoning import join_reasoning
+from rollout.store.run import Run
+from rollout.store.schema import to_records
+from rollout.store.shards import read_shard, read_summaries, shard_numbers
+from rollout.verifiers.contract import ScoreRequest, Scores
+
+
+class Reuse:
+    """Only whole samples of a single request qualify: a search's steps need their token ids."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._verifier = run.manifest.identity("verifier")
+        self._shards = HashIndex()
+        for number, summary in read_summaries(run.folder, shard_numbers(run.folder), ids=True):
+            for problem_id in summary.problems:
+                self._shards.add(hash63(problem_id), number)
+        # Problems finish in about the order of the input, so a few shards are needed at a time.
+        self._shard = lru_cache(maxsize=8)(self._read)
+
+    def results(self, problem_id: str) -> dict[str, Result]:
+        number = self._shards.get(hash63(problem_id))
+        if number is None:
+            return {}
+        table = self._shard(number)
+        start = pc.index(table["problem_id"], problem_id).as_py()
+        count = pc.sum(pc.equal(table["problem_id"], problem_id)).as_py()
+        [(problem, samples)] = to_records(table.slice(start, count))
+        results: dict[str, Result] = {}
+        for s in samples:
+            if s.request_key and s.finished and s.length_tokens == s.generated_tokens:
+                results[s.request_key] = Completion(
+                    join_reasoning(s.reasoning, s.text),
+                    "length" if s.cut_off else "stop",
+                    s.prompt_tokens,
+                    s.generated_tokens,
+                    s.cached_tokens,
+                )
+            if s.score is not None and s.kind == "solution":
+                request = ScoreRequest(problem.text, s.steps, not s.cut_off)
+                tokens = s.verifier_tokens or 0, s.verifier_cached_tokens or 0
+                scores = Scores("scored", s.score, s.step_scores, *tokens)
+                results.setdefault(score_key(self._verifier, request), scores)
+        return results
+
+    def _read(self, number: int) -> pa.Table:
+        return read_shard(self._run.folder, number, None)

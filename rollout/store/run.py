@@ -1,0 +1,70 @@
+"""Reading a stored run, finished or not."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from rollout.errors import UsageError, suggest
+from rollout.solving import Failure
+from rollout.store.attempts import read_attempts
+from rollout.store.failures import read_failures
+from rollout.store.folder import Folder
+from rollout.store.manifest import read_manifest
+from rollout.store.schema import SCHEMA, Record, to_records
+from rollout.store.shards import read_shard, read_summaries, shard_numbers
+from rollout.store.status import Status
+from rollout.store.tally import Tally
+
+
+class Run:
+    """What `rollout.open` returns. Each call reads storage anew."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.folder = Folder(os.fspath(path))
+        self.path = self.folder.url
+        manifest = read_manifest(self.folder)
+        if manifest is None:
+            raise UsageError(f"{self.path}: there is no run here (no run.json)")
+        self.manifest = manifest
+        self.config = manifest.config
+
+    def __repr__(self) -> str:
+        return f"Run({self.path!r})"
+
+    def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """The rows, a shard at a time. No problem is split between two tables."""
+        for name in columns or ():
+            if name not in SCHEMA.names:
+                raise UsageError(f'unknown column "{name}"; {suggest(name, SCHEMA.names)}')
+        for number in shard_numbers(self.folder):
+            if (table := read_shard(self.folder, number, columns)) is not None:
+                yield table
+
+    def table(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """All the rows, in memory."""
+        tables = list(self.tables(columns))
+        return pa.concat_tables(tables or [SCHEMA.empty_table().select(columns or SCHEMA.names)])
+
+    def records(self, columns: Sequence[str] | None = None) -> Iterator[Record]:
+        """Each problem with its samples. Fields outside `columns` keep their defaults."""
+        wanted = columns and list(dict.fromkeys(["problem_id", "sample_id", *columns]))
+        for table in self.tables(wanted):
+            yield from to_records(table)
+
+    def failures(self) -> list[Failure]:
+        """Problems that failed and have not succeeded since."""
+        return self._survey()[1]
+
+    def status(self) -> Status:
+        attempts = read_attempts(self.folder)
+        tally, failures = self._survey()
+        return Status.of(self.path, self.manifest, tally, attempts, len(failures))
+
+    def _survey(self) -> tuple[Tally, list[Failure]]:
+        tally, failures = Tally(), read_failures(self.folder)
+        for _, summary in read_summaries(self.folder, shard_numbers(self.folder), bool(failures)):
+            tally += summary.tally
+            for problem_id in failures.keys() & summary.problems.keys():
+                del failures[problem_id]
+        return tally, list(failures.values())

@@ -1,0 +1,115 @@
+"""The one table that every strategy writes. docs/output.md describes each column."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from rollout.messages import Message
+from rollout.problems.problem import Problem
+from rollout.sample import Position, Sample, position_id
+
+_TEXT, _COUNT, _REAL, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
+
+_PROBLEM_COLUMNS = {
+    "problem_id": (_TEXT, "id"),
+    "problem_hash": (_COUNT, "content_hash"),
+    "problem": (_TEXT, "text"),
+    "gold": (_TEXT, "gold"),
+    "input": (_TEXT, "row"),
+}
+_SAMPLE_COLUMNS = {
+    "kind": _TEXT,
+    "origin": _TEXT,
+    "request_key": _TEXT,
+    "prompt": pa.list_(pa.struct([("role", _TEXT), ("content", _TEXT)])),
+    "reasoning": _TEXT,
+    "text": _TEXT,
+    "steps": pa.list_(_TEXT),
+    "finish_reason": _TEXT,
+    "notes": pa.list_(_TEXT),
+    "answer": _TEXT,
+    "answer_rule": _TEXT,
+    "answer_group": _COUNT,
+    "verdict": _TEXT,
+    "correct": _FLAG,
+    "score": _REAL,
+    "score_status": _TEXT,
+    "step_scores": pa.list_(_REAL),
+    "rank_score": _REAL,
+    "pruned": _FLAG,
+    "candidate": _FLAG,
+    "selected": _FLAG,
+    "step_successes": pa.list_(_COUNT),
+    "step_rollouts": pa.list_(_COUNT),
+    "step_truncated": pa.list_(_COUNT),
+    "step_ungraded": pa.list_(_COUNT),
+    "step_labels": pa.list_(_FLAG),
+    "step_inferred": pa.list_(_FLAG),
+    "step_values": pa.list_(_REAL),
+    "step_advantages": pa.list_(_REAL),
+    "length_tokens": _COUNT,
+    "prompt_tokens": _COUNT,
+    "cached_tokens": _COUNT,
+    "generated_tokens": _COUNT,
+    "verifier_tokens": _COUNT,
+    "verifier_cached_tokens": _COUNT,
+    "reused_tokens": _COUNT,
+}
+SCHEMA = pa.schema(
+    [
+        *((name, kind) for name, (kind, _) in _PROBLEM_COLUMNS.items()),
+        ("sample_id", _TEXT),
+        ("parent_id", _TEXT),
+        *_SAMPLE_COLUMNS.items(),
+    ]
+)
+
+
+class Record(NamedTuple):
+    """A problem and all its rows: the unit that is committed."""
+
+    problem: Problem
+    samples: list[Sample]
+
+
+def to_table(records: Sequence[Record]) -> pa.Table:
+    samples = [sample for record in records for sample in record.samples]
+    owners = pa.array([i for i, record in enumerate(records) for _ in record.samples], pa.int32())
+    columns = [
+        pa.array([getattr(record.problem, name) for record in records], kind).take(owners)
+        for kind, name in _PROBLEM_COLUMNS.values()
+    ]
+    columns.append(pa.array([sample.id for sample in samples], _TEXT))
+    columns.append(pa.array([s.parent and position_id(s.parent) for s in samples], _TEXT))
+    for name, kind in _SAMPLE_COLUMNS.items():
+        columns.append(pa.array(list(map(attrgetter(name), samples)), kind))
+    return pa.Table.from_arrays(columns, schema=SCHEMA)
+
+
+def to_records(table: pa.Table) -> Iterator[Record]:
+    """The reverse of `to_table`. Columns that `table` lacks are left at their defaults."""
+    rows = (row for batch in table.to_batches(1024) for row in batch.to_pylist())
+    for problem_id, group in itertools.groupby(rows, key=lambda row: row["problem_id"]):
+        first, *others = group
+        problem = Problem(
+            problem_id, first.get("problem", ""), first.get("gold"), first.get("input", "{}")
+        )
+        yield Record(problem, [_sample(row) for row in (first, *others)])
+
+
+def _sample(row: dict[str, Any]) -> Sample:
+    values = {name: value for name, value in row.items() if name in _SAMPLE_COLUMNS}
+    for name in ("steps", "notes", "step_scores"):
+        if values.get(name) is not None:
+            values[name] = tuple(values[name])
+    if values.get("prompt") is not None:
+        values["prompt"] = tuple(Message(**message) for message in values["prompt"])
+    parent = row.get("parent_id")
+    return Sample(_position(row["sample_id"]), _position(parent) if parent else None, **values)
+
+
+def _position(sample_id: str) -> Position:
+    return tuple(map(int, sample_id.split(".")))

@@ -1,0 +1,134 @@
+"""The shard log, in which a problem is committed exactly once, whole.
+
+Shard k is created only by a writer that has read the ids of every shard below k, and creation is
+exclusive. So any number of writers are safe with no lock, and a plain glob never sees a duplicate.
+"""
+
+import json
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rollout.errors import StorageError
+from rollout.hashing import HashIndex, hash63
+from rollout.store.folder import Folder
+from rollout.store.schema import Record, to_table
+from rollout.store.tally import Tally
+
+_NAME = re.compile(r"samples/part-(\d+)\.parquet")
+_TALLY_KEY = b"rollout.tally"
+_READERS = 16
+_ROW_GROUP_BYTES = 64 << 20
+
+
+class Summary(NamedTuple):
+    tally: Tally
+    problems: dict[str, int]
+    """Each problem's content hash, by id."""
+
+
+def shard_name(number: int) -> str:
+    return f"samples/part-{number:06d}.parquet"
+
+
+def shard_numbers(folder: Folder) -> range:
+    """Every number up to the last: a listing may miss a shard that is created while it runs."""
+    found = (_NAME.fullmatch(name) for name in folder.names("samples", ".parquet"))
+    return range(max((int(match[1]) + 1 for match in found if match), default=0))
+
+
+def read_shard(folder: Folder, number: int, columns: Sequence[str] | None) -> pa.Table | None:
+    with folder.open(shard_name(number)) as file:
+        return None if file is None else pq.ParquetFile(file, pre_buffer=True).read(columns)
+
+
+def read_summary(folder: Folder, number: int, ids: bool = True) -> Summary | None:
+    with folder.open(shard_name(number)) as file:
+        if file is None:
+            return None
+        shard = pq.ParquetFile(file, pre_buffer=True)
+        tally = Tally(**json.loads(shard.metadata.metadata[_TALLY_KEY]))
+        if not ids:
+            return Summary(tally, {})
+        columns = shard.read(["problem_id", "problem_hash"]).to_pydict().values()
+        return Summary(tally, dict(zip(*columns, strict=True)))
+
+
+def read_summaries(folder: Folder, numbers: range, ids: bool) -> Iterator[tuple[int, Summary]]:
+    with ThreadPoolExecutor(_READERS) as readers:
+        for start in range(0, len(numbers), _READERS):
+            chunk = numbers[start : start + _READERS]
+            summaries = readers.map(lambda number: read_summary(folder, number, ids), chunk)
+            yield from ((n, found) for n, found in zip(chunk, summaries, strict=True) if found)
+
+
+class ShardLog:
+    """One thread appends; any thread may look problems up."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._committed = HashIndex()
+        self._lock = threading.Lock()
+        self.tally = Tally()
+        numbers = shard_numbers(folder)
+        for _, summary in read_summaries(folder, numbers, ids=True):
+            self._absorb(summary)
+        self._next = len(numbers)
+
+    def content_hash(self, problem_id: str) -> int | None:
+        """That of the committed problem with this id, if there is one."""
+        with self._lock:
+            return self._committed.get(hash63(problem_id))
+
+    def __contains__(self, problem_id: str) -> bool:
+        return self.content_hash(problem_id) is not None
+
+    def count(self, index: int, partitions: int) -> int:
+        """Committed problems in one partition."""
+        with self._lock:
+            return self._committed.count_congruent(index, partitions)
+
+    def append(self, records: Sequence[Record]) -> None:
+        """Commit those of `records` that nobody has. After a `StorageError`, call it again."""
+        refused: StorageError | None = None
+        while True:
+            while summary := read_summary(self._folder, self._next):
+                self._absorb(summary)
+                self._next, refused = self._next + 1, None
+            if refused:
+                raise refused
+            records = list({r.problem.id: r for r in records if r.problem.id not in self}.values())
+            if not records:
+                return
+            tally = Tally.of(record.samples for record in records)
+            try:
+                self._folder.create(shard_name(self._next), _encode(to_table(records), tally))
+            except StorageError as error:
+                refused = error
+                continue
+            self._absorb(Summary(tally, {r.problem.id: r.problem.content_hash for r in records}))
+            self._next += 1
+            return
+
+    def _absorb(self, summary: Summary) -> None:
+        with self._lock:
+            for problem_id, content_hash in summary.problems.items():
+                self._committed.add(hash63(problem_id), content_hash)
+        self.tally += summary.tally
+
+
+def _encode(table: pa.Table, tally: Tally) -> bytes:
+    sink = pa.BufferOutputStream()
+    rows = max(1, table.num_rows * _ROW_GROUP_BYTES // max(table.nbytes, 1))
+    # Statistics of free text are of no use, and would swell the footer that `status` reads.
+    indexed = [f.name for f in table.schema if pa.types.is_primitive(f.type)] + ["problem_id"]
+    with pq.ParquetWriter(sink, table.schema, compression="zstd", write_statistics=indexed) as out:
+        out.write_table(table, row_group_size=min(rows, table.num_rows))
+        out.add_key_value_metadata({_TALLY_KEY: json.dumps(asdict(tally))})
+    return bytes(sink.getvalue())

@@ -1,0 +1,46 @@
+"""The problems that a run still has to do, checked and set aside in a temporary file.
+
+Reading the whole input first means that a bad row is found before a GPU is paid for, and that a
+run of days does not depend on the input staying open or unchanged.
+"""
+
+import itertools
+import pickle
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+
+from rollout.errors import UsageError
+from rollout.solving import Task
+from rollout.store.shards import ShardLog
+
+_BATCH = 64
+
+
+class Spool:
+    def __init__(self, tasks: Iterable[Task], log: ShardLog) -> None:
+        self.total = self.remaining = self.with_gold = self.with_solutions = 0
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        undone = (task for task in tasks if self._is_undone(task, log))
+        while batch := list(itertools.islice(undone, _BATCH)):
+            self.remaining += len(batch)
+            pickle.dump(batch, self._file)
+
+    def __iter__(self) -> Iterator[Task]:
+        self._file.seek(0)
+        for _ in range(0, self.remaining, _BATCH):
+            yield from pickle.load(self._file)
+
+    def _is_undone(self, task: Task, log: ShardLog) -> bool:
+        problem = task.problem
+        self.total += 1
+        self.with_gold += problem.gold is not None
+        self.with_solutions += bool(problem.solutions)
+        committed = log.content_hash(problem.id)
+        if committed is not None and committed != problem.content_hash:
+            raise UsageError(
+                f'problem "{problem.id}" is in the run with another text or gold; restore it, '
+                "give it a new id, or name a new output"
+            )
+        return committed is None

@@ -1,0 +1,99 @@
+"""Everything that a run in progress writes. One thread hands results in; another flushes them."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from rollout.calls import Result
+from rollout.solving import Failure
+from rollout.store.attempts import Attempt, write_attempt
+from rollout.store.failures import sweep_failures, write_failures
+from rollout.store.folder import Folder
+from rollout.store.journal import Entry, Journal
+from rollout.store.manifest import Manifest, ensure_manifest
+from rollout.store.schema import Record
+from rollout.store.shards import ShardLog
+
+T = TypeVar("T")
+
+SHARD_BYTES = 48 << 20
+"""As held in memory. The Parquet file is several times smaller."""
+_ROW_BYTES = 2000
+
+
+class Writer:
+    """It writes nothing until the first flush, so a run that cannot start leaves nothing behind."""
+
+    def __init__(self, folder: Folder, manifest: Manifest) -> None:
+        self.folder, self.manifest = folder, manifest
+        self.log = ShardLog(folder)
+        self.failed: set[str] = set()
+        """Problems that have failed in this attempt."""
+        self._journal = Journal(folder)
+        self.has_written = False
+        self._records: deque[Record] = deque()
+        self._failures: deque[Failure] = deque()
+        self._entries: deque[Entry] = deque()
+        self._bytes_in = self._bytes_out = 0  # Each has one writing thread.
+
+    @property
+    def backlog(self) -> float:
+        """What waits to be committed, in shards."""
+        return (self._bytes_in - self._bytes_out) / SHARD_BYTES
+
+    def add(self, record: Record) -> None:
+        self._bytes_in += _size(record)
+        self._records.append(record)
+
+    def fail(self, failure: Failure) -> None:
+        self._failures.append(failure)
+        self.failed.add(failure.problem_id)
+
+    def note(self, entries: Iterable[Entry]) -> None:
+        self._entries.extend(entries)
+
+    def load_journal(self) -> dict[str, dict[str, Result]]:
+        return self._journal.load(lambda problem_id: not self._settled(problem_id))
+
+    def flush(self, attempt: Attempt, commit: bool) -> None:
+        """Make all that was handed in durable: in shards if `commit`, and otherwise journalled.
+
+        After a `StorageError` nothing is lost, and the next flush takes up the rest.
+        """
+        if not self.has_written:
+            ensure_manifest(self.folder, self.manifest)
+            self.has_written = True
+        entries, records = self._entries.copy(), self._records.copy()
+        while commit and records:
+            shard, size = [], 0
+            while records and size < SHARD_BYTES * 1.5:
+                shard.append(records.popleft())
+                size += _size(shard[-1])
+            self.log.append(shard)
+            _drop(self._records, shard)
+            self._bytes_out += size
+
+        failures = self._failures.copy()
+        write_failures(self.folder, attempt.id, failures)
+        _drop(self._failures, failures)
+
+        unsettled = {i for i in {entry.problem_id for entry in entries} if not self._settled(i)}
+        self._journal.append([entry for entry in entries if entry.problem_id in unsettled])
+        _drop(self._entries, entries)
+        self._journal.sweep(self._settled)
+        if attempt.ended:
+            sweep_failures(self.folder, lambda problem_id: problem_id in self.log)
+        write_attempt(self.folder, attempt)
+
+    def _settled(self, problem_id: str) -> bool:
+        return problem_id in self.failed or problem_id in self.log
+
+
+def _size(record: Record) -> int:
+    shared = _ROW_BYTES + 2 * len(record.problem.text) + len(record.problem.row)
+    return sum(shared + 2 * len(s.text) + len(s.reasoning or "") for s in record.samples)
+
+
+def _drop(queue: deque[T], written: Sequence[T]) -> None:
+    for _ in written:
+        queue.popleft()

@@ -1,0 +1,90 @@
+"""Step-level beam search against a process verifier (Snell et al., 2024)."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from rollout.config.fields import BadValue, within
+from rollout.config.strategy import Bounds, Needs, StrategyConfig
+from rollout.context import Context
+from rollout.sample import Sample
+from rollout.selection import keep_best
+
+
+@dataclass(frozen=True)
+class TreeConfig(StrategyConfig):
+    width: int = 4
+    """Children for each survivor, so n / width survive a round."""
+    depth: int = 40
+    """The last round runs to the end of the solution."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within("width", self.width, 1)
+        within("depth", self.depth, 1, 10_000)
+        if self.n % self.width:
+            raise BadValue("n", f"must be a multiple of strategy.width ({self.width})")
+
+    def needs(self) -> Needs:
+        return Needs(verifier=True, continuation=True, parallel=self.n > 1)
+
+    def bounds(self, steps: int) -> Bounds:
+        return Bounds(self.n * self.depth, self.n)
+
+
+@dataclass(frozen=True)
+class BeamConfig(TreeConfig):
+    advantage_weight: float = 0.0
+    """Rank by value + weight x advantage (Setlur et al., 2024)."""
+    prover_k: int = 4
+    """The advantage is that of a prover who takes the best of this many of the model's tries."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within("advantage_weight", self.advantage_weight, 0)
+        within("prover_k", self.prover_k, 1)
+
+
+async def beam(ctx: Context, cfg: BeamConfig) -> list[Sample]:
+    def prover_value(sample: Sample) -> float:
+        return 1 - (1 - (sample.score or 0.0)) ** cfg.prover_k
+
+    async def add_advantage(child: Sample) -> None:
+        if child.score is not None:
+            advantage = prover_value(child) - prover_value(ctx.parent(child))
+            child.rank_score = child.score + cfg.advantage_weight * advantage
+
+    return await search(ctx, cfg, add_advantage if cfg.advantage_weight else None)
+
+
+async def search(
+    ctx: Context, cfg: TreeConfig, rank: Callable[[Sample], Awaitable[None]] | None
+) -> list[Sample]:
+    """Exactly n solutions: each one that finishes takes its place out of the budget."""
+    beams, finished = [ctx.root], list[Sample]()
+    for depth in range(1, cfg.depth + 1):
+        total = cfg.n - len(finished)
+        counts = [len(range(place, total, len(beams))) for place in range(len(beams))]
+        families = await asyncio.gather(
+            *(expand(ctx, b, n, depth == cfg.depth) for b, n in zip(beams, counts, strict=True))
+        )
+        children = [child for family in families for child in family]
+        finished += [child for child in children if child.finished]
+        growing = [child for child in children if not child.finished]
+        if not growing:
+            break
+        if rank:
+            await asyncio.gather(*map(rank, growing))
+        beams = keep_best(growing, math.ceil(len(growing) / cfg.width))
+    return finished
+
+
+async def expand(ctx: Context, parent: Sample, branches: int | range, last: bool) -> list[Sample]:
+    """Scored children, one step longer; or, in the `last` round, whole solutions."""
+    children = await ctx.extend(parent, branches, steps=None if last else 1)
+    for child in children:
+        if last and len(child.steps) > len(parent.steps) + 1:
+            child.notes += ("depth_limit",)
+    await ctx.score(children)
+    return children

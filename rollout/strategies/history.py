@@ -1,0 +1,66 @@
+"""Showing a model its earlier attempts, without their reasoning and within its context."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rollout.context import Context
+from rollout.errors import ContextOverflow
+from rollout.messages import Message
+from rollout.sample import Kind, Position, Sample
+
+
+class Exchange(NamedTuple):
+    attempt: Sample
+    reply: str
+
+
+async def follow_up(
+    ctx: Context,
+    history: Sequence[Exchange],
+    position: Position,
+    *,
+    origin: str,
+    kind: Kind = "solution",
+    parent: Sample | None = None,
+) -> Sample:
+    """The model's next turn after the problem and `history`.
+
+    One attempt that ran on until the context was full must not end its chain. So the longest
+    exchanges are left out until the rest fit, and the sample's notes say so.
+    """
+    shown = [exchange for exchange in history if exchange.attempt.text.strip()]
+    while True:
+        messages = list(ctx.messages)
+        for attempt, reply in shown:
+            messages += (Message("assistant", attempt.text), Message("user", reply))
+        try:
+            [sample] = await ctx.ask(
+                messages, [position], parent=parent or history[-1].attempt, kind=kind, origin=origin
+            )
+        except ContextOverflow:
+            if not shown or (kind == "auxiliary" and len(shown) == 1):
+                raise
+            shown.remove(max(shown, key=lambda turn: len(turn.attempt.text) + len(turn.reply)))
+        else:
+            if len(shown) < len(history):
+                sample.notes += ("history_shortened",)
+            return sample
+
+
+async def review(ctx: Context, attempt: Sample, position: Position) -> Sample | None:
+    """The model's critique of `attempt`, or None when there is no text or no room for one."""
+    if attempt.text.strip():
+        history = [Exchange(attempt, ctx.prompt("critique"))]
+        try:
+            return await follow_up(ctx, history, position, origin="critique", kind="auxiliary")
+        except ContextOverflow:
+            pass
+    attempt.notes = tuple(dict.fromkeys((*attempt.notes, "not_reviewed")))
+    return None
+
+
+def answer_to(ctx: Context, attempt: Sample, critique: Sample | None) -> Exchange:
+    """An attempt, and the request to write it again in the light of its critique."""
+    if critique is None or not critique.text.strip():
+        return Exchange(attempt, ctx.prompt("revise"))
+    return Exchange(attempt, ctx.prompt("rewrite", critique=critique.text.strip()))

@@ -1,0 +1,32 @@
+"""Beam search that judges a step by where greedy decoding leads from it (Snell et al., 2024)."""
+
+from dataclasses import dataclass
+
+from rollout.config.fields import within
+from rollout.config.strategy import Bounds
+from rollout.context import Context
+from rollout.sample import Sample
+from rollout.strategies.beam import TreeConfig, search
+
+
+@dataclass(frozen=True)
+class LookaheadConfig(TreeConfig):
+    k: int = 1
+    """How many steps to look ahead."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within("k", self.k, 1, 1000)
+
+    def bounds(self, steps: int) -> Bounds:
+        return Bounds(self.n * self.depth * (self.k + 1), self.n * (self.k + 1))
+
+
+async def lookahead(ctx: Context, cfg: LookaheadConfig) -> list[Sample]:
+    async def look_ahead(candidate: Sample) -> None:
+        [extension] = await ctx.extend(candidate, [-1], steps=cfg.k, greedy=True)
+        extension.kind, extension.origin = "auxiliary", "lookahead"
+        await ctx.score([extension])
+        candidate.rank_score = extension.score
+
+    return await search(ctx, cfg, look_ahead)

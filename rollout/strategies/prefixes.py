@@ -1,0 +1,128 @@
+"""The measured value of solutions' prefixes. One that several solutions share is measured once."""
+
+import asyncio
+import itertools
+from dataclasses import dataclass, field
+
+from rollout.context import Context
+from rollout.errors import RequestError
+from rollout.hashing import digest
+from rollout.sample import Sample
+from rollout.selection import pass_at_k
+
+
+@dataclass
+class Counts:
+    rollouts: int = 0
+    successes: int = 0
+    truncated: int = 0
+    ungraded: int = 0
+    wrong: list[Sample] = field(default_factory=list)
+
+    def add(self, rollout: Sample) -> None:
+        if rollout.verdict == "no_gold":
+            raise RequestError("the problem has no gold answer, so its steps cannot be labelled")
+        self.rollouts += 1
+        self.truncated += rollout.cut_off
+        self.ungraded += not rollout.cut_off and rollout.correct is None
+        self.successes += not rollout.cut_off and rollout.correct is True
+
+    @property
+    def label(self) -> bool | None:
+        """Whether any rollout succeeded. None if one that was cut off or ungraded might have."""
+        return bool(self.successes) if self.successes or self.decided else None
+
+    @property
+    def decided(self) -> bool:
+        return not self.truncated and not self.ungraded
+
+
+class Prefixes:
+    def __init__(self, ctx: Context, rollouts: int, hard: bool, keep_wrong: bool) -> None:
+        self._ctx, self._rollouts, self._hard, self._keep_wrong = ctx, rollouts, hard, keep_wrong
+        self._keys: dict[Sample, list[str]] = {}
+        self._owners: dict[str, Sample] = {}
+        self._measured: dict[str, asyncio.Task[Counts]] = {}
+
+    def add(self, solution: Sample) -> None:
+        """The first solution added with a prefix seeds its rollouts, whichever asks first."""
+        assert solution.trace is not None
+        keys, start = [""], 0
+        for end in solution.step_ends[:-1]:
+            keys.append(digest(keys[-1], solution.trace.text[start:end]))
+            start = end
+        self._keys[solution] = keys
+        for key in keys:
+            self._owners.setdefault(key, solution)
+
+    async def measure(self, solution: Sample, steps: int) -> Counts:
+        """Roll out from the first `steps` steps, which must not be all of them."""
+        key = self._keys[solution][steps]
+        if key not in self._measured:
+            self._measured[key] = asyncio.create_task(self._roll_out(self._owners[key], steps))
+        return await self._measured[key]
+
+    async def first_wrong(self, solution: Sample, right: int = 0) -> list[int]:
+        """Binary search of a wrong solution whose first `right` steps hold. Gives the probes."""
+        wrong, probes = len(solution.steps), []
+        while wrong - right > 1:
+            probes.append(middle := (right + wrong) // 2)
+            label = (await self.measure(solution, middle)).label
+            if label is None:
+                break
+            right, wrong = (middle, wrong) if label else (right, middle)
+        return probes
+
+    def write_labels(self, solution: Sample, infer: bool, prover_k: int | None) -> None:
+        """Store what is known of each step. The last step's one rollout is the solution itself."""
+        tasks = [self._measured.get(key) for key in self._keys[solution]]
+        before, *counts = [task.result() if task else None for task in tasks]
+        if solution.steps:
+            counts.append(last := Counts())
+            last.add(solution)
+        solution.step_rollouts = [c and c.rollouts for c in counts]
+        solution.step_successes = [c and c.successes for c in counts]
+        solution.step_truncated = [c and c.truncated for c in counts]
+        solution.step_ungraded = [c and c.ungraded for c in counts]
+        measured = [c and c.label for c in counts]
+        solution.step_labels = _fill_in(measured, counts) if infer else measured
+        pairs = zip(solution.step_labels, measured, strict=True)
+        solution.step_inferred = [label is not None and own is None for label, own in pairs]
+        if not self._hard:
+            solution.step_values = [_value(c, 1) for c in counts]
+        if prover_k:
+            values = [_value(c, prover_k) for c in (before, *counts)]
+            solution.step_advantages = [
+                None if old is None or new is None else new - old
+                for old, new in itertools.pairwise(values)
+            ]
+
+    async def _roll_out(self, owner: Sample, steps: int) -> Counts:
+        counts = Counts()
+        while counts.rollouts < self._rollouts and not (self._hard and counts.successes):
+            end = counts.rollouts + 1 if self._hard else self._rollouts
+            rollouts = await self._ctx.roll_out(owner, steps, range(counts.rollouts, end))
+            await self._ctx.grade(rollout for rollout in rollouts if not rollout.cut_off)
+            for rollout in rollouts:
+                counts.add(rollout)
+                if self._keep_wrong and rollout.correct is False and not rollout.cut_off:
+                    counts.wrong.append(rollout)
+        return counts
+
+
+def _value(counts: Counts | None, k: int) -> float | None:
+    if counts is None or not counts.decided:
+        return None
+    if k == 1:
+        return counts.successes / counts.rollouts
+    return pass_at_k(counts.rollouts, counts.successes, min(k, counts.rollouts))
+
+
+def _fill_in(labels: list[bool | None], counts: list[Counts | None]) -> list[bool | None]:
+    """A step before a good one is good, and a step after a bad one is bad, unless both hold."""
+    last_good = max((i for i, label in enumerate(labels) if label), default=-1)
+    first_bad = min((i for i, label in enumerate(labels) if label is False), default=len(labels))
+    return [
+        label if counts[i] or (i < last_good) == (i > first_bad) else i < last_good
+        for i, label in enumerate(labels)
+    ]

@@ -1,0 +1,89 @@
+"""Step labels from rollouts (Wang et al., 2023): a step is as good as what can follow from it."""
+
+import asyncio
+import math
+from dataclasses import dataclass
+
+from rollout.config.fields import BadValue, one_of, within
+from rollout.config.strategy import MAX_N, Bounds, Needs, StrategyConfig
+from rollout.context import Context
+from rollout.sample import Sample
+from rollout.strategies.omega import omega
+from rollout.strategies.prefixes import Prefixes
+
+
+@dataclass(frozen=True)
+class ShepherdConfig(StrategyConfig):
+    """`n` solutions are sampled, unless the input supplies them."""
+
+    rollouts: int = 8
+    labels: str = "soft"
+    """`hard` stops a step's rollouts at the first success."""
+    search: str = "all"
+    searches: int = 100
+    """For `search=omega`."""
+    skip_uniform: bool | None = None
+    """Leave a problem unlabelled if its solutions are all right or all wrong. On for `omega`."""
+    advantages: bool | None = None
+    """By default, on when there is a completer and every step gets a soft label."""
+    prover_k: int = 1
+    """Advantages are those of a prover who takes the best of this many of the completer's tries."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within("rollouts", self.rollouts, 1, MAX_N)
+        within("searches", self.searches, 1, MAX_N)
+        within("prover_k", self.prover_k, 1, self.rollouts)
+        one_of("labels", self.labels, ("soft", "hard"))
+        one_of("search", self.search, ("all", "binary", "omega"))
+        if self.search == "omega" and self.labels == "hard":
+            raise BadValue(
+                "labels", "search=omega ranks prefixes by value, so it needs soft labels"
+            )
+        if self.advantages and not self.values_every_step:
+            raise BadValue("advantages", "needs labels=soft and search=all")
+
+    @property
+    def values_every_step(self) -> bool:
+        return self.labels == "soft" and self.search == "all"
+
+    def needs(self) -> Needs:
+        return Needs(gold=True, rollouts=self.rollouts, parallel=self.n > 1)
+
+    def bounds(self, steps: int) -> Bounds:
+        probes = steps if self.search == "all" else math.ceil(math.log2(steps))
+        searched = self.searches if self.search == "omega" else self.n
+        requests = self.n + searched * probes * self.rollouts
+        return Bounds(requests, requests)
+
+
+async def shepherd(ctx: Context, cfg: ShepherdConfig) -> list[Sample]:
+    solutions = ctx.supplied() or await ctx.sample(cfg.n)
+    await ctx.grade(solutions)
+    skip = cfg.search == "omega" if cfg.skip_uniform is None else cfg.skip_uniform
+    if skip and len({bool(solution.correct) for solution in solutions}) == 1:
+        for solution in solutions:
+            solution.notes += ("skipped_uniform",)
+        return solutions
+
+    prefixes = Prefixes(ctx, cfg.rollouts, cfg.labels == "hard", keep_wrong=cfg.search == "omega")
+    for solution in solutions:
+        prefixes.add(solution)
+    advantages = cfg.advantages
+    if advantages is None:
+        advantages = ctx.has_completer and cfg.values_every_step
+
+    searched = []
+    if cfg.search == "omega":
+        searched = await omega(ctx, prefixes, solutions, cfg.searches)
+    elif cfg.search == "binary":
+        wrong = [s for s in solutions if s.correct is False and not s.cut_off]
+        await asyncio.gather(*map(prefixes.first_wrong, wrong))
+    else:
+        first = 0 if advantages else 1
+        await asyncio.gather(
+            *(prefixes.measure(s, steps) for s in solutions for steps in range(first, len(s.steps)))
+        )
+    for solution in solutions + searched:
+        prefixes.write_labels(solution, cfg.search != "all", cfg.prover_k if advantages else None)
+    return solutions
