@@ -15,8 +15,9 @@ from unittest import mock
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
 
 import ray
-from ray._private import ray_constants, state
+from ray._private import ray_constants
 
+from actors.autoscaler import MOST_NODES, possible_nodes
 from rollout.errors import UsageError
 
 _LOOPBACK = {
@@ -24,7 +25,6 @@ _LOOPBACK = {
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
 }
-_MOST_NODES = 4096
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def connect() -> Iterator[Cluster]:
             except Exception as error:
                 cause = str(error).strip().partition("\n")[0]
                 raise UsageError(f"RAY_ADDRESS: cannot join {address}: {cause}") from error
-        yield _survey()
+        yield _survey(may_scale=address != "local")
 
 
 @contextlib.contextmanager
@@ -92,12 +92,16 @@ def _start_private() -> Iterator[None]:
             ray.shutdown()
 
 
-def _survey() -> Cluster:
+def _survey(may_scale: bool = True) -> Cluster:
     live = [int(node["Resources"].get("GPU", 0)) for node in ray.nodes() if node["Alive"]]
-    autoscaler = state.state.get_cluster_config()
-    possible = [
-        int(group.resources.get("GPU", 0))
-        for group in (autoscaler.node_group_configs if autoscaler else ())
-        for _ in range(min(group.max_count, _MOST_NODES) if group.max_count >= 0 else _MOST_NODES)
-    ]
+    possible: list[int] | None = []
+    if may_scale:
+        on_head = ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})
+        session = ray.get_runtime_context().get_session_name()
+        possible = ray.get(on_head(possible_nodes).remote(session))
+    if possible is None:  # Scaled to zero, it would otherwise pass for a cluster with no GPUs.
+        logging.getLogger("rollout").warning(
+            "cannot read how this cluster scales, so it is taken to add any GPUs that are needed"
+        )
+        possible = [max(8, *live)] * MOST_NODES
     return Cluster(max(live, possible, key=lambda nodes: (sum(nodes), len(nodes))))
