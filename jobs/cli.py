@@ -16,14 +16,20 @@ from rollout.errors import RolloutError, RunStopped
 _SETTINGS = "[RECIPE.yaml] [key=value ...]"
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """0: complete. 1: problems failed, or the run was cut short. 2: bad usage, config or input."""
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Exits with status 2 on bad usage."""
     parser = _parser()
     options, late = parser.parse_known_args(argv)
     if late and (not hasattr(options, "settings") or any(word.startswith("-") for word in late)):
         parser.error(f"unrecognized arguments: {' '.join(late)} (settings are key=value)")
     if late:  # Settings that follow an option.
         options.settings += late
+    return options
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """0: complete. 1: problems failed, or the run was cut short. 2: bad usage, config or input."""
+    options = parse(argv)
     log = logging.getLogger("rollout")
     log.handlers, log.propagate = [_Messages()], False
     try:

@@ -83,11 +83,11 @@ class Head:
 
 
 @contextlib.contextmanager
-def ray_head(*options, env=()):
+def ray_head(*options, env=(), port=None):
     """A head with the product's own loopback settings and a token of its own."""
     from actors.cluster import private_environment
 
-    port = free_port()
+    port = port or free_port()
     joining = {
         "RAY_ADDRESS": f"127.0.0.1:{port}",
         "RAY_AUTH_TOKEN": secrets.token_hex(16),
