@@ -53,6 +53,33 @@ class _Messages(logging.Handler):
         print(f"rollout: {record.getMessage()}", file=sys.stderr)
 
 
+def _report_options(report: argparse.ArgumentParser) -> None:
+    def names(text: str) -> list[str]:
+        return [name.strip() for name in text.split(",")]
+
+    def numbers(text: str) -> list[int]:
+        return list(map(int, names(text)))
+
+    add = report.add_argument
+    add("runs", nargs="+", metavar="RUN")
+    add("--html", metavar="FILE", help="the page; by default report.html in the first run")
+    add("--svg", metavar="FILE", help="also write the accuracy plot by itself")
+    add("--axis", help="what the SVG plots against: tokens, samples or flops")
+    add("--methods", type=names, default=[], metavar="A,B", help="the methods to plot")
+    add("--n", type=numbers, default=[], metavar="N,N", help="more budgets for the curves")
+    sizes = "a model's size, for FLOPs, such as generator=1.5B; may be repeated"
+    add("--parameters", action="append", default=[], metavar="[RUN:]ROLE=SIZE", help=sizes)
+    add("--larger", metavar="RUN", help="a larger model's run, to compare with at equal FLOPs")
+    add("--inference-ratio", type=float, metavar="R", help="inference over pretraining tokens")
+    add("--problems", type=int, metavar="N", help="how many problems of each run the page shows")
+
+
+def _import_options(importing: argparse.ArgumentParser) -> None:
+    for name in ("completions", "scores", "completion-tokens", "finish-reasons"):
+        usual = f'this list\'s column, if it is not "{name.replace("-", "_")}"'
+        importing.add_argument(f"--{name}", metavar="COLUMN", help=usual)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="rollout", description="Test-time compute for LLMs on a Ray cluster."
@@ -88,7 +115,40 @@ def _parser() -> argparse.ArgumentParser:
         "Check a run and print its requests, token bounds and GPUs. Starts nothing.",
     )
     plan.add_argument("--pilot", metavar="RUN", help="project the full cost from this run")
+    command(
+        "sweep",
+        commands.sweep,
+        f"{_SETTINGS} [--json]",
+        "Run several strategies with the models loaded once, and fit a compute-optimal policy.",
+    )
+    fit = command(
+        "fit",
+        commands.fit,
+        "RUN... --to FILE [--probe N] [--bins N] [--json]",
+        "Fit a compute-optimal policy to finished runs.",
+    )
+    fit.add_argument("runs", nargs="+", metavar="RUN")
+    fit.add_argument("--to", required=True, metavar="FILE", help="where to write the policy")
+    fit.add_argument("--probe", type=int, help="samples that gauge a problem's difficulty")
+    fit.add_argument("--bins", type=int, default=5, help="levels of difficulty")
     command("status", commands.status, "RUN [--json]", "Print a run's progress and results.", "RUN")
+    _report_options(
+        command(
+            "report",
+            commands.report,
+            "RUN... [--json] [options]",
+            "Print what runs bought with their compute, and write it as one HTML page.",
+        )
+    )
+    _import_options(
+        command(
+            "import",
+            commands.import_samples,
+            "FILE output=RUN [key=value ...] [options]",
+            "Grade samples that were made elsewhere, into a run.",
+            "FILE",
+        )
+    )
     command(
         "problems",
         commands.problems,

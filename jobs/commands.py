@@ -15,14 +15,44 @@ log = logging.getLogger("rollout")
 
 def run(options: Namespace) -> int:
     from jobs.run import prepare
+    from jobs.sweep import is_sweep
 
-    return _execute(prepare(_config(options)))
+    if is_sweep(config := _config(options)):
+        log.warning("strategy.policy is not set, so this is the sweep that fits one")
+        return sweep(Namespace(settings=options.settings, json=False))
+    return _execute(prepare(config))
 
 
 def plan(options: Namespace) -> int:
     from jobs.plan import make_plan, print_plan
+    from jobs.sweep import is_sweep, plan_sweep
 
-    print_plan(make_plan(_config(options), options.pilot), options.json)
+    config = _config(options)
+    sweeps = is_sweep(config) and not options.pilot
+    print_plan(plan_sweep(config) if sweeps else make_plan(config, options.pilot), options.json)
+    return 0
+
+
+def sweep(options: Namespace) -> int:
+    from jobs.session import Session
+    from jobs.sweep import sweep
+    from rollout.config.load import load
+    from rollout.config.settings import merge, read_settings
+
+    settings = read_settings(options.settings)
+    config = load(merge({"strategy": {"name": "compute_optimal"}}, settings))
+    with Session() as session:
+        return sweep(config, session.execute, options.json)
+
+
+def fit(options: Namespace) -> int:
+    from jobs.fit import fit_policy
+    from rollout.config.fields import within
+    from rollout.store.run import Run
+
+    within("--probe", options.probe, 1)
+    within("--bins", options.bins, 1, 100)
+    fit_policy([*map(Run, options.runs)], options.to, options.probe, options.bins, options.json)
     return 0
 
 
@@ -32,6 +62,21 @@ def status(options: Namespace) -> int:
 
     print_status(Run(options.path), options.json)
     return 0
+
+
+def report(options: Namespace) -> int:
+    from jobs.report import ReportOptions, report
+
+    return report(ReportOptions(**{k: v for k, v in vars(options).items() if k != "job"}))
+
+
+def import_samples(options: Namespace) -> int:
+    from jobs.importing import prepare_import
+    from rollout.config.settings import read_settings
+    from rollout.store.imported import Columns
+
+    columns = Columns(*(getattr(options, name) for name in Columns._fields))
+    return _execute(prepare_import(options.path, columns, read_settings(options.settings)))
 
 
 def problems(options: Namespace) -> int:

@@ -38,6 +38,7 @@ class Context:
         self._reused = reused
         self._needs = config.strategy.needs()
         self._samples: dict[Position, Sample] = {}
+        self._probe: list[Sample] = []
 
         self.problem = problem.text
         self.messages = problem.messages or self.conversation(self.prompt("solve"))
@@ -45,6 +46,7 @@ class Context:
         self.root = Sample((), kind="step", prompt=self.messages, length_tokens=0, trace=Trace())
         """The empty solution, from which a search starts. It is not stored."""
         self.has_completer = config.completer is not None
+        self.has_verifier = config.verifier is not None
 
     @property
     def samples(self) -> list[Sample]:
@@ -66,7 +68,17 @@ class Context:
 
     async def sample(self, n: int, start: int = 0) -> list[Sample]:
         """Independent whole solutions. Sample i is the same whatever `n` is."""
-        return await self.ask(self.messages, [(index,) for index in range(start, start + n)])
+        drawn = self._probe[start : start + n]
+        rest = [(index,) for index in range(start + len(drawn), start + n)]
+        return drawn + await self.ask(self.messages, rest)
+
+    async def probe(self, n: int) -> list[Sample]:
+        """The first n samples, drawn ahead of a strategy that is yet to be chosen.
+
+        `sample` hands them out again at no cost, and a search numbers its first steps after them.
+        """
+        self._probe = await self.sample(n)
+        return list(self._probe)
 
     async def ask(
         self,
@@ -106,6 +118,8 @@ class Context:
         sampling = replace(self._roles.generator.sampling, max_new_tokens=tokens)
         sampling = replace(sampling, temperature=0.0) if greedy else sampling
         indices = range(branches) if isinstance(branches, int) else branches
+        if parent is self.root:
+            indices = [len(self._probe) + index for index in indices]
         return await asyncio.gather(*(self._grow(parent, i, target, sampling) for i in indices))
 
     def append(self, parent: Sample, branch: int, step: str, *, finished: bool = False) -> Sample:

@@ -18,7 +18,7 @@ DEVIATIONS = 1.3
 
 @lru_cache(maxsize=65_536)
 def beta(leader: int, runner_up: int, drawn: int, cap: int) -> bool:
-    """Adaptive consistency (Aggarwal et al., 2023): P(Beta(leader+1, runner_up+1) > 1/2) >= 0.95."""
+    """Aggarwal et al. (2023): P(Beta(leader + 1, runner_up + 1) > 1/2) is at least 0.95."""
     trials, ways, against = leader + runner_up + 1, 1, 0
     for count in range(runner_up + 1):
         against += ways

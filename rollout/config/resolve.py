@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from rollout.config.fingerprint import fingerprint
 from rollout.config.generator import GeneratorConfig
 from rollout.config.model import ModelConfig
 from rollout.config.run import RunConfig
@@ -19,6 +20,7 @@ Model = TypeVar("Model", bound=ModelConfig)
 
 def resolve(config: RunConfig, stored: Mapping[str, Any]) -> RunConfig:
     """`stored` is the config in the run's manifest, whose pinned revisions a resume keeps."""
+    config = replace(config, strategy=config.strategy.resolve())
     needs, name = config.strategy.needs(), config.strategy.name
     check_selection(config)
     check_grader(config.grader)
@@ -47,9 +49,11 @@ def resolve(config: RunConfig, stored: Mapping[str, Any]) -> RunConfig:
                 f"strategy {name} continues unfinished text, which this {role} cannot do; if its "
                 f"endpoint is vLLM's server, set {role}.server=vllm"
             )
-    return replace(
+    config = replace(
         config, generator=generator, completer=completer, verifier=verifier, prompts=prompts
     )
+    config.strategy.check(fingerprint(config))
+    return config
 
 
 def check_selection(config: RunConfig) -> None:

@@ -1,7 +1,8 @@
 """The `strategy` section. A strategy with settings of its own subclasses `StrategyConfig`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Self
 
 from rollout.config.fields import one_of, within
 from rollout.sample import Sample
@@ -45,6 +46,13 @@ class StrategyConfig:
     def __post_init__(self) -> None:
         within("n", self.n, 1, MAX_N)
         one_of("select", self.select, ("auto", *METHODS))
+
+    def resolve(self) -> Self:
+        """Read any file that the settings name, so that its content is stored and fingerprinted."""
+        return self
+
+    def check(self, fingerprint: Mapping[str, Any]) -> None:
+        """Raise `UsageError` if the strategy does not suit the rest of the resolved run."""
 
     def needs(self) -> Needs:
         return Needs(parallel=self.n > 1)

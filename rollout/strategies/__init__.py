@@ -25,6 +25,8 @@ STRATEGIES = {
         "tree_of_thoughts",
         "self_refine",
         "self_critique",
+        "adaptive",
+        "compute_optimal",
     )
 }
 

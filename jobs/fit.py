@@ -1,0 +1,45 @@
+"""`rollout fit`: a compute-optimal policy from finished runs, with its cross-validated figures."""
+
+import itertools
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+from rollout.analysis.policy import describe, to_yaml
+from rollout.analysis.policy_fit import FOLDS, METHODS, Fit, fit
+from rollout.analysis.policy_outcomes import read_outcomes
+from rollout.errors import StorageError, UsageError
+from rollout.locations import absolute
+from rollout.store.folder import Folder
+from rollout.store.run import Run
+
+
+def fit_policy(runs: Sequence[Run], to: str, probe: int | None, bins: int, as_json: bool) -> None:
+    fitted = fit(read_outcomes(runs, probe), bins)
+    parent, name = os.path.split(absolute(to))
+    try:
+        Folder(parent).put(name, to_yaml(fitted.policy).encode())
+    except StorageError as error:
+        raise UsageError(f"cannot write the policy: {error}") from error
+    if as_json:
+        print(json.dumps({"file": absolute(to), **asdict(fitted)}, indent=2))
+    else:
+        print(*_lines(fitted), f"The policy is in {absolute(to)}", sep="\n")
+
+
+def _lines(fitted: Fit) -> Iterator[str]:
+    simulated = " (simulated)" if fitted.simulated else ""
+    yield f"Accuracy and generated tokens per problem{simulated}, {FOLDS}-fold cross-validated"
+    yield (
+        f"{fitted.problems:,} problems; {fitted.left_out:,} more lack a gold or are missing from "
+        f"a run. An accuracy's standard error is up to {50 / fitted.problems**0.5:.1f} points.\n"
+    )
+    yield "budget" + "".join(f"{method:>17}" for method in METHODS)
+    for budget, figures in itertools.groupby(fitted.figures, lambda figure: figure.budget):
+        yield f"{budget:>6}" + "".join(f"{f.accuracy:>8.1%}{f.tokens:>9,.0f}" for f in figures)
+    yield ""
+    yield from (f"{method}: {meaning}" for method, meaning in METHODS.items())
+    yield "\nFitted on all problems, from the easiest bin to the hardest:"
+    for budget, choices in fitted.policy.budgets.items():
+        yield f"{budget:>6}  " + " | ".join(map(describe, choices))

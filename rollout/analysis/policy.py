@@ -1,0 +1,117 @@
+"""A compute-optimal policy: which strategy a problem gets, given what a probe says of it."""
+
+import dataclasses
+import itertools
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from rollout.config.fields import BadValue, one_of, within
+from rollout.config.load import build
+from rollout.config.strategy import MAX_N, StrategyConfig
+from rollout.errors import UsageError
+from rollout.locations import locate
+from rollout.sample import Sample
+from rollout.stopping import top_two
+from rollout.strategies import find_strategy
+
+FILE_NAME = "policy.yaml"
+FOLLOW_A_PROBE = ("best_of_n", "adaptive", "revision", "beam", "lookahead", "dvts")
+DEPENDS_ON = ("generator.", "verifier.", "steps.", "prompts.system", "prompts.solve")
+"""The part of a run's fingerprint that a policy is fitted for."""
+
+Choice = dict[str, Any]
+"""A strategy's name and settings, as the `strategy` section of a recipe has them."""
+
+_HEADER = """\
+# Apply with: rollout run strategy.name=compute_optimal strategy.policy=THIS_FILE strategy.n=BUDGET
+# probe: the samples that each problem gets first. Its ease is their mean score or, with no
+#   verifier, the share of them that give the commonest answer.
+# edges: a problem is in bin 1 if its ease reaches the first edge, else bin 2 if the second, ...
+# budgets: for each, one strategy for each bin. Budget N costs at most what best-of-N did, on
+#   average over the problems of the fit.
+"""
+
+
+@dataclass(frozen=True)
+class Policy:
+    probe: int = 0
+    edges: tuple[float, ...] = ()
+    budgets: dict[int, tuple[Choice, ...]] = field(default_factory=dict)
+    fitted_for: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        within("probe", self.probe, 1, MAX_N)
+        if not self.budgets:
+            raise BadValue("budgets", "there is none")
+        for budget, choices in self.budgets.items():
+            check_bins(f"budgets.{budget}", self.edges, choices)
+
+
+def check_bins(key: str, edges: Sequence[float], choices: Sequence[Choice]) -> None:
+    if not all(easier > harder for easier, harder in itertools.pairwise(edges)):
+        raise BadValue("edges", "must fall from each to the next")
+    if len(choices) != len(edges) + 1:
+        raise BadValue(key, f"needs a strategy for each of {len(edges) + 1} bins")
+    for choice in choices:
+        configure(choice, key)
+
+
+def ease(probe: Sequence[Sample], scored: bool) -> float:
+    """From 0 to 1, for samples that are grouped. It reads no gold."""
+    if scored:
+        return statistics.fmean((s.score or 0) * (s.answer_group is not None) for s in probe)
+    return top_two(sample.answer_group for sample in probe)[0] / len(probe)
+
+
+def bin_of(value: float, edges: Sequence[float]) -> int:
+    return 1 + sum(value < edge for edge in edges)
+
+
+def configure(choice: Mapping[str, Any], where: str) -> StrategyConfig:
+    name = str(choice.get("name", "best_of_n"))
+    one_of(f"{where}: name", name, FOLLOW_A_PROBE)
+    return build(find_strategy(name).config, choice, f"{where}: {name}: ")
+
+
+def choice_of(config: StrategyConfig) -> Choice:
+    """The name, n, and whichever other settings are not at their defaults."""
+    defaults = {key.name: key.default for key in dataclasses.fields(config)}
+    settings = dataclasses.asdict(config).items()
+    return {key: v for key, v in settings if key in ("name", "n") or v != defaults[key]}
+
+
+def describe(choice: Choice) -> str:
+    return " ".join(str(v) if key == "name" else f"{key}={v}" for key, v in choice.items())
+
+
+def conditions(fingerprint: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fingerprint.items() if key.startswith(DEPENDS_ON)}
+
+
+def to_yaml(policy: Policy) -> str:
+    content = dataclasses.asdict(policy)
+    fitted_for = {"fitted_for": content.pop("fitted_for")}
+    rules = yaml.safe_dump(content, sort_keys=False, default_flow_style=None, width=200)
+    return _HEADER + rules + yaml.safe_dump(fitted_for, allow_unicode=True)
+
+
+def read_policy(url: str) -> Policy:
+    """`url` is the file, or the output of the sweep that wrote it."""
+    filesystem, path = locate(url)
+    try:
+        path += f"/{FILE_NAME}" if filesystem.isdir(path) else ""
+        content = yaml.safe_load(filesystem.read_text(path, encoding="utf-8-sig"))
+    except (OSError, UnicodeDecodeError, yaml.YAMLError) as error:
+        cause = " ".join(str(error).split())
+        raise UsageError(f"strategy.policy: cannot read {url}: {cause}") from error
+    if not isinstance(content, dict) or not isinstance(content.get("fitted_for"), dict):
+        raise UsageError(f"strategy.policy: {url} is not a policy; `rollout sweep` writes one")
+    fitted_for = content.pop("fitted_for")
+    try:
+        return dataclasses.replace(build(Policy, content, ""), fitted_for=fitted_for)
+    except UsageError as error:
+        raise UsageError(f"{url}: {error}") from None

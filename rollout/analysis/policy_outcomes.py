@@ -1,0 +1,172 @@
+"""What each strategy of some finished runs achieved on each problem, alone and after a probe."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from rollout.analysis import policy
+from rollout.config.strategy import StrategyConfig
+from rollout.errors import UsageError
+from rollout.hashing import hash63
+from rollout.sample import Sample
+from rollout.selection import in_order
+from rollout.store.run import Run
+
+MIN_PROBLEMS = 10
+RIGHT, GENERATED, SCORED = range(3)
+
+_COLUMNS = ["problem", "gold", "request_key", "candidate", "answer", "answer_group", "correct"]
+_COLUMNS += ["score", "generated_tokens", "verifier_tokens"]
+
+Results = npt.NDArray[np.int64]
+"""By problem and strategy: RIGHT (0 or 1), and the GENERATED and SCORED tokens."""
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """On the problems that have a gold and that every run has finished."""
+
+    strategies: list[StrategyConfig]
+    """Best-of-N at each budget, cheapest first, and then the others."""
+    budgets: list[int]
+    probe: int
+    ids: list[str]
+    text_hashes: npt.NDArray[np.int64]
+    alone: Results
+    probed: Results
+    """With the probe's samples as further candidates, and charged unless they are its own."""
+    ease: npt.NDArray[np.float64]
+    pass_rate: npt.NDArray[np.float64]
+    """By the gold, over the later half of the best-of-N samples."""
+    unseen_by_oracle: list[int]
+    """The strategies that use none of that half."""
+    left_out: int
+    fitted_for: dict[str, Any]
+    simulated: bool
+
+
+class _Result(NamedTuple):
+    alone: tuple[int, int, int]
+    probed: tuple[int, int, int]
+
+
+def probe_size(probe: int | None, scored: bool, largest_n: int) -> int:
+    """`largest_n` is that of the best-of-N run, or 0 if there is none."""
+    probe = probe or (2 if scored else 4)
+    if probe < 2 and not scored:
+        raise UsageError("probe: with no verifier it takes at least 2 samples to see a difficulty")
+    if largest_n < 2 * probe:
+        raise UsageError(
+            f"a policy needs a best_of_n run with n of at least {2 * probe}, twice the probe: "
+            "it supplies the probe and the baseline"
+        )
+    return probe
+
+
+def read_outcomes(runs: Sequence[Run], probe: int | None = None) -> Outcomes:
+    """The largest best-of-N run supplies the probe, and by its first samples every smaller N."""
+    configs = {run: policy.configure(run.config["strategy"], run.path) for run in runs}
+    sizes = {run: cfg.n * (cfg.name == "best_of_n") for run, cfg in configs.items()}
+    pool = max(runs, key=sizes.__getitem__)
+    scored, size = pool.config["verifier"] is not None, sizes[pool]
+    probe = probe_size(probe, scored, size)
+    _check_alike(pool, runs)
+    budgets = sorted({probe, *_ladder(size), *filter(None, sizes.values())})
+    firsts = [StrategyConfig(n=n) for n in budgets]
+    firsts = list(dict.fromkeys([*firsts, *(configs[run] for run in runs if sizes[run])]))
+    others = {configs[run]: run for run in runs if not sizes[run]}
+    strategies = [*firsts, *others]
+
+    probes: dict[str, list[Sample]] = {}
+    texts, golds, pass_rates, results, seen = {}, {}, {}, {}, set()
+    for problem, samples in pool.records(_COLUMNS):
+        seen.add(problem.id)
+        samples = in_order(samples)
+        if any(sample.correct is not None for sample in samples) and len(samples) >= size:
+            probes[problem.id] = first = samples[:probe]
+            texts[problem.id], golds[problem.id] = hash63(problem.text), problem.gold
+            pass_rates[problem.id] = np.mean([bool(s.correct) for s in samples[size // 2 :]])
+            results[problem.id] = [_replay(cfg, samples[: cfg.n], first, scored) for cfg in firsts]
+    for cfg, run in others.items():
+        for problem, samples in run.records(_COLUMNS):
+            seen.add(problem.id)
+            if problem.id not in probes:
+                continue
+            if (hash63(problem.text), problem.gold) != (texts[problem.id], golds[problem.id]):
+                raise UsageError(f'problem "{problem.id}" differs in {pool.path} and {run.path}')
+            results[problem.id].append(_replay(cfg, samples, probes[problem.id], scored))
+
+    ids = sorted(key for key, row in results.items() if len(row) == len(strategies))
+    check_enough(len({texts[key] for key in ids}), "the runs share")
+    table = np.array([results[key] for key in ids], np.int64)
+    return Outcomes(
+        strategies=strategies,
+        budgets=budgets,
+        probe=probe,
+        ids=ids,
+        text_hashes=np.array([texts[key] for key in ids], np.int64),
+        alone=table[:, :, 0],
+        probed=table[:, :, 1],
+        ease=np.array([policy.ease(probes[key], scored) for key in ids]),
+        pass_rate=np.array([pass_rates[key] for key in ids]),
+        unseen_by_oracle=[i for i, cfg in enumerate(strategies) if _draws(cfg) <= size // 2],
+        left_out=len(seen) - len(ids),
+        fitted_for=policy.conditions(pool.manifest.fingerprint),
+        simulated=pool.manifest.simulated,
+    )
+
+
+def check_enough(problems: int, holder: str) -> None:
+    if problems < MIN_PROBLEMS:
+        raise UsageError(
+            f"a policy needs at least {MIN_PROBLEMS} problems with gold answers, and hundreds to "
+            f"be any good; {holder} {problems}"
+        )
+
+
+def _ladder(top: int) -> Iterator[int]:
+    """1, 2, 3, 4, 6, 8, 12, ..."""
+    return (n for power in range(17) for n in (1 << power, 3 << power) if n <= top)
+
+
+def _draws(config: StrategyConfig) -> int:
+    """How many of best-of-N's samples a strategy may start from."""
+    return config.n if config.name in ("best_of_n", "adaptive") else getattr(config, "chains", 0)
+
+
+def _check_alike(pool: Run, runs: Sequence[Run]) -> None:
+    for run in runs:
+        keys = ("seed", "grader.", *policy.DEPENDS_ON)
+        if changed := pool.manifest.differences(run.manifest, *keys):
+            raise UsageError(
+                f"{run.path} differs from {pool.path} in more than its strategy:\n  "
+                + "\n  ".join(changed)
+            )
+
+
+def _replay(
+    config: StrategyConfig, samples: list[Sample], probe: list[Sample], scored: bool
+) -> _Result:
+    method = config.select if config.select != "auto" else "weighted" if scored else "vote"
+
+    def measure(rows: list[Sample]) -> tuple[int, int, int]:
+        chosen = config.choose([row for row in rows if row.candidate], method)
+        generated = sum(row.generated_tokens for row in rows)
+        read = sum([row.verifier_tokens or 0 for row in rows])
+        return int(bool(chosen and chosen.correct)), generated, read
+
+    shared = {(sample.position, sample.request_key) for sample in probe}
+    rest = [sample for sample in samples if (sample.position, sample.request_key) not in shared]
+    return _Result(measure(samples), measure(_regrouped(probe, samples) + rest))
+
+
+def _regrouped(probe: list[Sample], samples: list[Sample]) -> list[Sample]:
+    """The probe in another run's answer groups, which are matched by an answer that both hold."""
+    known = {s.answer: s.answer_group for s in samples if s.answer_group is not None}
+    answered = [(s.answer_group, s.answer) for s in probe if s.answer_group is not None]
+    groups: dict[int | None, int | None] = {group: -1 - group for group, _ in answered}
+    groups |= {group: known[answer] for group, answer in answered if answer in known}
+    return [replace(sample, answer_group=groups.get(sample.answer_group)) for sample in probe]
