@@ -54,12 +54,12 @@ class Sample:
     step_advantages: list[float | None] | None = None
 
     length_tokens: int | None = None
-    prompt_tokens: int = 0
+    prompt_tokens: int | None = 0
     cached_tokens: int | None = None
-    generated_tokens: int = 0
+    generated_tokens: int | None = 0
     verifier_tokens: int | None = None
     verifier_cached_tokens: int | None = None
-    reused_tokens: int = 0
+    reused_tokens: int | None = 0
 
     trace: Trace | None = None
     """Not stored: what it takes to continue this sample."""
@@ -86,22 +86,22 @@ class Sample:
 
     def charge(self, completion: Completion, reused: bool) -> None:
         """Count a request that added to this sample's text."""
-        self.prompt_tokens += completion.prompt_tokens
-        self.generated_tokens += completion.generated_tokens
-        if completion.cached_tokens is not None:
-            self.cached_tokens = (self.cached_tokens or 0) + completion.cached_tokens
+        self._add_cost(completion)
         if self.length_tokens is not None:
             self.length_tokens += completion.generated_tokens
         if reused:
-            self.reused_tokens += completion.generated_tokens
+            self.reused_tokens = (self.reused_tokens or 0) + completion.generated_tokens
 
     def pay_for(self, other: "Sample") -> None:
         """Take over the cost of a sample that may not be stored."""
-        self.prompt_tokens += other.prompt_tokens
-        self.generated_tokens += other.generated_tokens
-        if other.cached_tokens is not None:
-            self.cached_tokens = (self.cached_tokens or 0) + other.cached_tokens
+        self._add_cost(other)
         other.prompt_tokens, other.generated_tokens, other.cached_tokens = 0, 0, None
+
+    def _add_cost(self, cost: "Completion | Sample") -> None:
+        self.prompt_tokens = (self.prompt_tokens or 0) + (cost.prompt_tokens or 0)
+        self.generated_tokens = (self.generated_tokens or 0) + (cost.generated_tokens or 0)
+        if cost.cached_tokens is not None:
+            self.cached_tokens = (self.cached_tokens or 0) + cost.cached_tokens
 
 
 def position_id(position: Position) -> str:

@@ -42,8 +42,8 @@ class Reuse:
                 results[s.request_key] = Completion(
                     join_reasoning(s.reasoning, s.text),
                     "length" if s.cut_off else "stop",
-                    s.prompt_tokens,
-                    s.generated_tokens,
+                    s.prompt_tokens or 0,
+                    s.generated_tokens or 0,
                     s.cached_tokens,
                 )
             if s.score is not None and s.kind == "solution":

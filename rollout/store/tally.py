@@ -61,10 +61,10 @@ class Tally:
 
     def _count_costs(self, samples: Sequence[Sample]) -> None:
         for sample in samples:
-            self.prompt_tokens += sample.prompt_tokens
+            self.prompt_tokens += sample.prompt_tokens or 0
             self.cached_tokens += sample.cached_tokens or 0
-            self.generated_tokens += sample.generated_tokens
-            self.reused_tokens += sample.reused_tokens
+            self.generated_tokens += sample.generated_tokens or 0
+            self.reused_tokens += sample.reused_tokens or 0
             self.depth_limited += "depth_limit" in sample.notes
             self.verifier_tokens += sample.verifier_tokens or 0
             self.verifier_cached_tokens += sample.verifier_cached_tokens or 0

@@ -1,0 +1,281 @@
+"""Every number of a report. The tables, the plots and the JSON all show these."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from rollout.analysis import diagnostics
+from rollout.analysis.diagnostics import Revisions, Share, VerifierQuality
+from rollout.analysis.difficulty import quantile_bins
+from rollout.analysis.flops import allowance, flops
+from rollout.analysis.intervals import Bootstrap
+from rollout.analysis.rows import Array, Measured
+from rollout.analysis.scaling import METHODS, ORACLES, Outcome, Scaling
+from rollout.errors import UsageError
+
+BINS = 5
+INFERENCE_RATIOS = (0.16, 0.79, 22.0)
+"""Those of Snell et al. (2024)."""
+
+
+@dataclass(frozen=True)
+class Point:
+    """Costs are means per problem, and None where they are not known."""
+
+    run: str
+    method: str
+    n: int
+    accuracy: float
+    low: float
+    high: float
+    samples: float
+    tokens: float | None
+    prompt_tokens: float | None
+    verifier_tokens: float | None
+    flops: float | None
+    chains: int | None
+    by_difficulty: list[float]
+    problems: int
+    problems_failed: int
+    unscored_rate: float | None
+    simulated: bool
+
+
+@dataclass(frozen=True)
+class Summary:
+    run: str
+    name: str
+    strategy: str
+    model: str | None
+    simulated: bool
+    state: str
+    method: str
+    """The one by which the run selected."""
+    subsampled_by: str | None
+    parameters: dict[str, int]
+    problems_done: int
+    problems_failed: int
+    problems_without_gold: int
+    problems_not_shared: int
+    solutions: int
+    grader_timeouts: int
+    cut_off_rate: float | None
+    unanswered_rate: float | None
+    duplicate_rate: float | None
+    unscored_rate: float | None
+    verifier: VerifierQuality | None
+    revisions: Revisions | None
+    trace_error: Share | None
+
+
+@dataclass(frozen=True)
+class Difficulty:
+    """Oracle bins: they come from the gold, and from the very samples that `run` is judged on."""
+
+    run: str
+    problems: list[int]
+    pass_rates: list[float]
+    binned_by: str = "oracle"
+
+
+@dataclass(frozen=True)
+class Match:
+    """The most that a run can do for the FLOPs of one answer from the larger model."""
+
+    run: str
+    method: str
+    larger: str
+    size_ratio: float
+    inference_ratio: float | None
+    """None leaves pretraining out."""
+    budget: float
+    larger_accuracy: float
+    point: Point | None
+    """None if even the cheapest is over the budget."""
+    difference: float | None = None
+    low: float | None = None
+    high: float | None = None
+    by_difficulty: list[float] | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    problems: int
+    """The graded problems that all the runs share. Every accuracy is over these."""
+    simulated: bool
+    runs: list[Summary]
+    curves: list[Point]
+    ratios: list[Point]
+    difficulty: Difficulty | None
+    matched: list[Match]
+
+    def curve(self, run: str, method: str) -> list[Point]:
+        return [point for point in self.curves if (point.run, point.method) == (run, method)]
+
+    def methods(self, run: str) -> list[str]:
+        return list(dict.fromkeys(point.method for point in self.curves if point.run == run))
+
+    def summary(self, run: str) -> Summary:
+        return next(summary for summary in self.runs if summary.run == run)
+
+
+def shared_keys(runs: Sequence[Measured], graded: bool) -> Array:
+    """The problems that every run has, in an order that is random and always the same."""
+    keys = [run.problems.key[run.problems.graded | (not graded)] for run in runs]
+    return reduce(np.intersect1d, keys, np.sort(keys[0]))
+
+
+def make_report(
+    runs: Sequence[Measured],
+    sizes: Sequence[Mapping[str, int]],
+    budgets: Sequence[int] = (),
+    larger: str | None = None,
+    inference_ratios: Sequence[float] = INFERENCE_RATIOS,
+) -> Report:
+    """`budgets` are values of n beside the usual ones. `larger` is the path of one of the runs."""
+    shared = len(shared_keys(runs, graded=False))
+    if not shared:
+        raise UsageError("the runs have no problem in common; report on them one at a time")
+    keys = shared_keys(runs, graded=True)
+    names = _short_names([run.run.path for run in runs])
+    parts = [_Part(*each, keys, shared) for each in zip(runs, names, sizes, strict=True)]
+    summaries = [part.summary for part in parts]
+    simulated = any(summary.simulated for summary in summaries)
+    if not len(keys):
+        return Report(0, simulated, summaries, [], [], None, [])
+
+    figures = _Figures([part for part in parts if part.summary.run != larger] or parts)
+    outcomes = {part: part.scaling.curve(budgets) for part in parts}
+    curves = [figures.point(part, o) for part in parts for o in _by_method(outcomes[part])]
+    if missing := set(budgets) - {point.n for point in curves}:
+        raise UsageError(f"--n: no run can be subsampled to n={min(missing)}")
+    ratios = [figures.point(part, o) for part in parts for o in part.scaling.ratios()]
+    matched = list(_matches(figures, outcomes, larger, inference_ratios)) if larger else []
+    return Report(len(keys), simulated, summaries, curves, ratios, figures.difficulty, matched)
+
+
+class _Part:
+    """One run, on the graded problems that all share."""
+
+    def __init__(
+        self, whole: Measured, name: str, sizes: Mapping[str, int], keys: Array, shared: int
+    ) -> None:
+        status, measured = whole.run.status(), whole.only(keys)
+        self.ids: list[str] = measured.problems.id.tolist()
+        self.scaling = Scaling(measured, scored="weighted_vote" in status.accuracy)
+        # An import need not say which samples were cut off.
+        cut_off_known = status.cut_off_rate or not np.isnan(whole.rows.prompt).all()
+        self.summary = Summary(
+            run=status.run,
+            name=name,
+            strategy=status.strategy,
+            model=whole.run.config["generator"]["model"],
+            simulated=status.simulated,
+            state=status.state,
+            method=self.scaling.own_method,
+            subsampled_by=self.scaling.unit,
+            parameters=dict(sizes),
+            problems_done=len(whole.problems.key),
+            problems_failed=status.problems_failed,
+            problems_without_gold=int((~whole.problems.graded).sum()),
+            problems_not_shared=len(whole.problems.key) - shared,
+            solutions=status.solutions,
+            grader_timeouts=status.grader_timeouts,
+            cut_off_rate=status.cut_off_rate if cut_off_known else None,
+            unanswered_rate=status.unanswered_rate,
+            duplicate_rate=status.duplicate_rate,
+            unscored_rate=status.unscored_rate,
+            verifier=diagnostics.verifier_quality(measured),
+            revisions=diagnostics.revisions(measured),
+            trace_error=diagnostics.trace_error(measured),
+        )
+
+
+class _Figures:
+    """Turns each problem's result into means, intervals and means by difficulty."""
+
+    def __init__(self, parts: Sequence[_Part]) -> None:
+        judge = max(parts, key=lambda p: (p.scaling.unit == "sample", p.summary.solutions))
+        rates = judge.scaling.pass_rates()
+        bins = quantile_bins(
+            dict(zip(judge.ids, rates.tolist(), strict=True)), min(BINS, len(rates))
+        )
+        self._bins = np.array([bins[problem_id] - 1 for problem_id in judge.ids])
+        self._sizes = np.bincount(self._bins)
+        self.bootstrap = Bootstrap(len(rates))
+        self.difficulty = Difficulty(judge.summary.run, self._sizes.tolist(), self.by_bin(rates))
+
+    def by_bin(self, values: Array) -> list[float]:
+        return list(map(float, np.bincount(self._bins, values) / self._sizes))
+
+    def point(self, part: _Part, outcome: Outcome) -> Point:
+        summary, cost = part.summary, outcome.cost
+        return Point(
+            summary.run,
+            outcome.method,
+            outcome.n,
+            *self.bootstrap.estimate(outcome.right),
+            samples=cost.samples,
+            tokens=_known(cost.generated),
+            prompt_tokens=_known(cost.prompt),
+            verifier_tokens=_known(cost.verifier),
+            flops=flops(cost, summary.parameters),
+            chains=outcome.chains,
+            by_difficulty=self.by_bin(outcome.right),
+            problems=len(outcome.right),
+            problems_failed=summary.problems_failed,
+            unscored_rate=summary.unscored_rate,
+            simulated=summary.simulated,
+        )
+
+
+def _matches(
+    figures: _Figures, outcomes: Mapping[_Part, list[Outcome]], larger: str, ratios: Sequence[float]
+) -> Iterator[Match]:
+    [rival] = [part for part in outcomes if part.summary.run == larger]
+    # Its cheapest point: one answer, unless the run cannot be subsampled.
+    method = "majority" if rival.scaling.unit in ("sample", "chain") else rival.summary.method
+    theirs = next(outcome for outcome in outcomes[rival] if outcome.method == method)
+    price = figures.point(rival, theirs)
+    for part in (part for part in outcomes if part is not rival):
+        ours = [(figures.point(part, o), o) for o in outcomes[part] if o.method not in ORACLES]
+        priced = [(point.flops, point, o) for point, o in ours if point.flops is not None]
+        if not priced or not price.flops:
+            raise UsageError(
+                f"--larger: the FLOPs of {larger if priced else part.summary.run} are not known; "
+                "they need token counts, and sizes as in --parameters RUN:generator=7B"
+            )
+        scale = rival.summary.parameters["generator"] / part.summary.parameters["generator"]
+        if scale <= 1:
+            raise UsageError(f"--larger: {larger} has no larger model than {part.summary.run}")
+        for ratio in (*ratios, None):
+            budget = price.flops / scale * allowance(scale, ratio)
+            for method in dict.fromkeys(point.method for _, point, _ in priced):
+                terms = (part.summary.run, method, larger, scale, ratio, budget, price.accuracy)
+                within = [(p, o) for cost, p, o in priced if p.method == method and cost <= budget]
+                if not within:
+                    yield Match(*terms, None)
+                    continue
+                point, outcome = within[-1]
+                gain = outcome.right - theirs.right
+                yield Match(*terms, point, *figures.bootstrap.estimate(gain), figures.by_bin(gain))
+
+
+def _by_method(outcomes: list[Outcome]) -> list[Outcome]:
+    return sorted(outcomes, key=lambda outcome: (list(METHODS).index(outcome.method), outcome.n))
+
+
+def _known(value: float) -> float | None:
+    return None if math.isnan(value) else value
+
+
+def _short_names(paths: Sequence[str]) -> list[str]:
+    """The fewest trailing folders that tell the runs apart."""
+    for parts in range(1, max(path.count("/") for path in paths) + 1):
+        names = ["/".join(path.split("/")[-parts:]) for path in paths]
+        if len(set(names)) == len(paths):
+            return names
+    return list(paths)

@@ -1,0 +1,239 @@
+"""A report as tables of text, for the terminal and for the page."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rollout.analysis.diagnostics import Share
+from rollout.analysis.report import Match, Point, Report, Summary
+from rollout.analysis.scaling import METHODS
+
+_ADAPTIVE = ("adaptive_beta", "adaptive")
+_LEAST_CAP = 8
+"""Below this, a stopping rule has too little to save to be worth a row."""
+_SUBSAMPLED = {
+    "sample": "Smaller n are subsets of the independent samples.",
+    "chain": "Smaller n are fewer whole chains, or the start of one.",
+    "subtree": "Smaller n are fewer whole subtrees.",
+    None: "The samples are not independent, so the run is one point at its whole cost.",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+    labels: int = 1
+    """How many columns on the left hold names. The others hold figures."""
+
+
+def overview(report: Report) -> Iterator[Table]:
+    """The tables that set the runs side by side."""
+    if report.difficulty:
+        yield _results(report)
+        yield _by_difficulty(report)
+    if report.matched:
+        yield _matched(report)
+    yield _health(report)
+
+
+def of_run(report: Report, run: Summary) -> Iterator[Table]:
+    title = f"{label(run)}: "
+    points = [point for point in report.curves if point.run == run.run]
+    if run.subsampled_by and points:
+        yield _scaling(title, report, run, [p for p in points if p.method not in _ADAPTIVE])
+    if stopped := [
+        point for point in points if point.method in _ADAPTIVE and point.n >= _LEAST_CAP
+    ]:
+        yield _stopping(title, report.curve(run.run, "majority"), stopped)
+    if ratios := [point for point in report.ratios if point.run == run.run]:
+        yield _ratios(title, ratios)
+    if checks := list(_checks(run)):
+        yield Table(f"{title}checks", ["Measure", "Value", "Over"], checks)
+
+
+def label(run: Summary) -> str:
+    return printable(run.name) + (" (simulated)" if run.simulated else "")
+
+
+def printable(text: str) -> str:
+    """Nothing in the result can steer a terminal or break XML."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def basis(report: Report, runs: Sequence[Summary]) -> str:
+    """What an accuracy is over, and what it leaves out."""
+    parts = [f"{report.problems:,} problems", f"{sum(r.problems_failed for r in runs):,} failed"]
+    if others := sum(run.problems_done - report.problems for run in runs):
+        parts.append(f"{others:,} more not shared or without a gold")
+    if rates := [run.unscored_rate for run in runs if run.unscored_rate is not None]:
+        parts.append(f"{'up to ' * (len(set(rates)) > 1)}{max(rates):.1%} of samples unscored")
+    return ", ".join(parts)
+
+
+def _results(report: Report) -> Table:
+    rows = [
+        [name, METHODS[p.method], f"{p.n:,}", _accuracy(p), _count(p.tokens), _flops(p.flops)]
+        for name, p in _largest(report)
+        if p.method not in _ADAPTIVE or p.n >= _LEAST_CAP
+    ]
+    note = f"{basis(report, report.runs)}. Brackets hold 95% intervals. Costs are per problem."
+    if any(point.flops is None and point.tokens for point in report.curves):
+        note += " FLOPs need token counts and model sizes; --parameters gives the sizes."
+    header = ["Run", "Method", "n", "Accuracy", "Tokens", "FLOPs"]
+    return Table("Accuracy at the full budget", header, rows, note, labels=2)
+
+
+def _by_difficulty(report: Report) -> Table:
+    assert report.difficulty
+    bins = report.difficulty
+    rows = [["", "problems", *map(_count, bins.problems)]]
+    rows += [["", "samples right", *map(_percent, bins.pass_rates)]]
+    rows += [
+        [name, METHODS[point.method], *map(_percent, point.by_difficulty)]
+        for name, point in _largest(report)
+        if point.method not in _ADAPTIVE
+    ]
+    header = ["Run", "Method", *(f"Bin {n}" for n in range(1, len(bins.problems) + 1))]
+    note = (
+        f"Bin 1 is easiest. The bins rank problems by how many samples of "
+        f"{label(report.summary(bins.run))} are right, which takes the gold."
+    )
+    return Table("Accuracy by difficulty (oracle bins)", header, rows, note, labels=2)
+
+
+def _largest(report: Report) -> Iterator[tuple[str, Point]]:
+    """Each curve's last point. A run is named beside its first."""
+    for run in report.runs:
+        for place, method in enumerate(report.methods(run.run)):
+            yield "" if place else label(run), report.curve(run.run, method)[-1]
+
+
+def _matched(report: Report) -> Table:
+    def row(match: Match) -> list[str]:
+        ratio = f"{match.inference_ratio:g}" if match.inference_ratio else "none"
+        start = [label(report.summary(match.run)), METHODS[match.method], ratio]
+        if not (point := match.point):
+            return [*start, _flops(match.budget), "over", "-", "-"]
+        gain = f"{match.difference:+.1%} [{match.low:+.1%}, {match.high:+.1%}]"
+        last = point == report.curve(match.run, match.method)[-1]
+        return [
+            *start,
+            _flops(match.budget),
+            f"{point.n:,}{'*' * last}",
+            _percent(point.accuracy),
+            gain,
+        ]
+
+    first = report.matched[0]
+    note = (
+        f"{label(report.summary(first.larger))} gets {first.larger_accuracy:.1%}. R is inference "
+        "tokens over pretraining tokens; with none, only inference is matched. n is the largest "
+        "within the budget, verifier included, and * marks a run that has no more samples."
+    )
+    header = ["Run", "Method", "R", "FLOPs budget", "n", "Accuracy", "Against the larger"]
+    rows = [
+        row(m) for m in report.matched if m.method in ("majority", report.summary(m.run).method)
+    ]
+    return Table("At the FLOPs of a larger model", header, rows, note, labels=2)
+
+
+def _health(report: Report) -> Table:
+    def column(run: Summary) -> dict[str, str]:
+        return {
+            "Strategy": printable(run.strategy),
+            "State": run.state,
+            "Problems done": _count(run.problems_done),
+            "Failed": _count(run.problems_failed),
+            "Without a gold": _count(run.problems_without_gold),
+            "Not shared": _count(run.problems_not_shared),
+            "Solutions": _count(run.solutions),
+            "Cut off": _percent(run.cut_off_rate),
+            "Unanswered": _percent(run.unanswered_rate),
+            "Duplicates": _percent(run.duplicate_rate),
+            "Unscored": _percent(run.unscored_rate),
+            "Grader timeouts": _count(run.grader_timeouts),
+        }
+
+    columns = [column(run) for run in report.runs]
+    rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
+    return Table("Whole runs", ["", *map(label, report.runs)], rows)
+
+
+def _scaling(title: str, report: Report, run: Summary, points: list[Point]) -> Table:
+    methods = list(dict.fromkeys(point.method for point in points))
+    rows = [
+        [f"{n:,}", _count(first.tokens), *(_percent(p.accuracy) for p in (first, *others))]
+        for n, (first, *others) in itertools.groupby(sorted(points, key=_n), _n)
+    ]
+    note = f"{basis(report, [run])}. {_SUBSAMPLED[run.subsampled_by]}"
+    header = ["n", "Tokens", *(METHODS[method] for method in methods)]
+    return Table(f"{title}accuracy by budget", header, rows, note, labels=0)
+
+
+def _stopping(title: str, votes: list[Point], points: list[Point]) -> Table:
+    def row(point: Point) -> list[str]:
+        vote = next(vote for vote in votes if vote.n == point.n)
+        saving = f"{vote.tokens / point.tokens:.2f}x" if vote.tokens and point.tokens else "-"
+        change = f"{100 * (point.accuracy - vote.accuracy):+z.2f}"
+        figures = (f"{point.samples:,.1f}", _count(point.tokens), saving, _percent(point.accuracy))
+        return [METHODS[point.method], f"{point.n:,}", *figures, change]
+
+    header = ["Rule", "Cap", "Samples", "Tokens", "Fewer tokens", "Accuracy", "Points against vote"]
+    note = "Replayed on shuffles of the stored samples, against the vote over the whole cap."
+    return Table(f"{title}stopping early", header, list(map(row, sorted(points, key=_n))), note)
+
+
+def _ratios(title: str, points: list[Point]) -> Table:
+    rows = [
+        [
+            *map(_count, (p.n, p.chains, p.n // (p.chains or 1), p.tokens)),
+            _accuracy(p),
+            *map(_percent, p.by_difficulty),
+        ]
+        for p in points
+    ]
+    bins = (f"Bin {n}" for n in range(1, len(points[0].by_difficulty) + 1))
+    header = ["n", "Parallel", "Sequential", "Tokens", "Accuracy", *bins]
+    note = f"By {METHODS[points[0].method]}. The bins are oracle bins, and bin 1 is easiest."
+    return Table(f"{title}sequential against parallel", header, rows, note, labels=0)
+
+
+def _checks(run: Summary) -> Iterator[list[str]]:
+    def share(name: str, value: Share, of: str) -> list[str]:
+        return [name, _percent(value.rate), f"{value.of:,} {of}"]
+
+    if quality := run.verifier:
+        for name, value in (
+            ("Verifier AUC", quality.auc),
+            ("Verifier AUC within a problem", quality.within_problem_auc),
+            ("Verifier calibration error", quality.calibration_error),
+        ):
+            yield [name, "-" if value is None else f"{value:.3f}", f"{quality.samples:,} samples"]
+    if run.revisions:
+        yield share("Right revised to wrong", run.revisions.right_to_wrong, "right attempts")
+        yield share("Wrong revised to right", run.revisions.wrong_to_right, "wrong attempts")
+    if run.trace_error:
+        yield share("Right, through a wrong step", run.trace_error, "right and labelled")
+
+
+def _n(point: Point) -> int:
+    return point.n
+
+
+def _accuracy(point: Point) -> str:
+    return f"{point.accuracy:.1%} [{100 * point.low:.1f}, {100 * point.high:.1f}]"
+
+
+def _percent(rate: float | None) -> str:
+    return "-" if rate is None else f"{rate:.1%}"
+
+
+def _count(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.0f}"
+
+
+def _flops(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2e}".replace("e+", "e")
