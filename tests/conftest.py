@@ -9,7 +9,7 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.cluster", "tests.support.s3"]
+pytest_plugins = ["tests.support.s3", "tests.support.cluster", "tests.support.autoscaler"]
 
 
 @pytest.fixture(scope="session")
