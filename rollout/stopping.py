@@ -37,8 +37,8 @@ def lead(
     """Wald's sequential test between the top two answers, cut short as the cap nears.
 
     Each net vote multiplies the odds that the leader is the commoner answer by about the same
-    factor, so the cheapest test for a given risk is a fixed margin. The factor is about 4, so a cap
-    of 4 ** k, which asks for that much certainty, raises the margin to k.
+    factor, so the cheapest test for a given risk is a fixed margin. The factor is about 4, so
+    above 64 the margin grows by one for each fourfold cap, which asks for that much less risk.
 
     A smaller lead will do once the samples that remain can hardly close it. If the two answers
     are equally likely, the gap is a fair walk over their share of those samples.
@@ -46,7 +46,8 @@ def lead(
     if drawn >= cap or leader == runner_up:
         return drawn >= cap
     walk = math.sqrt((cap - drawn) * (leader + runner_up) / drawn)
-    return leader - runner_up >= min(max(margin, math.log2(cap) / 2), deviations * walk)
+    needed = margin + max(0, math.log2(cap / 64) / 2)
+    return leader - runner_up >= min(needed, deviations * walk)
 
 
 RULES: Mapping[str, Rule] = {"beta": beta, "default": lead}

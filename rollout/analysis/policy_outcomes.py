@@ -69,6 +69,7 @@ def probe_size(probe: int | None, scored: bool, largest_n: int) -> int:
 def read_outcomes(runs: Sequence[Run], probe: int | None = None) -> Outcomes:
     """The largest best-of-N run supplies the probe, and by its first samples every smaller N."""
     configs = {run: policy.configure(run.config["strategy"], run.path) for run in runs}
+    runs = sorted(runs, key=lambda run: (configs[run].n, repr(configs[run])))  # It breaks ties.
     sizes = {run: cfg.n * (cfg.name == "best_of_n") for run, cfg in configs.items()}
     pool = max(runs, key=sizes.__getitem__)
     scored, size = pool.config["verifier"] is not None, sizes[pool]
@@ -150,12 +151,14 @@ def _check_alike(pool: Run, runs: Sequence[Run]) -> None:
 def _replay(
     config: StrategyConfig, samples: list[Sample], probe: list[Sample], scored: bool
 ) -> _Result:
+    if any(sample.generated_tokens is None for sample in samples):
+        raise UsageError("a policy weighs tokens; import the samples with their completion_tokens")
     method = config.select if config.select != "auto" else "weighted" if scored else "vote"
 
     def measure(rows: list[Sample]) -> tuple[int, int, int]:
         chosen = config.choose([row for row in rows if row.candidate], method)
-        generated = sum(row.generated_tokens for row in rows)
-        read = sum([row.verifier_tokens or 0 for row in rows])
+        generated = sum(row.generated_tokens or 0 for row in rows)
+        read = sum(row.verifier_tokens or 0 for row in rows)
         return int(bool(chosen and chosen.correct)), generated, read
 
     shared = {(sample.position, sample.request_key) for sample in probe}

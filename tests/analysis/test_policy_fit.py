@@ -1,0 +1,85 @@
+"""Fitting and cross-validating a policy, on outcomes that the tests make up."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from rollout.analysis.policy import bin_of
+from rollout.analysis.policy_fit import allocate, fit, quantile_edges
+from rollout.analysis.policy_outcomes import Outcomes
+from rollout.config.strategy import StrategyConfig
+
+
+def outcomes_of(right, tokens, ease, **changes):
+    """Strategy i is best-of-(i + 1), and the first is the probe."""
+    problems, count = right.shape
+    results = np.stack([right, np.broadcast_to(tokens, right.shape), 0 * right], axis=2)
+    made = Outcomes(
+        strategies=[StrategyConfig(n=n) for n in range(1, count + 1)],
+        budgets=list(range(1, count + 1)),
+        probe=1,
+        ids=[str(index) for index in range(problems)],
+        text_hashes=np.arange(problems),
+        alone=results,
+        probed=results,
+        ease=ease,
+        pass_rate=ease,
+        unseen_by_oracle=list(range(count)),
+        left_out=0,
+        fitted_for={},
+        simulated=True,
+    )
+    return replace(made, **changes)
+
+
+def figures(fitted, budget):
+    return {f.method: (f.accuracy, f.tokens) for f in fitted.figures if f.budget == budget}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_allocation_is_the_best_of_all_plans(seed):
+    totals = np.random.default_rng(seed).integers(1, 20, (3, 4, 3))
+    plans = itertools.product(range(4), repeat=3)
+    worth = {plan: tuple(totals[range(3), plan].sum(axis=0)[:2]) for plan in plans}
+    for limit, plan in enumerate(allocate(totals, range(60))):
+        within = [(right, -tokens) for right, tokens in worth.values() if tokens <= limit]
+        if within:
+            assert (worth[plan][0], -worth[plan][1]) == max(within)
+        else:
+            assert worth[plan][1] == min(tokens for _, tokens in worth.values())
+
+
+def test_edges_follow_quantiles_and_never_split_equal_values():
+    assert quantile_edges(np.arange(10.0), 5) == (8, 6, 4, 2)
+    assert quantile_edges(np.array([1.0] + [0.5] * 19), 5) == (1,)
+    assert quantile_edges(np.ones(10), 5) == ()
+    assert [bin_of(value, (8, 6)) for value in (9, 8, 7, 6, 0)] == [1, 1, 2, 2, 3]
+
+
+def test_what_easy_problems_leave_goes_to_the_hard_ones():
+    easy = np.arange(100) % 2
+    right = np.stack([easy, easy, np.ones(100, int)], axis=1)
+    fitted = fit(outcomes_of(right, [10, 20, 30], easy.astype(float)), 5)
+    assert [choice["n"] for choice in fitted.policy.budgets[2]] == [1, 3]
+    assert figures(fitted, 2)["policy"] == (1, 20)
+    assert figures(fitted, 2)["best_of_n"] == (0.5, 20)
+    assert figures(fitted, 2)["best_single"] == (0.5, 10)
+
+
+def test_only_the_policy_pays_for_the_probe():
+    outcomes = outcomes_of(np.ones((20, 1), int), [10], np.zeros(20))
+    fitted = fit(replace(outcomes, probed=outcomes.alone + np.array([0, 7, 0])), 5)
+    assert (figures(fitted, 1)["policy"], figures(fitted, 1)["probe_free"]) == ((1, 17), (1, 10))
+
+
+@pytest.mark.parametrize("copies", [1, 5])
+def test_pure_noise_earns_nothing_even_if_problems_repeat(copies):
+    """Measured on the problems that chose them, these bins and strategies would score over 70%."""
+    rng = np.random.default_rng(0)
+    right, ease = rng.integers(0, 2, (400, 30)), rng.random(400)
+    repeated = np.arange(400).repeat(copies)
+    outcomes = outcomes_of(right[repeated], 1, ease[repeated], text_hashes=repeated)
+    for accuracy, _ in figures(fit(outcomes, 20), 30).values():
+        assert accuracy == pytest.approx(0.5, abs=0.075)

@@ -1,0 +1,178 @@
+"""`rollout sweep` and `rollout fit`."""
+
+import json
+import re
+
+import pytest
+
+from jobs.cli import main
+from jobs.sweep import sweep
+from rollout.analysis.policy import choice_of, read_policy
+from rollout.analysis.policy_outcomes import read_outcomes
+from rollout.config.load import load
+from rollout.config.settings import read_settings
+from rollout.engines.simulated import SimulatedGenerator
+from rollout.errors import RequestError, RunStopped, UsageError
+from rollout.problems import arithmetic
+from rollout.store.run import Run
+from tests.support.cluster import ROOT, head, rollout  # noqa: F401
+from tests.support.local import execute, run_locally, simulate
+from tests.support.watched import served, watched
+
+RECIPE = str(ROOT / "configs" / "compute_optimal.yaml")
+PROBLEMS = ("problems.limit=20", "problems.min_operations=1", "problems.max_operations=6")
+SMALL = (
+    *PROBLEMS,
+    "strategy.sweep=[{name: revision, chains: [1, 3], length: 2}, {name: beam, n: 4}, {n: 8}]",
+)
+NAMES = [
+    "beam-n_4",
+    "best_of_n-n_8",
+    "revision-n_2-chains_1-length_2",
+    "revision-n_6-chains_3-length_2",
+]
+
+
+class CannotRevise(SimulatedGenerator):
+    """It fails to revise the first problem."""
+
+    async def run(self, request):
+        first = next(arithmetic.generate(0, 1, 6)).text
+        if len(request.messages) > 1 and first in request.messages[0].content:
+            raise RequestError("refused")
+        return await super().run(request)
+
+
+def run_sweep(output, *settings, executor=execute):
+    config = load(read_settings([RECIPE, *SMALL, f"output={output}", *settings]))
+    return sweep(config, executor, as_json=True)
+
+
+def runs(output):
+    return [Run(output / "runs" / name) for name in NAMES]
+
+
+def never(prepared):
+    raise AssertionError("a run was started")
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    output = tmp_path_factory.mktemp("sweep")
+    assert run_sweep(output) == 0
+    return output
+
+
+def test_a_sweep_is_ordinary_runs_that_share_samples(swept):
+    statuses = [run.status() for run in runs(swept)]
+    assert [status.problems_done for status in statuses] == [20] * 4
+    assert 2 * statuses[3].reused_tokens == statuses[3].generated_tokens
+
+
+def test_a_finished_sweep_starts_nothing_and_fit_gives_the_same(swept, tmp_path, capsys):
+    assert run_sweep(swept, executor=never) == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert (printed["problems"], printed["simulated"]) == (20, True)
+    paths = [run.path for run in runs(swept)]
+    assert main(["fit", *paths, "--to", str(tmp_path / "mine.yaml")]) == 0
+    assert read_policy(str(tmp_path / "mine.yaml")) == read_policy(str(swept))
+    assert "(simulated), 5-fold cross-validated" in capsys.readouterr().out
+
+
+def test_the_fit_replays_exactly_what_a_run_does_after_a_probe(swept, tmp_path):
+    outcomes = read_outcomes(runs(swept))
+    for index, strategy in enumerate(outcomes.strategies):
+        if strategy.name == "beam":
+            extra = outcomes.probed[:, index, 1] - outcomes.alone[:, index, 1]
+            assert list(extra) == list(outcomes.alone[:, outcomes.budgets.index(2), 1])
+        elif strategy.n in (2, 6):
+            chosen = f"strategy.choices={json.dumps([choice_of(strategy)])}"
+            run = apply_recipe(tmp_path / str(index), chosen)
+            real = {
+                problem.id: [
+                    any(s.selected and s.correct for s in samples),
+                    sum(s.generated_tokens for s in samples),
+                ]
+                for problem, samples in run.records()
+            }
+            assert [real[key] for key in outcomes.ids] == outcomes.probed[:, index, :2].tolist()
+
+
+def apply_recipe(output, *settings):
+    return run_locally(output, RECIPE, *PROBLEMS, *settings)
+
+
+def test_the_oracle_is_not_measured_on_the_samples_that_made_its_bins(swept):
+    outcomes = read_outcomes(runs(swept))
+    excluded = set(range(len(outcomes.strategies))) - set(outcomes.unseen_by_oracle)
+    assert [choice_of(outcomes.strategies[index]) for index in sorted(excluded)] == [
+        {"name": "best_of_n", "n": n} for n in (6, 8)
+    ]
+
+
+def test_the_same_recipe_applies_the_policy_to_new_problems(swept, tmp_path):
+    run = apply_recipe(tmp_path, f"strategy.policy={swept}", "seed=1")
+    assert run.status().problems_done == 20
+    assert len({notes[0] for notes in run.table(["notes"])["notes"].to_pylist()}) > 2
+
+
+def test_the_budget_covers_the_whole_sweep_which_then_resumes(swept, tmp_path):
+    first = Run(swept / "runs" / NAMES[1]).status().generated_tokens
+    with pytest.raises(RunStopped, match="budget"):
+        run_sweep(tmp_path, f"budget.tokens={first + 10}")
+    assert not (tmp_path / "runs" / NAMES[0]).exists()
+    assert run_sweep(tmp_path) == 0
+    assert read_policy(str(tmp_path)) == read_policy(str(swept))
+
+
+def test_a_problem_that_fails_in_one_run_is_left_out_of_all(tmp_path, capsys):
+    engine = "generator.engine=tests.jobs.test_sweep:CannotRevise"
+    assert run_sweep(tmp_path, engine, "strategy.sweep=[{n: 4}, {name: revision, n: 2}]") == 1
+    printed = json.loads(capsys.readouterr().out)
+    assert (printed["problems"], printed["left_out"]) == (19, 1)
+
+
+def test_with_no_verifier_the_default_sweep_has_no_search(tmp_path, capsys):
+    settings = ("verifier=null", "strategy.sweep=[]", "strategy.probe=null")
+    assert main(["plan", RECIPE, *settings, "problems.limit=10", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["max_requests"] == 10 * (32 + 2 + 4 + 8 + 16)
+    assert run_sweep(tmp_path, *settings, "strategy.sweep=[{n: 8}]") == 0
+    policy = read_policy(str(tmp_path))
+    assert policy.probe == 4
+    assert set(policy.edges) <= {0.5, 0.75, 1}
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("strategy.sweep=[{n: 8}, {name: beam, n: [4, 6]}]", "beam: n: must be a multiple"),
+        ("strategy.sweep=[{n: 8}, {name: beam, widht: 2}]", "did you mean"),
+        ("strategy.sweep=[{name: beam}]", "needs a best_of_n run with n of at least 4"),
+        (f"strategy.sweep=[{{n: {list(range(1, 300))}}}]", "at most 200 runs"),
+        ("verifier=null", "strategy beam needs a verifier"),
+        ("problems.limit=5", "at least 10 problems with gold answers"),
+        ("strategy.policy=policy.yaml", "`rollout run` applies one"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_every_run_is_checked_before_the_first_starts(tmp_path, setting, message):
+    with pytest.raises(UsageError, match=re.escape(message)):
+        run_sweep(tmp_path, setting, executor=never)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_runs_that_differ_in_more_than_strategy_are_not_fitted(swept, tmp_path):
+    other = simulate(tmp_path, *PROBLEMS, "strategy.name=revision", "strategy.n=2")
+    with pytest.raises(UsageError, match=r"verifier\.engine: was"):
+        read_outcomes([*runs(swept), other])
+
+
+@pytest.mark.slow
+def test_on_ray_a_sweep_loads_its_model_once(head, tmp_path):  # noqa: F811
+    engine = watched(tmp_path / "replicas")
+    done = rollout("run", RECIPE, *SMALL, *engine, f"output={tmp_path / 'out'}", env=head.env)
+    assert done.returncode == 0, done.stderr
+    assert [run.status().problems_done for run in runs(tmp_path / "out")] == [20] * 4
+    assert len(list((tmp_path / "replicas").glob("*.log"))) == 1
+    assert len(served(tmp_path / "replicas")) == 1
+    assert read_policy(str(tmp_path / "out")).probe == 2
