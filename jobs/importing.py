@@ -42,6 +42,7 @@ def prepare_import(path: str, columns: Columns, settings: Mapping[str, Any]) -> 
         problems=replace(config.problems, path=absolute(path)),
         strategy=replace(config.strategy, n=survey.most),
         verifier=_verifier(config, survey, path),
+        prompts={"solve": "{{ problem }}"},  # The file does not say how the model was asked.
     )
 
     manifest = Manifest.of(config, absolute(path))

@@ -43,7 +43,7 @@ class Node:
     preview: str
     reasoning: str
     steps: list[Step]
-    """Only those that its parent lacks."""
+    """Only those that its parent lacks, unless it is the selected solution."""
 
     @property
     def score(self) -> float | None:
@@ -127,8 +127,8 @@ def _nodes(samples: Sequence[Sample]) -> Iterator[Node]:
     stack: list[tuple[Sample, Node | None]] = [(s, None) for s in reversed(children[None])]
     while stack:
         sample, parent = stack.pop()
-        continues = parent is not None and not parent.sample.finished
-        inherited = parent.sample.steps if parent and continues else ()
+        whole = sample.selected or not parent or parent.sample.finished
+        inherited = parent.sample.steps if parent and not whole else ()
         first = len(inherited) if sample.steps[: len(inherited)] == inherited else 0
         steps = _steps(sample, first, room)
         yield (

@@ -128,19 +128,19 @@ def _lay_out(
     y: _Scale,
     series: list[Series],
 ) -> Plot:
-    placed, left, top = [], float(_LEFT), _BOTTOM + 66
-    for line in series:
-        name = line.name if len(line.name) <= 95 else f"...{line.name[-92:]}"
-        width = 48 + _CHARACTER * len(name)
-        if left > _LEFT and left + width > _WIDTH:
-            left, top = _LEFT, top + 20
+    names = [line.name if len(line.name) <= 95 else f"...{line.name[-92:]}" for line in series]
+    width = round(48 + _CHARACTER * max(map(len, names)))
+    placed = []
+    for place, (line, name) in enumerate(zip(series, names, strict=True)):
+        row, column = divmod(place, (_WIDTH - _LEFT) // width)
         marks = [
             Mark(x.pixel(m.x), y.pixel(m.y), y.pixel(m.low), y.pixel(m.high), m.tip)
             for m in line.marks
         ]
-        placed.append(replace(line, name=name, marks=marks, legend=(left, top)))
-        left += round(width)
-    return Plot(title, subtitle, x_title, y_title, x.ticks, y.ticks, placed, top + 18)
+        legend = (_LEFT + column * width, _BOTTOM + 66 + 20 * row)
+        placed.append(replace(line, name=name, marks=marks, legend=legend))
+    height = placed[-1].legend[1] + 18
+    return Plot(title, subtitle, x_title, y_title, x.ticks, y.ticks, placed, height)
 
 
 def _linear(least: float, most: float, start: float, end: float) -> _Scale:

@@ -34,7 +34,7 @@ _STOPPING = {"adaptive_beta": "beta", "adaptive": "default"}
 _GRID = {*(2**power for power in range(17)), 10, 40, 100}
 _MAX_CAP = 256
 """The largest cap at which the stopping rules are replayed."""
-_SAMPLES_PER_POINT = 2_000_000
+_SAMPLES_PER_POINT = 1_000_000
 _SUBSETS_PER_PROBLEM = 4096
 _BLOCK_CELLS = 250_000
 
@@ -163,7 +163,7 @@ class Scaling:
         return outcomes
 
     def _stopped(self, cap: int) -> Iterator[Outcome]:
-        """The stopping rules, on the subsets and with the ties of the vote that they stand beside."""
+        """The stopping rules, on the vote's own subsets and with its ties, so the two compare."""
         means = defaultdict[str, list[Array]](list)
         for sets in self._subsets(self._cells(), cap, shuffled=True):
             lines = sets.reshape(-1, cap)

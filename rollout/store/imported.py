@@ -105,6 +105,7 @@ class SampleFile:
         for row, problem, completions in self._entries():
             samples = [self._sample(*numbered) for numbered in enumerate(completions)]
             for sample, completion in zip(samples, completions, strict=True):
+                sample.prompt = problem.messages
                 if verifier and completion.scores:
                     scores = completion.scores
                     scores = tuple(map(probability, scores)) if survey.raw else scores
