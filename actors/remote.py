@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError, RayError, RayTaskError
+from ray.exceptions import ActorUnavailableError, RayActorError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actors.driver import SchedulerLost
@@ -111,6 +111,9 @@ def _on(node: str) -> NodeAffinitySchedulingStrategy:
 async def _reply(reference: Any) -> Any:
     try:
         return await reference
+    except ActorUnavailableError as error:
+        # A live node reports a crash at once. A lost one is declared dead only much later.
+        raise ReplicaLost("its node does not answer", blameless=True) from error
     except RayError as error:
         preempted = isinstance(error, RayActorError) and error.preempted
         node_died = preempted or "its node" in str(error).lower()
