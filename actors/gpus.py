@@ -14,14 +14,16 @@ def settle_gpus(config: RunConfig, stage: Stage, nodes: Sequence[int]) -> RunCon
     """Give every pool a number of GPUs, or raise `UsageError` if they cannot all have theirs.
 
     `nodes` has the GPUs of each node that the cluster has or may add. By default a model takes a
-    whole GPU for each rank. Models share evenly where there are too few, and use the CPU if none.
+    whole GPU for each rank. Models with one replica each share evenly where there are too few
+    GPUs, and all use the CPU where there are none.
     """
     specs = {role: s for role, s in specs_of(config, stage).items() if s.kind != "grader"}
     pools = {spec.key: (role, spec) for role, spec in reversed(specs.items())}
     total = sum(nodes)
-    for sharers in range(1, len(pools) + 1):
+    least = {key: max(spec.replicas.min_replicas, 1) for key, (_, spec) in pools.items()}
+    may_share = all(count == 1 for count in least.values())
+    for sharers in range(1, len(pools) + 1 if may_share else 2):
         gpus = {key: _gpus(spec, total, sharers) for key, (_, spec) in pools.items()}
-        least = {key: max(spec.replicas.min_replicas, 1) for key, (_, spec) in pools.items()}
         if _fits([gpus[key] for key in pools for _ in range(least[key])], nodes):
             break
     else:

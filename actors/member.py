@@ -32,8 +32,8 @@ class Job:
     client: Client
     tokens: float = 0.0
     failures: int = 0
-    deaths: int = 0
-    deaths_alone: int = 0
+    deaths: float = 0
+    deaths_alone: float = 0
 
 
 class CannotStart(Exception):

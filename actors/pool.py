@@ -26,6 +26,8 @@ from rollout.verifiers.contract import Scores
 MAX_FAILURES = 3
 DEATHS_BEFORE_ISOLATION = 2
 MAX_DEATHS_ALONE = 2
+LOST_NODE_WEIGHT = 1 / 16
+"""Hardly a request's fault; but one that takes whole nodes down must not go on for ever."""
 MAX_FAILED_FIRST_STARTS = 2
 MAX_FAILED_STARTS = 8
 MAX_DEATHS_WITHOUT_RESULT = 8
@@ -65,6 +67,8 @@ class Pool:
         self.stopped: str | None = None
         """Why the pool can serve nothing more."""
         self.events: list[str] = []
+        self.downstream: list[Pool] = []
+        """The pools that take this one's results."""
         self._name, self._launch, self._wake = name, launch, wake
         self._config = config = spec.replicas
         self._most = config.max_replicas or max(config.min_replicas, 1)
@@ -96,6 +100,10 @@ class Pool:
         """The queue holds a replica's worth to spare, and more to show that the pool could grow."""
         spare = 1 + self._most - len(self._open)
         return len(self._queue) + len(self._suspects) < spare * self._slots
+
+    @property
+    def is_bottleneck(self) -> bool:
+        return len(self._open) >= self._most and not self.has_room
 
     @property
     def tokens(self) -> int:
@@ -235,14 +243,14 @@ class Pool:
         blamed = not (isinstance(error, ReplicaLost) and error.blameless)
         if blamed and not self._has_served and self._stats.deaths >= MAX_DEATHS_WITHOUT_RESULT:
             self._stop(f"every {self._name} replica dies before it gives a result: {error}")
+        weight = 1 if blamed else LOST_NODE_WEIGHT
         alone = member.isolating and len(member.jobs) == 1
         for job in member.jobs.values():
-            if blamed:
-                job.deaths_alone += alone and job.deaths >= DEATHS_BEFORE_ISOLATION
-                job.deaths += 1
+            job.deaths_alone += weight * (alone and job.deaths >= DEATHS_BEFORE_ISOLATION)
+            job.deaths += weight
             if job.future.done():
                 continue
-            if job.deaths_alone == MAX_DEATHS_ALONE:
+            if job.deaths_alone >= MAX_DEATHS_ALONE:
                 cause = f"this request kills every {self._name} replica that runs it: {error}"
                 job.future.set_exception(RequestError(cause))
             else:
@@ -285,7 +293,8 @@ class Pool:
                 member.drop_cancelled()
             waiting = (len(self._queue) + len(self._suspects)) / self._slots
             backlog = waiting + sum(member.load for member in self._members)
-            self._resize(self._scaling.update(now, backlog), now)
+            held = any(pool.is_bottleneck for pool in self.downstream)
+            self._resize(self._scaling.update(now, backlog, held), now)
             if placed or not self._members:
                 self._placed_at = now
             elif not self._was_ready and now - self._placed_at > self._config.start_seconds:
@@ -298,7 +307,9 @@ class Pool:
 
     def _resize(self, target: int, now: float) -> None:
         """Pending actors make Ray add nodes. Surplus replicas finish their work and go."""
-        useful = sorted(self._members, key=lambda m: (not m.capacity, not m.placed, m.draining))
+        useful = sorted(
+            self._members, key=lambda m: (not m.capacity, not m.placed, not m.jobs, m.draining)
+        )
         for rank, member in enumerate(useful):
             member.draining = rank >= target
             if member.draining and not member.jobs:

@@ -13,17 +13,29 @@ class Scaling:
         self._least, self._most = least, most
         self._idle_seconds = idle_seconds
         self._history: deque[tuple[float, int]] = deque()
+        self._held_until: float | None = None
         self.target = least
 
-    def update(self, now: float, backlog: float) -> int:
-        """`backlog` is the queued and running work, in full replicas."""
+    def update(self, now: float, backlog: float, held: bool = False) -> int:
+        """`backlog` is the queued and running work, in full replicas.
+
+        A pool is `held` while one that takes its results is at its maximum and full. Its own work
+        then comes in bursts, which more replicas would only finish sooner and then sit idle. So it
+        does not grow, and afterwards it at most doubles every `idle_seconds`.
+        """
         wanted = min(max(math.ceil(backlog), self._least), self._most)
         self._history.append((now, wanted))
         longest = max(self._idle_seconds, GROW_SECONDS)
         while len(self._history) > 1 and self._history[1][0] <= now - longest:
             self._history.popleft()
-        if sustained := self._during(now, GROW_SECONDS):
-            self.target = max(self.target, min(sustained))
+        if held:
+            self._held_until = now + self._idle_seconds
+        sustained = min(self._during(now, GROW_SECONDS), default=0)
+        if sustained > self.target and self._held_until is None:
+            self.target = sustained
+        elif sustained > self.target and now >= (self._held_until or 0):
+            self.target = min(sustained, 2 * self.target)
+            self._held_until = now + self._idle_seconds
         if recent := self._during(now, self._idle_seconds):
             self.target = min(self.target, max(recent))
         self.target = max(self.target, min(wanted, 1))

@@ -68,6 +68,9 @@ class Scheduler:
                 loaded[spec.key] = Pool(role, spec, self._launch, self._may_admit.set)
             loaded[spec.key].reset_stats()
         self._pools = {role: loaded[spec.key] for role, spec in specs.items()}
+        judges = [pool for pool in loaded.values() if pool.spec.kind != "generator"]
+        for pool in loaded.values():
+            pool.downstream = [] if pool in judges else judges
 
     async def exchange(self, tasks: Sequence[Task]) -> Report:
         """Take more problems, and report: after a moment, or as soon as there is nothing to do."""

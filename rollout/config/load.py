@@ -1,5 +1,6 @@
 """Turns settings into the frozen config, or into one message about the first bad key."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -22,6 +23,7 @@ T = TypeVar("T")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f]")
+_SCALAR = re.compile(r"[\w.+-]+")
 _OF_ONE_MODEL = ("revision", "weights", "quantization", "context_length", "template_options")
 
 
@@ -54,7 +56,7 @@ def build(schema: type[T], given: Any, where: str, hints: Mapping[str, Any] = {}
     if not isinstance(given, Mapping):
         raise UsageError(f"{where[:-1]} is a section; set its keys, as in {where}KEY=VALUE")
     fields = {**get_type_hints(schema), **hints}
-    values = {}
+    values: dict[str, Any] = {}
     for key, value in given.items():
         if key not in fields:
             raise UsageError(f'unknown key "{where}{key}"; {_nearest(key, where, fields)}')
@@ -73,14 +75,12 @@ def build(schema: type[T], given: Any, where: str, hints: Mapping[str, Any] = {}
 
 def _nearest(key: str, where: str, fields: Mapping[str, Any]) -> str:
     """Also finds a key that was given without its section, or in the wrong one."""
-    advice = suggest(f"{key}", fields)
-    if advice.startswith("did you mean"):
-        return advice.replace('"', f'"{where}', 1)
     for section, hint in get_type_hints(RunConfig).items():
         schema, _ = _without_none(hint)
-        if dataclasses.is_dataclass(schema) and key in get_type_hints(schema):
+        elsewhere = f"{section}." != where and dataclasses.is_dataclass(schema)
+        if elsewhere and key in get_type_hints(schema):
             return f'did you mean "{section}.{key}"?'
-    return advice
+    return suggest(key, fields).replace('mean "', f'mean "{where}')
 
 
 def _without_none(hint: Any) -> tuple[Any, bool]:
@@ -110,12 +110,12 @@ def _convert(key: str, hint: Any, value: Any) -> Any:
         return _guess(value)
     if hint is str and isinstance(value, str):
         return value  # Never through OmegaConf, which would read `${n}` as an interpolation.
-    if value is not None and not isinstance(value, Mapping | list) and "${" not in str(value):
-        holder = dataclasses.make_dataclass("Holder", [("value", hint)])
-        try:
-            return OmegaConf.merge(OmegaConf.structured(holder), {"value": value}).value
-        except OmegaConfBaseException:
-            pass
+    if hint is bool and not isinstance(value, bool):
+        value = _BOOLEANS.get(str(value).lower(), value)  # OmegaConf takes any number for true.
+    if isinstance(value, bool) == (hint is bool) and _SCALAR.fullmatch(str(value).strip()):
+        holder = OmegaConf.structured(dataclasses.make_dataclass("Holder", [("value", hint)]))
+        with contextlib.suppress(OmegaConfBaseException):
+            return OmegaConf.merge(holder, {"value": value}).value
     shown = "nothing" if value is None else json.dumps(value, default=str)
     raise UsageError(f"{key}: expected {_TYPE_NAMES.get(hint, hint)}, got {shown}")
 

@@ -80,13 +80,13 @@ class Prefixes:
         if solution.steps:
             counts.append(last := Counts())
             last.add(solution)
-        solution.step_rollouts = [c and c.rollouts for c in counts]
-        solution.step_successes = [c and c.successes for c in counts]
-        solution.step_truncated = [c and c.truncated for c in counts]
-        solution.step_ungraded = [c and c.ungraded for c in counts]
-        measured = [c and c.label for c in counts]
-        solution.step_labels = _fill_in(measured, counts) if infer else measured
-        pairs = zip(solution.step_labels, measured, strict=True)
+        solution.step_rollouts = [c.rollouts if c else None for c in counts]
+        solution.step_successes = [c.successes if c else None for c in counts]
+        solution.step_truncated = [c.truncated if c else None for c in counts]
+        solution.step_ungraded = [c.ungraded if c else None for c in counts]
+        measured = [c.label if c else None for c in counts]
+        solution.step_labels = labels = _fill_in(measured, counts) if infer else measured
+        pairs = zip(labels, measured, strict=True)
         solution.step_inferred = [label is not None and own is None for label, own in pairs]
         if not self._hard:
             solution.step_values = [_value(c, 1) for c in counts]

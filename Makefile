@@ -1,0 +1,40 @@
+# Each target sets up what it needs: .venv for the project, and .tools for vLLM and SeaweedFS.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test test-slow lint
+
+demo: .venv/.installed
+	$(BIN)/rollout run configs/demo.yaml
+
+test: .venv/.installed-dev
+	$(BIN)/pytest
+
+test-slow: .venv/.installed-dev .tools/seaweedfs/bin/weed .tools/vllm/.installed
+	$(BIN)/pytest -m "slow and not vllm"
+	.tools/vllm/bin/python -m pytest -m vllm
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
+	touch $@
+
+.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) ".[dev]"
+	touch $@ .venv/.installed
+
+.tools/seaweedfs/bin/weed:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/seaweedfs --channel conda-forge seaweedfs
+
+.tools/vllm/.installed: .ci/vllm-env pyproject.toml
+	PYTHON=$(PYTHON) .ci/vllm-env
+	touch $@

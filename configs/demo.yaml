@@ -1,0 +1,14 @@
+# `make demo`: best-of-N with a small model as both generator and judge. It runs on a laptop's CPU.
+output: runs/demo
+problems:
+  path: builtin:arithmetic
+  limit: 12
+strategy:
+  name: best_of_n
+  n: 8
+generator:
+  model: HuggingFaceTB/SmolLM2-360M-Instruct
+  max_tokens: 160
+verifier:
+  model: HuggingFaceTB/SmolLM2-360M-Instruct
+  format: judge

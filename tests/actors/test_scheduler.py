@@ -1,0 +1,232 @@
+"""The driver, scheduler and pools together, in this process and in virtual time."""
+
+import asyncio
+
+import pytest
+
+from actors import driver as driver_module
+from actors.protocol import Fault
+from rollout.engines.contract import GenerateRequest
+from rollout.store import writer as writer_module
+from rollout.store.run import Run
+from tests.support.faults import Breakable, FaultyStorage, Fleet, KillableScheduler
+from tests.support.local import SIMULATED, driver_of, prepared, rows, simulate
+from tests.support.virtual import run_virtually
+
+SLOW = (*SIMULATED, "generator.simulation.token_seconds=0.05", "generator.max_requests=8")
+
+
+def drive(job, fleet, meddle=None):
+    """Gives why the run stopped, and its progress each second. `meddle` runs alongside."""
+
+    async def main():
+        driver, scheduler, seen = driver_of(job), KillableScheduler(fleet), []
+        running = asyncio.create_task(driver.run(scheduler))
+        while not (await asyncio.wait([running], timeout=1))[0]:
+            seen.append(driver.progress)
+            if meddle:
+                meddle(len(seen), driver, scheduler)
+        await scheduler.close()
+        return running.result(), seen
+
+    return run_virtually(main())
+
+
+def ready(seen, role):
+    return [progress.pools[role].ready for progress in seen if progress.pools]
+
+
+def test_a_slow_verifier_gets_the_replicas_and_idle_ones_go(tmp_path):
+    slow_verifier = ("verifier.engine=simulated", "verifier.simulation.token_seconds=0.5")
+    scaling = ("max_replicas=4", "max_requests=8", "idle_seconds=5")
+    settings = [f"{role}.{key}" for role in ("generator", "verifier") for key in scaling]
+    job = prepared(tmp_path, *SLOW, *slow_verifier, *settings, "problems.limit=60")
+    stopped, seen = drive(job, Fleet())
+    middle = seen[len(seen) // 3 : 2 * len(seen) // 3]
+    assert stopped is None
+    assert set(ready(middle, "verifier")) == {4}
+    assert max(ready(middle, "generator")) <= 2
+    assert max(progress.pools["verifier"].queued for progress in middle) < 200
+
+
+def test_the_tail_of_a_run_does_not_hold_every_replica(tmp_path):
+    long_tail = (
+        "generator.simulation.thinking_tokens=100",
+        "generator.simulation.thinking_spread=1.5",
+    )
+    scaling = ("generator.max_replicas=4", "generator.idle_seconds=5", "generator.gpus=1")
+    stopped, seen = drive(
+        prepared(tmp_path, *SLOW, *long_tail, *scaling, "problems.limit=20"), Fleet()
+    )
+    assert (stopped, max(ready(seen, "generator")), ready(seen, "generator")[-1]) == (None, 4, 1)
+    status = Run(tmp_path).status()
+    assert status.gpu_hours * 3600 == pytest.approx(sum(ready(seen, "generator")), rel=0.1)
+
+
+def test_work_starts_with_the_first_ready_replica(tmp_path):
+    fleet = Fleet()
+
+    def launch(spec):
+        replica = fleet(spec)
+        replica._start_seconds = 1000 if fleet.of("generator")[1:] == [replica] else 1
+        return replica
+
+    stopped, seen = drive(
+        prepared(tmp_path, *SLOW, "generator.min_replicas=2", "problems.limit=9"), launch
+    )
+    assert stopped is None
+    assert len(seen) < 30
+
+
+def test_a_problem_stays_on_one_replica_and_roles_with_one_model_share_a_pool(tmp_path):
+    fleet = Fleet()
+    shepherd = ("strategy.name=shepherd", "strategy.n=2", "completer.temperature=1")
+    settings = ("generator.min_replicas=3", "generator.max_requests=256", "problems.limit=12")
+    assert drive(prepared(tmp_path, *SLOW, *shepherd, *settings), fleet)[0] is None
+    problems = [{request.messages for request in replica.seen} for replica in fleet.of("generator")]
+    assert [len(own) for own in problems] == [4, 4, 4]
+
+
+def test_a_replica_is_filled_by_tokens_and_not_only_by_requests(tmp_path):
+    def most_running(thinking):
+        fleet = Fleet()
+        sizes = (
+            f"generator.simulation.thinking_tokens={thinking}",
+            "generator.simulation.kv_tokens=40000",
+        )
+        sizes += ("generator.simulation.token_seconds=0.001",)
+        job = prepared(
+            tmp_path / str(thinking),
+            *SLOW,
+            *sizes,
+            "generator.max_requests=64",
+            "problems.limit=30",
+        )
+        assert drive(job, fleet)[0] is None
+        return fleet.of("generator")[0].most_running
+
+    assert most_running(8000) <= 1.5 * 1.25 * 40_000 / 4000 + 1
+    assert most_running(10) >= 64
+
+
+def test_a_request_that_kills_every_replica_fails_its_problem_only(tmp_path):
+    expected = rows(simulate(tmp_path / "calm", "problems.limit=6"))
+    poison = expected[10]
+    fleet = Fleet(
+        kills=lambda r: (
+            isinstance(r, GenerateRequest) and poison["problem"] in r.messages[0].content
+        )
+    )
+    assert drive(prepared(tmp_path / "run", *SLOW, "problems.limit=6"), fleet)[0] is None
+    run = Run(tmp_path / "run")
+    [failure] = run.failures()
+    assert (failure.problem_id, "kills every generator" in failure.message) == (
+        poison["problem_id"],
+        True,
+    )
+    assert rows(run) == [row for row in expected if row["problem_id"] != poison["problem_id"]]
+    assert len(fleet.of("generator")) <= 5
+
+
+def test_lost_nodes_make_no_request_a_suspect(tmp_path):
+    fleet = Fleet()
+
+    def preempt(second, driver, scheduler):
+        if second % 5 == 0 and second <= 100:
+            fleet.of("generator")[-1].state = "preempted"
+
+    long = ("generator.simulation.thinking_tokens=200", "problems.limit=1")
+    assert drive(prepared(tmp_path, *SLOW, *long), fleet, preempt)[0] is None
+    assert (Run(tmp_path).failures(), fleet.of("generator")[-1].most_running) == ([], 8)
+
+
+def test_a_model_that_cannot_load_stops_the_run_and_writes_nothing(tmp_path):
+    job = prepared(tmp_path / "run", *SIMULATED, "verifier.engine=tests.support.watched:NeverLoads")
+    stopped, seen = drive(job, Fleet())
+    assert stopped == "the verifier cannot start: MemoryError: the weights do not fit"
+    assert (len(seen) < 10, list(tmp_path.iterdir())) == (True, [])
+
+
+@pytest.mark.parametrize("downloading", [True, False])
+def test_only_a_start_that_makes_no_headway_trips_the_deadline(tmp_path, downloading):
+    class Slow(Breakable):
+        async def loading(self):
+            return int(asyncio.get_running_loop().time()) * downloading
+
+    job = prepared(tmp_path, *SIMULATED, "problems.limit=1", "generator.start_seconds=10")
+    stopped, _ = drive(job, lambda spec: Slow(spec, start_seconds=100))
+    assert stopped is None if downloading else "no headway for 10 s" in stopped
+
+
+def test_a_replica_that_is_never_placed_is_an_error_and_not_a_hang(tmp_path):
+    class Pending(Breakable):
+        async def loading(self):
+            await asyncio.sleep(10_000 * (self.kind == "generator"))
+
+    job = prepared(tmp_path, *SIMULATED, "generator.gpus=1", "generator.start_seconds=30")
+    assert "no room for a generator replica" in drive(job, Pending)[0]
+
+
+def test_failure_of_every_problem_stops_the_run_with_the_cause(tmp_path):
+    class Failing(Breakable):
+        async def collect(self):
+            collected = await super().collect()
+            faults = [(ticket, Fault(Exception, "CUDA error")) for ticket, _ in collected.results]
+            return collected._replace(results=faults)
+
+    stopped, _ = drive(prepared(tmp_path, *SLOW, "problems.limit=5000", "strategy.n=1"), Failing)
+    assert "problems failed: the generator failed 3 times: CUDA error" in stopped
+    assert Run(tmp_path).status().problems_failed < 100
+
+
+@pytest.mark.parametrize("budget", ["budget.tokens=1500", "budget.gpu_hours=0.003"])
+def test_a_budget_stops_the_run_until_it_is_raised(tmp_path, budget):
+    settings = (*SLOW, "problems.limit=40", "generator.gpus=1")
+    assert "budget of" in drive(prepared(tmp_path / "run", *settings, budget), Fleet())[0]
+    status = Run(tmp_path / "run").status()
+    assert (status.state, 0 < status.problems_done < 20) == ("stopped", True)
+    fleet = Fleet()
+    assert "budget of" in drive(prepared(tmp_path / "run", *settings, budget), fleet)[0]
+    assert fleet == []
+    assert drive(prepared(tmp_path / "run", *settings), Fleet())[0] is None
+    assert rows(Run(tmp_path / "run")) == rows(simulate(tmp_path / "calm", "problems.limit=40"))
+
+
+def test_storage_that_is_down_slows_admission_and_is_retried(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer_module, "SHARD_BYTES", 50_000)
+    monkeypatch.setattr(driver_module, "INBOX", 4)
+    job, down = prepared(f"memory://{tmp_path}", *SLOW, "problems.limit=60"), []
+    FaultyStorage(job.writer.folder, lambda operation: "refused" if down else None)
+
+    def outage(second, driver, scheduler):
+        down[:] = [True] if 5 <= second < 300 else []
+
+    stopped, seen = drive(job, Fleet(), outage)
+    assert seen[100].done == seen[290].done < 25
+    assert seen[290].commit_lag > 280
+    assert (stopped, Run(job.writer.folder.url).status().problems_done) == (None, 60)
+
+
+def test_storage_that_stays_down_stops_the_run(tmp_path):
+    job = prepared(f"memory://{tmp_path}", *SLOW, "storage_seconds=20")
+    FaultyStorage(job.writer.folder, lambda operation: "refused" if "pipe" in operation else None)
+    stopped, seen = drive(job, Fleet())
+    assert ("the storage is down" in stopped, len(seen) < 60) == (True, True)
+
+
+def test_a_new_scheduler_replays_the_journal(tmp_path):
+    fleet = Fleet()
+    beam = ("strategy.name=beam", "verifier.engine=simulated", "problems.limit=2")
+    long = ("problems.min_operations=40", "problems.max_operations=40", "generator.max_requests=16")
+
+    def kill(second, driver, scheduler):
+        scheduler.doomed |= second == 10
+
+    assert drive(prepared(tmp_path / "run", *SLOW, *beam, *long), fleet, kill)[0] is None
+    first, second = (
+        {request.seed for request in replica.seen} for replica in fleet.of("generator")
+    )
+    assert len(first) > 100
+    assert len(first & second) <= 32
+    assert rows(Run(tmp_path / "run")) == rows(simulate(tmp_path / "calm", *beam, *long))
+    assert list((tmp_path / "run/journal").iterdir()) == []
