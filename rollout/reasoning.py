@@ -29,7 +29,7 @@ def split_reasoning(output: str, opened: bool = False) -> Parts:
 
     The response is always a suffix of `output`.
     """
-    for opening, closing in TAGS:
+    for opening, closing in TAGS if "<" in output or "THINK]" in output else ():
         thought, closed, response = output.rpartition(closing)
         if opening in response:
             return Parts(output.replace(opening, "", 1).strip(), "")

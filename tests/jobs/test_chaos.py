@@ -69,7 +69,7 @@ def test_replicas_that_die_lose_their_engine_hang_or_freeze(chaos):
         return [pid for pid in served(chaos.folder) if psutil.pid_exists(pid)]
 
     for fault in ("kill", "engine-dies", "hang", "freeze"):
-        wait_until(lambda: set(living()) - seen)
+        wait_until(lambda: set(living()) - seen)  # noqa: B023
         before = living()
         seen |= set(before)
         if fault in ("kill", "freeze"):

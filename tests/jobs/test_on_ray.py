@@ -160,7 +160,8 @@ def test_python_api_and_the_commands_that_start_from_a_run(head, tmp_path):
     code = """
 import asyncio, rollout
 async def as_in_a_notebook():
-    return rollout.run("problems.path=builtin:arithmetic", generator={"engine": "simulated"}, output="a")
+    generator = {"engine": "simulated"}
+    return rollout.run("problems.path=builtin:arithmetic", generator=generator, output="a")
 print(asyncio.run(as_in_a_notebook()).table().num_rows)
 """
     options = {"cwd": tmp_path, "env": user_environment(**head.env), "text": True}

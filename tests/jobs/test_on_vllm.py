@@ -36,7 +36,8 @@ def test_three_strategies_solve_gsm8k_and_other_tools_read_the_rows(data, seawee
     for name, per_problem in zip(small, (4, 2, 1), strict=True):
         run, files = Run(f"{seaweed_url}/{name}"), f"{seaweed_url}/{name}/samples/*.parquet"
         assert (run.config["generator"]["engine"], run.status().state) == ("vllm", "complete")
-        counts = f"select count(distinct problem_id), count(distinct request_key), count(gold) from '{files}'"
+        counts = "select count(distinct problem_id), count(distinct request_key), count(gold)"
+        counts += f" from '{files}'"
         assert database.sql(counts).fetchall() == [(8, 8 * per_problem, 8 * per_problem)]
         loaded = datasets.load_dataset("parquet", data_files=files, cache_dir=str(tmp_path))
         assert loaded["train"].num_rows == 8 * per_problem

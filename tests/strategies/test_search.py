@@ -13,7 +13,7 @@ def tree(steps):
         f"{place}/0": text if "boxed" in text else f"{text}\n\n"
         for place, (text, _) in steps.items()
     }
-    return {"says": says, "scores": {text: score for text, score in steps.values()}}
+    return {"says": says, "scores": dict(steps.values())}
 
 
 def test_beam_keeps_the_best_and_shrinks_as_solutions_finish():
