@@ -54,9 +54,8 @@ class Member:
         """It takes no ordinary work, so that a suspect request can run alone."""
         self.jobs: dict[int, Job] = {}
         self.load = 0.0
-        self.progress = 0
-        self.served = 0
-        self._tokens = 0.0
+        self.tokens = self.served = 0
+        self._held_tokens = 0.0
         self._outbox: list[tuple[int, Any]] = []
         self._cancelled: list[int] = []
         self._has_mail = asyncio.Event()
@@ -117,20 +116,21 @@ class Member:
             await self.handle.submit(*mail)
 
     async def _receive(self, deliver: Callable[["Member", Collected], None]) -> None:
-        loop, seconds = asyncio.get_running_loop(), self._config.stall_seconds
+        loop, seconds, progress = asyncio.get_running_loop(), self._config.stall_seconds, 0
         try:
             async with asyncio.timeout(seconds + 1) as deadline:
                 while True:
                     idle = not self.jobs
                     collected = await self.handle.collect()
-                    if idle or collected.results or collected.progress != self.progress:
+                    if idle or collected.results or collected.progress != progress:
                         deadline.reschedule(loop.time() + seconds + 1)
+                    progress = collected.progress
                     deliver(self, collected)
         except TimeoutError:
             raise ReplicaLost(f"it made no progress for {seconds:g} s (stall_seconds)") from None
 
     def _weigh(self, tokens: float) -> None:
         assert self.capacity is not None
-        self._tokens = self._tokens + tokens if self.jobs else 0.0
-        by_tokens = self._tokens / self.capacity.tokens if self.capacity.tokens else 0.0
+        self._held_tokens = self._held_tokens + tokens if self.jobs else 0.0
+        by_tokens = self._held_tokens / self.capacity.tokens if self.capacity.tokens else 0.0
         self.load = max(len(self.jobs) / self.capacity.requests, by_tokens) / QUEUE_FACTOR

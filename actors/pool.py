@@ -186,8 +186,8 @@ class Pool:
             min(ready, key=lambda member: member.load).isolating = True
 
     def _deliver(self, member: Member, collected: Collected) -> None:
-        self._stats.tokens += collected.progress - member.progress
-        member.progress = collected.progress
+        self._stats.tokens += collected.tokens - member.tokens
+        member.tokens = collected.tokens
         died = None
         for ticket, result in collected.results:
             if type(result) is Fault and result.error is EngineDied:

@@ -60,7 +60,8 @@ class Replica:
                 await self._has_results.wait()
         self._has_results.clear()
         results, self._results = self._results, []
-        return Collected(results, self._engine.progress)
+        progress = self._engine.progress
+        return Collected(results, progress, getattr(self._engine, "generated", progress))
 
     async def close(self) -> None:
         await self.submit((), list(self._running))

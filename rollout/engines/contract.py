@@ -1,7 +1,7 @@
 """What every generator is asked, and what it answers."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from rollout.messages import Message
 from rollout.serving import Engine
@@ -72,6 +72,11 @@ class Completion:
     """Whether the chat template opened the reasoning."""
 
 
-Generator = Engine[GenerateRequest, Completion]
-"""A prompt that leaves no room for one token raises `ContextOverflow`. A prefix that leaves none
-is no error: it gives an empty completion that finishes with `length`."""
+class Generator(Engine[GenerateRequest, Completion], Protocol):
+    """A prompt that leaves no room for one token raises `ContextOverflow`. A prefix that leaves
+    none is no error: it gives an empty completion that finishes with `length`."""
+
+    @property
+    def generated(self) -> int:
+        """Tokens generated so far, unfinished requests included. Budgets count these."""
+        ...

@@ -58,6 +58,10 @@ class SimulatedGenerator:
         self._cache: OrderedDict[int, None] = OrderedDict()
 
     @property
+    def generated(self) -> int:
+        return self._clock.progress
+
+    @property
     def progress(self) -> int:
         return self._clock.progress
 

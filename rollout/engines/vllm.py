@@ -16,6 +16,10 @@ class VllmGenerator:
         self.capacity = self.engine.capacity
 
     @property
+    def generated(self) -> int:
+        return self.engine.generated
+
+    @property
     def progress(self) -> int:
         return self.engine.progress
 

@@ -154,6 +154,10 @@ class Vllm:
         )
 
     @property
+    def generated(self) -> int:
+        return int(self._counter.generated)
+
+    @property
     def progress(self) -> int:
         return int(self._counter.tokens)
 
@@ -183,8 +187,10 @@ class Vllm:
         return await self._last(self.llm.encode(prompt, params, next(self._names)))
 
     async def close(self) -> None:
+        # Its finalizer would shut down again, and fail loudly while the interpreter exits.
+        shutdown, self.llm.shutdown = self.llm.shutdown, lambda: None
         try:
-            await asyncio.to_thread(self.llm.shutdown)
+            await asyncio.to_thread(shutdown)
         finally:
             await asyncio.to_thread(self._guard.close)
 
@@ -207,7 +213,7 @@ def _token_counter() -> Any:
     from vllm.v1.metrics.loggers import StatLoggerBase
 
     class TokenCounter(StatLoggerBase):  # type: ignore[misc]
-        tokens = 0
+        tokens = generated = 0
 
         def __init__(self, vllm_config: Any, engine_index: int = 0) -> None:
             pass
@@ -215,6 +221,7 @@ def _token_counter() -> Any:
         def record(self, scheduler_stats: Any, iteration_stats: Any, *_: Any, **__: Any) -> None:
             if step := iteration_stats:
                 TokenCounter.tokens += step.num_prompt_tokens + step.num_generation_tokens
+                TokenCounter.generated += step.num_generation_tokens
 
         def log_engine_initialized(self) -> None:
             pass

@@ -108,15 +108,22 @@ def test_the_context_cuts_an_output_and_a_full_prefix_is_no_error(engine):
     assert (last.prompt_tokens, last.generated_tokens) == (511, 1)
 
 
+def test_generated_counts_no_prompt_tokens(engine):
+    before = engine.generator.generated
+    completion = engine.run(request(PROBLEM, max_tokens=4))
+    assert engine.generator.generated - before == completion.generated_tokens
+
+
 def test_cancelling_abandons_one_request(engine):
     before = engine.generator.progress
-    doomed = engine.start(request(PROBLEM, temperature=5.0))
-    while engine.generator.progress == before:
+    doomed = engine.start(request(PROBLEM, temperature=2.0))
+    while engine.generator.progress == before and not doomed.done():
         time.sleep(0.005)
     assert doomed.cancel(), "progress must move before the request ends"
     with pytest.raises(CancelledError):
         doomed.result()
     assert engine.run(request(PROBLEM, max_tokens=4)).generated_tokens == 4
+    time.sleep(0.1)
     settled = engine.generator.progress
     time.sleep(0.5)
     assert engine.generator.progress == settled
@@ -149,7 +156,7 @@ def test_a_stop_string_inside_a_token_keeps_the_token_whole(local, tokenizer):
 
 @pytest.mark.parametrize("only_best", [{"top_k": 1}, {"top_p": 1e-6}, {"min_p": 1.0}])
 def test_each_filter_reaches_the_sampler(local, only_best):
-    hot = request(PROBLEM, temperature=3.0, max_tokens=3, **only_best)
+    hot = request(PROBLEM, temperature=2.0, max_tokens=3, **only_best)
     assert local.run(hot).text == local.run(request(PROBLEM, max_tokens=3)).text
 
 

@@ -32,6 +32,8 @@ def resolve_endpoint(config: GeneratorConfig) -> GeneratorConfig:
     refuse_unsupported(config, *_LOCAL_KEYS)
     if config.gpus:
         raise BadValue("gpus", "an endpoint's replica needs no GPU; leave this out")
+    if len(config.stop) > 3:
+        raise BadValue("stop", "give at most 3; an endpoint takes 4, and a step rule may add one")
     if config.server != "vllm":
         for key in (*_VLLM_SAMPLING, "template_options", "context_length"):
             if getattr(config, key) != getattr(GeneratorConfig(), key):
@@ -50,7 +52,7 @@ class OpenAIGenerator:
     def __init__(self, config: GeneratorConfig) -> None:
         self.capacity = Capacity(config.max_requests or 64)
         self._config = config
-        self._progress = 0
+        self.generated = self._progress = 0
         self._running = 0
         self._limit_field = "max_tokens"
         self._slots = asyncio.Semaphore(self.capacity.requests)
@@ -72,6 +74,7 @@ class OpenAIGenerator:
             finally:
                 self._running -= 1
         self._progress += completion.generated_tokens
+        self.generated += completion.generated_tokens
         return completion
 
     async def close(self) -> None:

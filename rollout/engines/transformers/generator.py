@@ -46,6 +46,10 @@ class TransformersGenerator:
         self._thread.start()
 
     @property
+    def generated(self) -> int:
+        return self._loop.generated_tokens
+
+    @property
     def progress(self) -> int:
         return self._loop.computed_tokens
 

@@ -48,7 +48,7 @@ class DecodeLoop:
     def __init__(self, model: Any, max_rows: int, max_bytes: int) -> None:
         self.waiting: deque[Job] = deque()
         self._max_rows = max_rows
-        self._decoded_tokens = 0
+        self._decoded_tokens = self.generated_tokens = 0
         self._cache = PrefixCache(max_bytes // 3)
         self._forward = Forward(model, self._cache)
         [probe] = self._forward.read([Row((0,), (0,))], with_kv=True)
@@ -123,6 +123,7 @@ class DecodeLoop:
                 job.settle(RequestError("the model's output is not finite; try dtype=float32"))
                 continue
             job.turn.push(token)
+            self.generated_tokens += 1
             if job.turn.finish:
                 kv = self.batch.remove(job)
                 self._cache.insert(tuple(job.turn.ids[: kv.shape[-2]]), kv)
