@@ -36,7 +36,7 @@ class GeneratorConfig(ModelConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        within("temperature", self.temperature, 0, 100)
+        within("temperature", self.temperature, 0, 2)  # vLLM and endpoints refuse more.
         within("top_p", self.top_p, 0.000001, 1)
         within("top_k", self.top_k, 0)
         within("min_p", self.min_p, 0, 1)

@@ -1,5 +1,6 @@
 """The generators, by name. Importing this loads none of them."""
 
+import rollout.models  # noqa: F401  It sets variables that torch reads as it loads.
 from rollout import plugins
 from rollout.config.fields import BadValue
 from rollout.config.generator import GeneratorConfig

@@ -6,3 +6,6 @@ import os
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+# CPU replicas share their cores. By default an idle torch thread spins for milliseconds, and keeps
+# the thread that it waits for from running.
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")

@@ -44,12 +44,14 @@ def on_vllm():
 
 @pytest.fixture(scope="session")
 def vllm_server(tmp_path_factory):
-    """`vllm serve` on loopback. It gives the config of an endpoint that needs a key."""
+    """vLLM's server on loopback. It gives the config of an endpoint that needs a key."""
     from tests.support.s3 import free_port  # pytest must be the first to import its plugin.
 
     port, key = free_port(), "key-of-the-test-server"
     command = [
-        *(sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", str(fetch(small("vllm")))),
+        # What `vllm serve` runs. The CPU build's command fails to look up its own version.
+        *(sys.executable, "-m", "vllm.entrypoints.launchers.api_server.entry"),
+        f"--model={fetch(small('vllm'))}",
         *("--host=127.0.0.1", f"--port={port}", f"--served-model-name={SMALL_MODEL}"),
         *(f"--max-model-len={CONTEXT}", "--enforce-eager", "--dtype=bfloat16", "--block-size=32"),
         *("--no-enable-chunked-prefill", "--max-num-batched-tokens=4096"),

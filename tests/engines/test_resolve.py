@@ -39,6 +39,7 @@ def test_a_relative_folder_is_settled_once(model, monkeypatch):
         ({"template_options": {"role": "a"}}, 'never reads "role"'),
         ({"chat": False, "template_options": {"enable_thinking": 0}}, "no chat template is used"),
         ({"base_url": "http://127.0.0.1:9/v1"}, 'set completer.engine to "openai"'),
+        ({"engine": "openai", "stop": list("abcd")}, "completer.stop: give at most 3"),
         ({"engine": "openai", "top_k": 5}, "completer.top_k: is not in the OpenAI API"),
         ({"engine": "openai", "engine_args": {"n": 2}}, "completer.engine_args.n: "),
         (

@@ -54,7 +54,7 @@ def test_the_engine_stays_on_loopback(on_vllm):
 def test_the_death_of_the_child_is_the_death_of_the_engine(on_vllm):
     """Keep it last: it ends the shared engine."""
     processes = engine_processes(on_vllm)
-    running = on_vllm.start(request("Tell a long story.", temperature=5.0))
+    running = on_vllm.start(request("Tell a long story.", temperature=2.0))
     on_vllm.run(request("Hello", max_tokens=2))
     processes[0].kill()
     with pytest.raises(EngineDied):
