@@ -1,6 +1,6 @@
 """A compute-optimal policy on simulated problems that its fit never saw.
 
-    python benchmarks/compute_optimal.py mixed|alike FOLDER
+    python benchmarks/compute_optimal.py mixed|noisy|alike FOLDER
 
 The policy is fitted to a sweep with seed 0, and then run at each budget with seed 1, which gives
 other problems. A second sweep measures every single strategy on those. The same command resumes.
@@ -27,7 +27,7 @@ COMMON = {
     "verifier": {"engine": "simulated"},
     "strategy": {
         "name": "compute_optimal",
-        "probe": 2,
+        "max_probe": 2,
         "bins": 5,
         "sweep": [
             {"name": "best_of_n", "n": 32},
@@ -44,13 +44,19 @@ SETTINGS = {
         "problems": {"min_operations": 1, "max_operations": 12},
         "verifier.simulation.noise": 1.0,
     },
+    # The same problems, a better model (from 90% down to 28%) and a noisier verifier.
+    "noisy": {
+        "problems": {"min_operations": 1, "max_operations": 12},
+        "generator.simulation.step_error": 0.1,
+        "verifier.simulation.noise": 2.0,
+    },
     # Every problem is as hard as the next, and the verifier is weak.
     "alike": {
         "problems": {"min_operations": 4, "max_operations": 4},
         "verifier.simulation.noise": 8.0,
     },
 }
-BUDGETS = (3, 4, 6, 8, 12, 16, 32)
+BUDGETS = (2, 3, 4, 6, 8, 12, 16, 32)
 
 
 def tokens_to_reach(accuracy: float, points: np.ndarray) -> float:
@@ -79,7 +85,7 @@ def main(setting: str, folder: str) -> None:
                 sys.exit(stopped)
 
     outcomes = read_outcomes([Run(run.output) for run in runs_of(unseen)])
-    singles = outcomes.alone.mean(axis=0)[:, :2]
+    singles = outcomes.results[0].mean(axis=0)[:, :2]
     print(f"\nEach strategy alone, on {len(outcomes.ids):,} unseen problems (simulated)")
     for strategy, (accuracy, tokens) in zip(outcomes.strategies, singles, strict=True):
         print(f"{describe(choice_of(strategy)):<36}{accuracy:>7.1%}{tokens:>8,.0f}")

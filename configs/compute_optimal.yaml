@@ -10,8 +10,8 @@
 
 strategy:
   name: compute_optimal
-  # Samples that gauge a problem's difficulty. They are reused, and their tokens are charged.
-  probe: 2
+  # The most samples with which to gauge a problem's difficulty. They are reused and charged.
+  max_probe: 4
   bins: 5
   # One run for each entry, and for each combination of its lists. The best_of_n run also stands
   # for every smaller n.

@@ -124,12 +124,12 @@ def _parser() -> argparse.ArgumentParser:
     fit = command(
         "fit",
         commands.fit,
-        "RUN... --to FILE [--probe N] [--bins N] [--json]",
+        "RUN... --to FILE [--max-probe N] [--bins N] [--json]",
         "Fit a compute-optimal policy to finished runs.",
     )
     fit.add_argument("runs", nargs="+", metavar="RUN")
     fit.add_argument("--to", required=True, metavar="FILE", help="where to write the policy")
-    fit.add_argument("--probe", type=int, help="samples that gauge a problem's difficulty")
+    fit.add_argument("--max-probe", type=int, default=4, help="samples to gauge difficulty with")
     fit.add_argument("--bins", type=int, default=5, help="levels of difficulty")
     command("status", commands.status, "RUN [--json]", "Print a run's progress and results.", "RUN")
     _report_options(

@@ -50,9 +50,10 @@ def fit(options: Namespace) -> int:
     from rollout.config.fields import within
     from rollout.store.run import Run
 
-    within("--probe", options.probe, 1)
+    within("--max-probe", options.max_probe, 1)
     within("--bins", options.bins, 1, 100)
-    fit_policy([*map(Run, options.runs)], options.to, options.probe, options.bins, options.json)
+    runs = [Run(path) for path in options.runs]
+    fit_policy(runs, options.to, options.max_probe, options.bins, options.json)
     return 0
 
 

@@ -15,8 +15,8 @@ from rollout.store.folder import Folder
 from rollout.store.run import Run
 
 
-def fit_policy(runs: Sequence[Run], to: str, probe: int | None, bins: int, as_json: bool) -> None:
-    fitted = fit(read_outcomes(runs, probe), bins)
+def fit_policy(runs: Sequence[Run], to: str, max_probe: int, bins: int, as_json: bool) -> None:
+    fitted = fit(read_outcomes(runs, max_probe), bins)
     parent, name = os.path.split(absolute(to))
     try:
         Folder(parent).put(name, to_yaml(fitted.policy).encode())
@@ -41,5 +41,5 @@ def _lines(fitted: Fit) -> Iterator[str]:
     yield ""
     yield from (f"{method}: {meaning}" for method, meaning in METHODS.items())
     yield "\nFitted on all problems, from the easiest bin to the hardest:"
-    for budget, choices in fitted.policy.budgets.items():
-        yield f"{budget:>6}  " + " | ".join(map(describe, choices))
+    for budget, plan in fitted.policy.budgets.items():
+        yield f"{budget:>6}  probe of {plan.probe}: " + " | ".join(map(describe, plan.choices))

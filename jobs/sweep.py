@@ -10,7 +10,7 @@ from jobs.fit import fit_policy
 from jobs.plan import Plan, make_plan
 from jobs.run import Prepared, output_folder, prepare
 from rollout.analysis.policy import FILE_NAME, Choice, choice_of, configure, describe
-from rollout.analysis.policy_outcomes import check_enough, probe_size
+from rollout.analysis.policy_outcomes import check_baseline, check_enough
 from rollout.config.resolve import pinned
 from rollout.config.run import BudgetConfig, RunConfig
 from rollout.errors import RunStopped, UsageError
@@ -57,7 +57,7 @@ def sweep(config: RunConfig, execute: Callable[[Prepared], str | None], as_json:
 
     settings = _settings(config)
     finished = [Run(run.output or "") for run in runs]
-    fit_policy(finished, f"{folder.url}/{FILE_NAME}", settings.probe, settings.bins, as_json)
+    fit_policy(finished, f"{folder.url}/{FILE_NAME}", settings.max_probe, settings.bins, as_json)
     if failed:
         log.warning("run the same command again to retry the problems that failed")
     return 1 if failed else 0
@@ -94,7 +94,7 @@ def runs_of(config: RunConfig) -> list[RunConfig]:
         raise UsageError("strategy.select: set it in the entries of strategy.sweep")
     strategies = dict.fromkeys(configure(choice, "strategy.sweep") for choice in choices)
     sizes = {strategy: strategy.n * (strategy.name == "best_of_n") for strategy in strategies}
-    probe_size(settings.probe, config.verifier is not None, max(sizes.values(), default=0))
+    check_baseline(max(sizes.values(), default=0))
     runs = []
     for strategy in sorted(sizes, key=sizes.__getitem__, reverse=True):
         name = describe(choice_of(strategy)).replace("=", "_").replace(" ", "-")

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import yaml
@@ -28,40 +28,45 @@ Choice = dict[str, Any]
 
 _HEADER = """\
 # Apply with: rollout run strategy.name=compute_optimal strategy.policy=THIS_FILE strategy.n=BUDGET
-# probe: the samples that each problem gets first. Its ease is their mean score or, with no
-#   verifier, the share of them that give the commonest answer.
-# edges: a problem is in bin 1 if its ease reaches the first edge, else bin 2 if the second, ...
-# budgets: for each, one strategy for each bin. Budget N costs at most what best-of-N did, on
-#   average over the problems of the fit.
+# Budget N costs at most what best-of-N did, on average over the problems of the fit. For each:
+#   probe: the samples that a problem gets first; 0 where a probe does not repay its cost. The
+#     problem's ease is their mean score or, with no verifier, the commonest answer's share.
+#   edges: a problem is in bin 1 if its ease reaches the first, else bin 2 if the second, ...
+#   choices: the strategy of each bin.
 """
 
 
 @dataclass(frozen=True)
-class Policy:
+class Allocation:
+    """What a policy does at one budget."""
+
     probe: int = 0
     edges: tuple[float, ...] = ()
-    budgets: dict[int, tuple[Choice, ...]] = field(default_factory=dict)
-    fitted_for: dict[str, Any] = field(default_factory=dict)
+    choices: tuple[Choice, ...] = ()
 
     def __post_init__(self) -> None:
-        within("probe", self.probe, 1, MAX_N)
-        if not self.budgets:
-            raise BadValue("budgets", "there is none")
-        for budget, choices in self.budgets.items():
-            check_bins(f"budgets.{budget}", self.edges, choices)
+        within("probe", self.probe, 1 if self.edges else 0, MAX_N)
+        if not all(easier > harder for easier, harder in itertools.pairwise(self.edges)):
+            raise BadValue("edges", "must fall from each to the next")
+        if len(self.choices) != len(self.edges) + 1:
+            raise BadValue("choices", f"needs a strategy for each of {len(self.edges) + 1} bins")
+        for choice in self.choices:
+            try:
+                configure(choice, "choices")
+            except UsageError as error:
+                raise BadValue("choices", str(error).removeprefix("choices: ")) from None
 
 
-def check_bins(key: str, edges: Sequence[float], choices: Sequence[Choice]) -> None:
-    if not all(easier > harder for easier, harder in itertools.pairwise(edges)):
-        raise BadValue("edges", "must fall from each to the next")
-    if len(choices) != len(edges) + 1:
-        raise BadValue(key, f"needs a strategy for each of {len(edges) + 1} bins")
-    for choice in choices:
-        configure(choice, key)
+@dataclass(frozen=True)
+class Policy:
+    budgets: dict[int, Allocation]
+    fitted_for: dict[str, Any]
 
 
 def ease(probe: Sequence[Sample], scored: bool) -> float:
     """From 0 to 1, for samples that are grouped. It reads no gold."""
+    if not probe:
+        return 0.0
     if scored:
         return statistics.fmean((s.score or 0) * (s.answer_group is not None) for s in probe)
     return top_two(sample.answer_group for sample in probe)[0] / len(probe)
@@ -93,10 +98,9 @@ def conditions(fingerprint: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def to_yaml(policy: Policy) -> str:
-    content = dataclasses.asdict(policy)
-    fitted_for = {"fitted_for": content.pop("fitted_for")}
-    rules = yaml.safe_dump(content, sort_keys=False, default_flow_style=None, width=200)
-    return _HEADER + rules + yaml.safe_dump(fitted_for, allow_unicode=True)
+    budgets = {"budgets": dataclasses.asdict(policy)["budgets"]}
+    rules = yaml.safe_dump(budgets, sort_keys=False, default_flow_style=None, width=200)
+    return _HEADER + rules + yaml.safe_dump({"fitted_for": policy.fitted_for}, allow_unicode=True)
 
 
 def read_policy(url: str) -> Policy:
@@ -108,10 +112,8 @@ def read_policy(url: str) -> Policy:
     except (OSError, UnicodeDecodeError, yaml.YAMLError) as error:
         cause = " ".join(str(error).split())
         raise UsageError(f"strategy.policy: cannot read {url}: {cause}") from error
-    if not isinstance(content, dict) or not isinstance(content.get("fitted_for"), dict):
-        raise UsageError(f"strategy.policy: {url} is not a policy; `rollout sweep` writes one")
-    fitted_for = content.pop("fitted_for")
-    try:
-        return dataclasses.replace(build(Policy, content, ""), fitted_for=fitted_for)
-    except UsageError as error:
-        raise UsageError(f"{url}: {error}") from None
+    match content:
+        case {"budgets": dict(budgets), "fitted_for": dict(fitted_for)}:
+            built = {n: build(Allocation, budgets[n], f"{url}: budgets.{n}.") for n in budgets}
+            return Policy(built, fitted_for)
+    raise UsageError(f"strategy.policy: {url} is not a policy; `rollout sweep` writes one")

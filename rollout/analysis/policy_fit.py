@@ -1,17 +1,20 @@
 """Fits a compute-optimal policy, and measures it on problems that the fit did not see.
 
 Snell et al. give every bin the same budget. Here the budget is a mean over problems, so what an
-easy bin leaves goes to the bin that gains most from it.
+easy bin leaves goes to the bin that gains most from it. The probe is part of that budget, so its
+size is fitted too, and where it does not repay its cost the policy is one strategy with no probe.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from rollout.analysis.difficulty import quantile_bins
-from rollout.analysis.policy import Policy, bin_of, choice_of
+from rollout.analysis.policy import Allocation, Policy, bin_of, choice_of
 from rollout.analysis.policy_outcomes import GENERATED, RIGHT, Outcomes, Results
 
 FOLDS = 5
@@ -46,48 +49,52 @@ class Fit:
     simulated: bool
 
 
+class _Plan(NamedTuple):
+    """An allocation for one budget, with what it would do on every problem."""
+
+    probe: int
+    edges: tuple[float, ...]
+    strategies: list[int]
+    """By bin."""
+    levels: Indices
+    """Each problem's bin, counted from 0."""
+
+    def on(self, results: Results, problems: Indices) -> Results:
+        return np.asarray(results[problems, np.take(self.strategies, self.levels[problems])])
+
+
 def fit(outcomes: Outcomes, bins: int) -> Fit:
     everything = np.arange(len(outcomes.ids))
-    edges, _, plans = _fit_on(outcomes, everything, bins)
+    choices = [choice_of(strategy) for strategy in outcomes.strategies]
     budgets = {
-        budget: tuple(choice_of(outcomes.strategies[index]) for index in plan)
-        for budget, plan in zip(outcomes.budgets, plans.tolist(), strict=True)
-        if budget >= outcomes.probe
+        budget: Allocation(plan.probe, plan.edges, tuple(choices[i] for i in plan.strategies))
+        for budget, plan in zip(outcomes.budgets, _policy(outcomes, bins, everything), strict=True)
     }
-    policy = Policy(outcomes.probe, edges, budgets, outcomes.fitted_for)
-    figures = [figure for figure in cross_validate(outcomes, bins) if figure.budget in budgets]
+    policy, figures = Policy(budgets, outcomes.fitted_for), cross_validate(outcomes, bins)
     return Fit(policy, figures, len(everything), outcomes.left_out, outcomes.simulated)
 
 
 def cross_validate(outcomes: Outcomes, bins: int) -> list[Figure]:
-    """Edges and choices come from the other folds. Problems with the same text share a fold."""
-    folds = np.unique(outcomes.text_hashes, return_inverse=True)[1] % FOLDS
+    """The probe's size, the edges and the choices all come from the other folds."""
     by_gold = quantile_bins(dict(zip(outcomes.ids, outcomes.pass_rate, strict=True)), bins)
     oracle = np.array([by_gold[key] - 1 for key in outcomes.ids])
-    one_bin, every = np.zeros_like(oracle), range(len(outcomes.strategies))
-    picks = {method: np.zeros((len(outcomes.budgets), len(folds)), np.intp) for method in METHODS}
-    picks["best_of_n"] += np.arange(len(outcomes.budgets))[:, None]
-    picks["probe_free"] = picks["policy"]
-    for fold in range(FOLDS):
-        train, test = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-        _, levels, plans = _fit_on(outcomes, train, bins)
-        picks["policy"][:, test] = plans[:, levels[test]]
-        for method, levels, allowed in (
-            ("best_single", one_bin, every),
-            ("oracle", oracle, outcomes.unseen_by_oracle),
-        ):
-            plans = _plans(outcomes, outcomes.alone, train, levels, allowed)
-            picks[method][:, test] = plans[:, levels[test]]
-
-    uncharged = outcomes.alone.copy()
-    uncharged[:, :, RIGHT] = outcomes.probed[:, :, RIGHT]
-    results = {"policy": outcomes.probed, "probe_free": uncharged}
-    figures = []
-    for row, budget in enumerate(outcomes.budgets):
-        for method, picked in picks.items():
-            got = results.get(method, outcomes.alone)[np.arange(len(folds)), picked[row]]
-            figures.append(Figure(method, budget, *got.mean(axis=0).tolist()))
-    return figures
+    alone, everything = outcomes.results[0], np.arange(len(oracle))
+    totals = {method: np.zeros((len(outcomes.budgets), 3), np.int64) for method in METHODS}
+    totals["best_of_n"] = alone[:, : len(outcomes.budgets)].sum(axis=0)
+    for train, test in _folds(outcomes, everything):
+        for row, plan in enumerate(_policy(outcomes, bins, train)):
+            charged, free = plan.on(outcomes.results[plan.probe], test), plan.on(alone, test)
+            free[:, RIGHT] = charged[:, RIGHT]
+            totals["policy"][row] += charged.sum(axis=0)
+            totals["probe_free"][row] += free.sum(axis=0)
+        for row, plan in enumerate(_plans(outcomes, 0, (), oracle, train, by_oracle=True)):
+            totals["oracle"][row] += plan.on(alone, test).sum(axis=0)
+    totals["best_single"] = _held_out(outcomes, partial(_after_probe, outcomes, 0, 1), everything)
+    return [
+        Figure(method, budget, *(total[row] / len(everything)).tolist())
+        for row, budget in enumerate(outcomes.budgets)
+        for method, total in totals.items()
+    ]
 
 
 def quantile_edges(values: npt.NDArray[np.float64], bins: int) -> tuple[float, ...]:
@@ -119,20 +126,53 @@ def allocate(totals: Results, limits: Sequence[int]) -> list[tuple[int, ...]]:
     return [frontier[max(count - 1, 0)][2] for count in affordable]
 
 
-def _fit_on(
-    outcomes: Outcomes, train: Indices, bins: int
-) -> tuple[tuple[float, ...], Indices, Indices]:
-    """The edges, every problem's bin counted from 0, and the strategies by budget and bin."""
-    edges = quantile_edges(outcomes.ease[train], bins)
-    levels = np.array([bin_of(value, edges) - 1 for value in outcomes.ease.tolist()])
-    beyond_probe = range(outcomes.budgets.index(outcomes.probe), len(outcomes.strategies))
-    return edges, levels, _plans(outcomes, outcomes.probed, train, levels, beyond_probe)
+def _policy(outcomes: Outcomes, bins: int, train: Indices) -> list[_Plan]:
+    """More bins always fit better, so the probe's size is itself chosen on held-out problems."""
+    fitters = {size: partial(_after_probe, outcomes, size, bins) for size in outcomes.results}
+    plans = {size: fitter(train) for size, fitter in fitters.items()}
+    totals = {size: _held_out(outcomes, fitter, train) for size, fitter in fitters.items()}
+    chosen = []
+    for row, budget in enumerate(outcomes.budgets):
+        ranks = [(-t[row, RIGHT], t[row, GENERATED], n) for n, t in totals.items() if n <= budget]
+        chosen.append(plans[min(ranks)[-1]][row])
+    return chosen
+
+
+def _folds(outcomes: Outcomes, problems: Indices) -> Iterator[tuple[Indices, Indices]]:
+    """Problems to fit on and to test on. Those with the same text stay together."""
+    folds = np.unique(outcomes.text_hashes[problems], return_inverse=True)[1] % FOLDS
+    return ((problems[folds != fold], problems[folds == fold]) for fold in range(FOLDS))
+
+
+def _held_out(
+    outcomes: Outcomes, fitter: Callable[[Indices], list[_Plan]], problems: Indices
+) -> Results:
+    """By budget, the totals over all folds."""
+    totals = np.zeros((len(outcomes.budgets), 3), np.int64)
+    for train, test in _folds(outcomes, problems):
+        totals += [p.on(outcomes.results[p.probe], test).sum(axis=0) for p in fitter(train)]
+    return totals
+
+
+def _after_probe(outcomes: Outcomes, probe: int, bins: int, train: Indices) -> list[_Plan]:
+    edges = quantile_edges(outcomes.ease[probe][train], bins)
+    levels = np.array([bin_of(value, edges) - 1 for value in outcomes.ease[probe].tolist()])
+    return _plans(outcomes, probe, edges, levels, train)
 
 
 def _plans(
-    outcomes: Outcomes, results: Results, train: Indices, levels: Indices, allowed: Sequence[int]
-) -> Indices:
-    totals = [results[train[levels[train] == k]].sum(axis=0) for k in range(levels.max() + 1)]
-    limits = outcomes.alone[train, : len(outcomes.budgets), GENERATED].sum(axis=0)
-    plans = allocate(np.array(totals)[:, list(allowed)], limits.tolist())
-    return np.array([[allowed[index] for index in plan] for plan in plans], np.intp)
+    outcomes: Outcomes,
+    probe: int,
+    edges: tuple[float, ...],
+    levels: Indices,
+    train: Indices,
+    by_oracle: bool = False,
+) -> list[_Plan]:
+    """One for each budget. A best-of-N smaller than the probe is the probe, and is left out."""
+    smaller = sum(budget < probe for budget in outcomes.budgets)
+    allowed = outcomes.unseen_by_oracle if by_oracle else range(smaller, len(outcomes.strategies))
+    results = outcomes.results[probe][train][:, list(allowed)]
+    totals = np.array([results[levels[train] == k].sum(axis=0) for k in range(levels.max() + 1)])
+    limits = outcomes.results[0][train, : len(outcomes.budgets), GENERATED].sum(axis=0)
+    plans = allocate(totals, limits.tolist())
+    return [_Plan(probe, edges, [allowed[index] for index in plan], levels) for plan in plans]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -32,13 +32,12 @@ class Outcomes:
     strategies: list[StrategyConfig]
     """Best-of-N at each budget, cheapest first, and then the others."""
     budgets: list[int]
-    probe: int
     ids: list[str]
     text_hashes: npt.NDArray[np.int64]
-    alone: Results
-    probed: Results
-    """With the probe's samples as further candidates, and charged unless they are its own."""
-    ease: npt.NDArray[np.float64]
+    results: dict[int, Results]
+    """By the size of the probe, whose samples are further candidates and are charged once.
+    Size 0 is each strategy alone."""
+    ease: dict[int, npt.NDArray[np.float64]]
     pass_rate: npt.NDArray[np.float64]
     """By the gold, over the later half of the best-of-N samples."""
     unseen_by_oracle: list[int]
@@ -48,46 +47,39 @@ class Outcomes:
     simulated: bool
 
 
-class _Result(NamedTuple):
-    alone: tuple[int, int, int]
-    probed: tuple[int, int, int]
-
-
-def probe_size(probe: int | None, scored: bool, largest_n: int) -> int:
+def check_baseline(largest_n: int) -> None:
     """`largest_n` is that of the best-of-N run, or 0 if there is none."""
-    probe = probe or (2 if scored else 4)
-    if probe < 2 and not scored:
-        raise UsageError("probe: with no verifier it takes at least 2 samples to see a difficulty")
-    if largest_n < 2 * probe:
+    if largest_n < 2:
         raise UsageError(
-            f"a policy needs a best_of_n run with n of at least {2 * probe}, twice the probe: "
-            "it supplies the probe and the baseline"
+            "a policy needs a best_of_n run with n of at least 2: it supplies the probe, the "
+            "baseline and the budgets"
         )
-    return probe
 
 
-def read_outcomes(runs: Sequence[Run], probe: int | None = None) -> Outcomes:
+def read_outcomes(runs: Sequence[Run], max_probe: int = 4) -> Outcomes:
     """The largest best-of-N run supplies the probe, and by its first samples every smaller N."""
     configs = {run: policy.configure(run.config["strategy"], run.path) for run in runs}
     runs = sorted(runs, key=lambda run: (configs[run].n, repr(configs[run])))  # It breaks ties.
     sizes = {run: cfg.n * (cfg.name == "best_of_n") for run, cfg in configs.items()}
     pool = max(runs, key=sizes.__getitem__)
     scored, size = pool.config["verifier"] is not None, sizes[pool]
-    probe = probe_size(probe, scored, size)
+    check_baseline(size)
     _check_alike(pool, runs)
-    budgets = sorted({probe, *_ladder(size), *filter(None, sizes.values())})
+    budgets = sorted({*_ladder(size), *filter(None, sizes.values())})
+    # One sample always agrees with itself, so with no verifier it says nothing.
+    probe_sizes = [0, *(n for n in budgets if n <= max_probe and (scored or n > 1))]
     firsts = [StrategyConfig(n=n) for n in budgets]
     firsts = list(dict.fromkeys([*firsts, *(configs[run] for run in runs if sizes[run])]))
     others = {configs[run]: run for run in runs if not sizes[run]}
     strategies = [*firsts, *others]
 
-    probes: dict[str, list[Sample]] = {}
+    probes: dict[str, list[list[Sample]]] = {}
     texts, golds, pass_rates, results, seen = {}, {}, {}, {}, set()
     for problem, samples in pool.records(_COLUMNS):
         seen.add(problem.id)
         samples = in_order(samples)
         if any(sample.correct is not None for sample in samples) and len(samples) >= size:
-            probes[problem.id] = first = samples[:probe]
+            probes[problem.id] = first = [samples[:n] for n in probe_sizes]
             texts[problem.id], golds[problem.id] = hash63(problem.text), problem.gold
             pass_rates[problem.id] = np.mean([bool(s.correct) for s in samples[size // 2 :]])
             results[problem.id] = [_replay(cfg, samples[: cfg.n], first, scored) for cfg in firsts]
@@ -106,12 +98,13 @@ def read_outcomes(runs: Sequence[Run], probe: int | None = None) -> Outcomes:
     return Outcomes(
         strategies=strategies,
         budgets=budgets,
-        probe=probe,
         ids=ids,
         text_hashes=np.array([texts[key] for key in ids], np.int64),
-        alone=table[:, :, 0],
-        probed=table[:, :, 1],
-        ease=np.array([policy.ease(probes[key], scored) for key in ids]),
+        results={n: table[:, :, index] for index, n in enumerate(probe_sizes)},
+        ease={
+            n: np.array([policy.ease(probes[key][index], scored) for key in ids])
+            for index, n in enumerate(probe_sizes)
+        },
         pass_rate=np.array([pass_rates[key] for key in ids]),
         unseen_by_oracle=[i for i, cfg in enumerate(strategies) if _draws(cfg) <= size // 2],
         left_out=len(seen) - len(ids),
@@ -149,21 +142,22 @@ def _check_alike(pool: Run, runs: Sequence[Run]) -> None:
 
 
 def _replay(
-    config: StrategyConfig, samples: list[Sample], probe: list[Sample], scored: bool
-) -> _Result:
+    config: StrategyConfig, samples: list[Sample], probes: list[list[Sample]], scored: bool
+) -> Results:
+    """What the strategy achieves after each of the probes."""
     if any(sample.generated_tokens is None for sample in samples):
         raise UsageError("a policy weighs tokens; import the samples with their completion_tokens")
     method = config.select if config.select != "auto" else "weighted" if scored else "vote"
-
-    def measure(rows: list[Sample]) -> tuple[int, int, int]:
+    results = []
+    for probe in probes:
+        shared = {(sample.position, sample.request_key) for sample in probe}
+        rows = _regrouped(probe, samples)
+        rows += (s for s in samples if (s.position, s.request_key) not in shared)
         chosen = config.choose([row for row in rows if row.candidate], method)
         generated = sum(row.generated_tokens or 0 for row in rows)
         read = sum(row.verifier_tokens or 0 for row in rows)
-        return int(bool(chosen and chosen.correct)), generated, read
-
-    shared = {(sample.position, sample.request_key) for sample in probe}
-    rest = [sample for sample in samples if (sample.position, sample.request_key) not in shared]
-    return _Result(measure(samples), measure(_regrouped(probe, samples) + rest))
+        results.append((bool(chosen and chosen.correct), generated, read))
+    return np.array(results, np.int64)
 
 
 def _regrouped(probe: list[Sample], samples: list[Sample]) -> list[Sample]:

@@ -21,22 +21,22 @@ class ComputeOptimalConfig(StrategyConfig):
 
     policy: str | None = operational(None)
     """The policy's file. Resolving the config copies it into `probe`, `edges` and `choices`."""
-    probe: int | None = None
-    """For a sweep, by default 2 samples, or 4 with no verifier."""
+    probe: int = 0
     edges: tuple[float, ...] = ()
     choices: tuple[dict[str, Any], ...] = ()
     sweep: tuple[dict[str, Any], ...] = operational(())
     """The strategies that a sweep compares. A list of values stands for each of them."""
+    max_probe: int = operational(4)
     bins: int = operational(5)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        within("probe", self.probe, 1, MAX_N)
+        within("max_probe", self.max_probe, 1, MAX_N)
         within("bins", self.bins, 1, 100)
         if self.choices or self.edges:
-            policy.check_bins("choices", self.edges, self.choices)
-            if not self.probe:
-                raise BadValue("probe", "must be set along with strategy.choices")
+            policy.Allocation(self.probe, self.edges, self.choices)
+        elif self.probe:
+            raise BadValue("probe", "the policy sets it; to limit it, set strategy.max_probe")
 
     @property
     def is_fitted(self) -> bool:
@@ -56,9 +56,7 @@ class ComputeOptimalConfig(StrategyConfig):
         if self.n not in fitted.budgets:
             known = ", ".join(map(str, fitted.budgets))
             raise UsageError(f"strategy.n: {self.policy} has the budgets {known}, but not {self.n}")
-        if self.probe not in (None, fitted.probe):
-            raise UsageError(f"strategy.probe: {self.policy} was fitted for {fitted.probe}")
-        return replace(self, probe=fitted.probe, edges=fitted.edges, choices=fitted.budgets[self.n])
+        return replace(self, **vars(fitted.budgets[self.n]))
 
     def check(self, fingerprint: Mapping[str, Any]) -> None:
         fitted_for = self.policy and policy.read_policy(self.policy).fitted_for
@@ -73,14 +71,15 @@ class ComputeOptimalConfig(StrategyConfig):
         return Needs(
             verifier=any(needs.verifier for needs in each),
             continuation=any(needs.continuation for needs in each),
-            parallel=(self.probe or 0) > 1 or any(needs.parallel for needs in each),
+            parallel=self.probe > 1 or any(needs.parallel for needs in each),
             prompts=tuple(sorted({name for needs in each for name in needs.prompts})),
         )
 
     def bounds(self, steps: int) -> Bounds:
-        each, probe = [strategy.bounds(steps) for strategy in self.strategies], self.probe or 0
+        each = [strategy.bounds(steps) for strategy in self.strategies]
         requests = max((bounds.requests for bounds in each), default=0)
-        return Bounds(probe + requests, probe + max((b.solutions for b in each), default=0))
+        solutions = max((bounds.solutions for bounds in each), default=0)
+        return Bounds(self.probe + requests, self.probe + solutions)
 
     def choose(self, candidates: Sequence[Sample], method: str) -> Sample | None:
         """As the strategy of the problem's bin does, which the rows' notes name."""
@@ -93,7 +92,6 @@ class ComputeOptimalConfig(StrategyConfig):
 
 async def compute_optimal(ctx: Context, cfg: ComputeOptimalConfig) -> list[Sample]:
     """The probe's samples stay in the running, and start any strategy that draws whole ones."""
-    assert cfg.probe
     probe = await ctx.probe(cfg.probe)
     await ctx.group(probe)
     if ctx.has_verifier:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rollout.analysis.policy import bin_of
+from rollout.analysis.policy import Allocation, bin_of
 from rollout.analysis.policy_fit import allocate, fit, quantile_edges
 from rollout.analysis.policy_outcomes import Outcomes
 from rollout.config.strategy import StrategyConfig
@@ -19,12 +19,10 @@ def outcomes_of(right, tokens, ease, **changes):
     made = Outcomes(
         strategies=[StrategyConfig(n=n) for n in range(1, count + 1)],
         budgets=list(range(1, count + 1)),
-        probe=1,
         ids=[str(index) for index in range(problems)],
         text_hashes=np.arange(problems),
-        alone=results,
-        probed=results,
-        ease=ease,
+        results={0: results, 1: results},
+        ease={0: 0 * ease, 1: ease},
         pass_rate=ease,
         unseen_by_oracle=list(range(count)),
         left_out=0,
@@ -59,19 +57,31 @@ def test_edges_follow_quantiles_and_never_split_equal_values():
 
 
 def test_what_easy_problems_leave_goes_to_the_hard_ones():
-    easy = np.arange(100) % 2
-    right = np.stack([easy, easy, np.ones(100, int)], axis=1)
-    fitted = fit(outcomes_of(right, [10, 20, 30], easy.astype(float)), 5)
-    assert [choice["n"] for choice in fitted.policy.budgets[2]] == [1, 3]
+    fitted = with_probe_cost(0)
+    assert [choice["n"] for choice in fitted.policy.budgets[2].choices] == [1, 3]
     assert figures(fitted, 2)["policy"] == (1, 20)
-    assert figures(fitted, 2)["best_of_n"] == (0.5, 20)
+    assert figures(fitted, 2)["best_of_n"] == (0.5, 24)
     assert figures(fitted, 2)["best_single"] == (0.5, 10)
 
 
+def with_probe_cost(cost):
+    """Easy problems need the first strategy, hard ones the third; the probe tells which."""
+    easy = np.arange(100) % 2
+    right = np.stack([easy, easy, np.ones(100, int)], axis=1)
+    outcomes = outcomes_of(right, [10, 24, 30], easy.astype(float))
+    outcomes.results[1] = outcomes.results[0] + np.array([0, cost, 0])
+    return fit(outcomes, 5)
+
+
 def test_only_the_policy_pays_for_the_probe():
-    outcomes = outcomes_of(np.ones((20, 1), int), [10], np.zeros(20))
-    fitted = fit(replace(outcomes, probed=outcomes.alone + np.array([0, 7, 0])), 5)
-    assert (figures(fitted, 1)["policy"], figures(fitted, 1)["probe_free"]) == ((1, 17), (1, 10))
+    at_two = figures(with_probe_cost(2), 2)
+    assert (at_two["policy"], at_two["probe_free"]) == ((1, 22), (1, 20))
+
+
+def test_a_probe_that_does_not_repay_its_cost_is_dropped():
+    fitted = with_probe_cost(15)
+    assert fitted.policy.budgets[3] == Allocation(0, (), ({"name": "best_of_n", "n": 3},))
+    assert figures(fitted, 3)["policy"] == figures(fitted, 3)["best_single"] == (1, 30)
 
 
 @pytest.mark.parametrize("copies", [1, 5])

@@ -7,7 +7,7 @@ import pytest
 
 from jobs.cli import main
 from jobs.sweep import sweep
-from rollout.analysis.policy import choice_of, read_policy
+from rollout.analysis.policy import choice_of, describe, read_policy
 from rollout.analysis.policy_outcomes import read_outcomes
 from rollout.config.load import load
 from rollout.config.settings import read_settings
@@ -81,13 +81,14 @@ def test_a_finished_sweep_starts_nothing_and_fit_gives_the_same(swept, tmp_path,
 
 def test_the_fit_replays_exactly_what_a_run_does_after_a_probe(swept, tmp_path):
     outcomes = read_outcomes(runs(swept))
+    alone, probed = outcomes.results[0], outcomes.results[2]
     for index, strategy in enumerate(outcomes.strategies):
         if strategy.name == "beam":
-            extra = outcomes.probed[:, index, 1] - outcomes.alone[:, index, 1]
-            assert list(extra) == list(outcomes.alone[:, outcomes.budgets.index(2), 1])
+            extra = probed[:, index, 1] - alone[:, index, 1]
+            assert list(extra) == list(alone[:, outcomes.budgets.index(2), 1])
         elif strategy.n in (2, 6):
             chosen = f"strategy.choices={json.dumps([choice_of(strategy)])}"
-            run = apply_recipe(tmp_path / str(index), chosen)
+            run = apply_recipe(tmp_path / str(index), chosen, "strategy.probe=2")
             real = {
                 problem.id: [
                     any(s.selected and s.correct for s in samples),
@@ -95,7 +96,7 @@ def test_the_fit_replays_exactly_what_a_run_does_after_a_probe(swept, tmp_path):
                 ]
                 for problem, samples in run.records()
             }
-            assert [real[key] for key in outcomes.ids] == outcomes.probed[:, index, :2].tolist()
+            assert [real[key] for key in outcomes.ids] == probed[:, index, :2].tolist()
 
 
 def apply_recipe(output, *settings):
@@ -113,7 +114,9 @@ def test_the_oracle_is_not_measured_on_the_samples_that_made_its_bins(swept):
 def test_the_same_recipe_applies_the_policy_to_new_problems(swept, tmp_path):
     run = apply_recipe(tmp_path, f"strategy.policy={swept}", "seed=1")
     assert run.status().problems_done == 20
-    assert len({notes[0] for notes in run.table(["notes"])["notes"].to_pylist()}) > 2
+    choices = read_policy(str(swept)).budgets[8].choices
+    expected = {(f"bin={i}", f"choice={describe(choice)}") for i, choice in enumerate(choices, 1)}
+    assert {tuple(notes[:2]) for notes in run.table(["notes"])["notes"].to_pylist()} <= expected
 
 
 def test_the_budget_covers_the_whole_sweep_which_then_resumes(swept, tmp_path):
@@ -133,13 +136,13 @@ def test_a_problem_that_fails_in_one_run_is_left_out_of_all(tmp_path, capsys):
 
 
 def test_with_no_verifier_the_default_sweep_has_no_search(tmp_path, capsys):
-    settings = ("verifier=null", "strategy.sweep=[]", "strategy.probe=null")
+    settings = ("verifier=null", "strategy.sweep=[]")
     assert main(["plan", RECIPE, *settings, "problems.limit=10", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["max_requests"] == 10 * (32 + 2 + 4 + 8 + 16)
     assert run_sweep(tmp_path, *settings, "strategy.sweep=[{n: 8}]") == 0
-    policy = read_policy(str(tmp_path))
-    assert policy.probe == 4
-    assert set(policy.edges) <= {0.5, 0.75, 1}
+    outcomes = read_outcomes([Run(tmp_path / "runs" / NAMES[1])])
+    assert list(outcomes.results) == [0, 2, 3, 4]
+    assert set(outcomes.ease[4]) == {0.25, 0.5, 0.75, 1}
 
 
 @pytest.mark.parametrize(
@@ -147,7 +150,7 @@ def test_with_no_verifier_the_default_sweep_has_no_search(tmp_path, capsys):
     [
         ("strategy.sweep=[{n: 8}, {name: beam, n: [4, 6]}]", "beam: n: must be a multiple"),
         ("strategy.sweep=[{n: 8}, {name: beam, widht: 2}]", "did you mean"),
-        ("strategy.sweep=[{name: beam}]", "needs a best_of_n run with n of at least 4"),
+        ("strategy.sweep=[{name: beam}]", "needs a best_of_n run with n of at least 2"),
         (f"strategy.sweep=[{{n: {list(range(1, 300))}}}]", "at most 200 runs"),
         ("verifier=null", "strategy beam needs a verifier"),
         ("problems.limit=5", "at least 10 problems with gold answers"),
@@ -175,4 +178,4 @@ def test_on_ray_a_sweep_loads_its_model_once(head, tmp_path):  # noqa: F811
     assert [run.status().problems_done for run in runs(tmp_path / "out")] == [20] * 4
     assert len(list((tmp_path / "replicas").glob("*.log"))) == 1
     assert len(served(tmp_path / "replicas")) == 1
-    assert read_policy(str(tmp_path / "out")).probe == 2
+    assert list(read_policy(str(tmp_path / "out")).budgets) == [1, 2, 3, 4, 6, 8]

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from rollout.analysis.policy import Policy, conditions, to_yaml
+from rollout.analysis.policy import Allocation, Policy, conditions, to_yaml
 from rollout.config.load import restore
 from rollout.errors import UsageError
-from tests.support.local import SIMULATED, prepared, rows, simulate
+from tests.support.local import SIMULATED, VARIES, prepared, rows, simulate
 from tests.support.scripted import boxed, solve
 
 MODELS = ("verifier.engine=simulated", "problems.limit=12")
@@ -58,11 +58,18 @@ def test_other_strategies_follow_a_probe(tmp_path, name):
     assert sum(f"choice={name} n=8" in row["notes"] for row in rows(run)) > 8
 
 
+def test_with_no_probe_it_is_the_chosen_strategy(tmp_path):
+    chosen = ("strategy.name=compute_optimal", "strategy.choices=[{name: beam, n: 4}]")
+    run = simulate(tmp_path / "policy", *MODELS, *chosen)
+    beam = simulate(tmp_path / "beam", *MODELS, "strategy.name=beam", "strategy.n=4")
+    assert rows(run, ("notes", *VARIES)) == rows(beam, ("notes", *VARIES))
+
+
 @pytest.fixture
 def file(tmp_path):
     job = prepared(tmp_path / "unused", *SIMULATED, *MODELS)
-    budgets = {8: ({"name": "best_of_n", "n": 2}, {"name": "beam", "n": 4})}
-    policy = Policy(2, (0.7,), budgets, conditions(job.writer.manifest.fingerprint))
+    budgets = {8: Allocation(2, (0.7,), ({"name": "best_of_n", "n": 2}, {"name": "beam", "n": 4}))}
+    policy = Policy(budgets, conditions(job.writer.manifest.fingerprint))
     (tmp_path / "policy.yaml").write_text(to_yaml(policy))
     return tmp_path / "policy.yaml"
 
@@ -90,7 +97,7 @@ def test_a_run_keeps_the_content_of_its_policy_and_not_the_path(file):
         ("verifier.simulation.noise=2", r"verifier\.simulation\.noise: was 1\.0"),
         ("verifier=null", "needs a verifier"),
         ("strategy.n=5", "has the budgets 8, but not 5"),
-        ("strategy.probe=3", "was fitted for 2"),
+        ("strategy.probe=3", "set strategy.max_probe"),
         ("strategy.policy=missing.yaml", "cannot read missing.yaml"),
         ("strategy.policy=null", "`rollout sweep` fits a policy"),
     ],
@@ -106,9 +113,10 @@ def test_a_run_that_the_policy_does_not_suit_is_refused(file, setting, message):
         ("[0.7]", "[0.7, 0.2]", "a strategy for each of 3 bins"),
         ("[0.7]", "[0.2, 0.7]", "must fall"),
         ("[0.7]", "[0.7", "cannot read"),
-        ("n: 4", "n: 5", r"policy\.yaml: budgets\.8: beam: n: must be a multiple"),
+        ("n: 4", "n: 5", r"policy\.yaml: budgets\.8\.choices: beam: n: must be a"),
         ("name: beam", "name: shepherd", 'unknown value "shepherd"'),
         ("probe: 2", "probe: two", "probe: expected a whole number"),
+        ("probe: 2", "probe: 0", "probe: must be from 1"),
         ("fitted_for:", "other:", "is not a policy"),
     ],
 )
