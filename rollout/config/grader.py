@@ -8,7 +8,7 @@ from rollout.config.fields import operational, within
 @dataclass(frozen=True)
 class GraderConfig:
     name: str = "math"
-    cpu_seconds: float = 3.0
+    cpu_seconds: float = 2.0
     """The CPU time that one symbolic comparison, or one call of the user's function, may take."""
     memory_mb: int = 1024
     """The memory that it may take."""

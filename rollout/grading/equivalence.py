@@ -6,6 +6,7 @@ from fractions import Fraction
 from math import gcd
 
 from rollout.grading.notation import bare
+from rollout.grading.reading import read_value
 from rollout.grading.units import PERCENT, agree
 from rollout.grading.values import (
     Amount,
@@ -17,7 +18,6 @@ from rollout.grading.values import (
     Relation,
     Value,
     Words,
-    read_value,
 )
 
 Symbolic = Callable[[str, str], bool]
@@ -121,7 +121,7 @@ def _collections(one: Value, other: Value, symbolic: Symbolic) -> bool | None:
     if not isinstance(other, Collection):
         return one.brackets in ("", "{}") and _each(other, one.items, symbolic)
     brackets = {one.brackets, other.brackets}
-    if "U" in brackets and len(one.items) != len(other.items):
+    if "U" in brackets and (len(one.items) != len(other.items) or brackets - set(UNORDERED)):
         return symbolic(one.text, other.text)
     if len(one.items) != len(other.items):
         return any(
@@ -130,14 +130,9 @@ def _collections(one: Value, other: Value, symbolic: Symbolic) -> bool | None:
         )
     if brackets <= set(UNORDERED) and _assigns(one) == _assigns(other):
         return _matched(one.items, other.items, symbolic)
-    alike = (
-        len(brackets) == 1
-        or brackets <= {"", "()", "V"}
-        or brackets <= {"()", "[]", "R"} - ({"[]"} if "()" in brackets else set())
-        or (len(one.items) > 2 and brackets <= {"", "()", "[]", "V"})
-        or (brackets == {"[]", "V"})
-    )
-    if not alike:
+    # With two items, square brackets make an interval.
+    vectors = {"", "()", "V", "R"} | ({"[]"} if len(one.items) > 2 else set())
+    if len(brackets) > 1 and not (brackets <= vectors and brackets != {"V", "R"}):
         return False
     return all(equal(a, b, symbolic) for a, b in zip(_ordered(one), _ordered(other), strict=True))
 
@@ -178,7 +173,9 @@ def _ratio(value: Value) -> list[Fraction] | None:
         case Collection(brackets=":"):
             terms = [item.number if isinstance(item, Amount) else None for item in value.items]
         case Clock() if re.fullmatch(r"[1-9]\d?(?::[1-9]\d)+", value.text):
-            terms = [Fraction(term) for term in value.text.split(":")]
+            # A ratio comes in lowest terms, so 3:10 may be one, and 4:30 is not.
+            parts = [int(part) for part in value.text.split(":")]
+            terms = [Fraction(part) for part in parts if gcd(*parts) == 1]
         case Amount(number=number) if not value.unit.scale:
             terms = [number, Fraction(1)]
     known = [term for term in terms if term is not None]
@@ -193,8 +190,7 @@ def _literals(one: Value, other: Value, symbolic: Symbolic) -> bool | None:
             on_24_hours = any(re.match(r"1[3-9]|2\d|0?0", clock.text) for clock in (one, other))
             return same and (len(halves) == 1 or (None in halves and not on_24_hours))
         case Clock(), Amount() if terms := _ratio(one):
-            # A ratio comes in lowest terms, so 3:10 may be one, and 4:30 is not.
-            return gcd(*map(int, one.text.split(":"))) == 1 and terms == _ratio(other)
+            return terms == _ratio(other)
         case Numeral(), Numeral():
             return (one.digits, one.base) == (other.digits, other.base)
         case Words(), Amount(number=None):

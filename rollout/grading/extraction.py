@@ -16,6 +16,11 @@ from rollout.reasoning import split_reasoning
 MAX_BOXES = 32
 MAX_MARKERS = 4
 
+# Outputs made elsewhere may carry end-of-text tokens, HTML or terminal colours.
+DEBRIS = re.compile(
+    r"<(?:\|\w{1,20}\||/s|/?(?:strong|em)|/b|(?<=[ \n]<)b|eos|end_of_turn)>"
+    r"|\x1b\[[\d;]{0,9}m|&nbsp;"
+)
 CUE = re.compile(r"nswer|NSWER|####|A:")
 ANSWER = re.compile(
     r"(?i)answer\b(?:>|[*_]* ?(?:(?:to|for) (?:th|your)[\w' ]{1,30}? |, [^,\n]{1,60}, )?"
@@ -23,23 +28,29 @@ ANSWER = re.compile(
 )
 HEADING = re.compile(r"(?i)(?:^|\n)[#*_ ]*(?:final )?a$")
 SUPPOSED = re.compile(
-    r"(?i)\b(?:if|whether|suppose|assum\w+|maybe|perhaps|possibly|unless|guess|doubt|think not"
-    r"|(?:not|n't) (?:think|sure|believe))(?: that)? (?:the |my |our )(?:\w+ )?a$"
+    r"(?i)\b(?:if|whether|suppose|assum\w+|maybe|perhaps|possibly|unless|doubt"
+    r"|find|get|calculate|compute|determine|obtain|check|verify)"
+    r"(?: that)? (?:the|my|our) (?:\w+ )?a$"
+    r"|(?:not|n't) (?:think|sure|believe)(?: that)? the (?:\w+ )?a$"
     r"|\b(?:wrong|incorrect|previous|earlier|first|your) a$"
 )
 DENIED = re.compile(
-    r"(?i)(?:\bnot|n't|\bnever|\\neq?|≠)(?: be| equal(?: to)?)?[\s$*]*(?:\\[(\[])?\s*$"
+    r"(?i)(?:\b(?:can)?not|n't|\bnever|\\neq?|≠)(?: be| equal(?: to)?)?[\s$*]*+(?:\\[(\[]\s*)?$"
 )
 RETRACTION = re.compile(
-    r"(?i)\b(?:wait\s*[,.!:-]|oops|mistake|my error|an error|correction|on second thought"
-    r"|(?:that|this)(?: is|'s| was) (?:wrong|incorrect|not right)|actually,|i mis[a-z]+)|\bNo[:,]"
+    r"\b(?:No[:,]|(?i:wait ?[,.!:-]|oops|(?:my|made an?) (?:mistake|error)|correction|actually,"
+    r"|on second thought|(?:that|this)(?: is|'s| was) (?:wrong|incorrect|not right)|i mis[a-z]))"
 )
+OPENS_WORK = re.compile(r"\W*+(?:\d\. )?(?:[A-Za-z]{2}\w*+ |[^\n=]*+=[^=]*\n[^=]*+=)")
+NEGATED = re.compile(r"(?i)[\s*]*(?:not|never)\b(?! possible| defined)")
 MARKUP = re.compile(r"\\text\s*\{|\\q?quad|\\[()\[\],;! ]|[$*{}]")
 LISTING = re.compile(r"\s*(?:[,;]|,?\s*(?:and|or))\s*(?:\w+\s*=\s*)?")
 HEDGING = re.compile(
-    r"(?i)[^.\n]{0,30}[.\s]*\b(?:or(?! rather)|maybe|perhaps|possibly|might|may|could)\b[^.\n]{0,40}"
+    r"(?i)[^.\n]{0,30}[.\s]*\b(?:or(?! rather)|maybe|perhaps|possibly|(?:might|may|could)"
+    r"(?: also| instead)? be)\b(?![^.\n]*(?:wrong|correct))[^.\n]{0,40}"
 )
-ALTERNATIVE = re.compile(r",?\s*\(?or (?:maybe |perhaps |possibly )?(-?\d+)\s*(?:[;,.)](?!\d)|$)")
+OR_BEFORE = re.compile(r"\b(?:is|be|either) +(-?\d+) *,? or *$")
+OR_AFTER = re.compile(r" *,? *\(?or (?:maybe |perhaps |possibly )?(-?\d+) *(?:[;,.)](?!\d)|$)")
 
 
 class Style(NamedTuple):
@@ -61,14 +72,16 @@ def last_box(text: str) -> str | None:
 
 def extract(output: Output, style: Style = MATH) -> Found | None:
     """The final answer of the response. The reasoning before it is never read."""
-    text = split_reasoning(output.text).response
+    text = DEBRIS.sub("", split_reasoning(output.text).response)
     found = list(islice(boxes(text), MAX_BOXES)) if "box" in text else []
     for place, box in enumerate(found):
         if box.content is None or DENIED.search(text[max(0, box.start - 30) : box.start]):
             continue
-        if retraction := RETRACTION.search(text, box.end, box.end + MAX_ANSWER):
-            if revised := _marked(text[retraction.start() :], output.finished, style):
-                return revised
+        if not output.finished and box.end == len(text) and not text.endswith("}"):
+            return None
+        retraction = RETRACTION.search(text, box.end, box.end + MAX_ANSWER)
+        if retraction and (revised := _marked(text[retraction.start() :], output.finished, style)):
+            return revised
         answer = _boxed(text, box, found[place + 1 :])
         return Found(answer, "box") if len(answer) <= MAX_ANSWER else None
     if found and found[0].content is None:
@@ -90,9 +103,11 @@ def _boxed(text: str, last: Box, earlier: list[Box]) -> str:
             break
         contents.insert(0, box.content)
         start = box.start
-    after = text[last.end : last.end + 60]
-    if "or " in after and (alternative := ALTERNATIVE.match(MARKUP.sub("", after))):
-        contents.append(alternative[1])
+    before, after = text[max(0, start - 40) : start], text[last.end : last.end + 60]
+    if " or " in before and (rival := OR_BEFORE.search(MARKUP.sub("", before))):
+        contents.insert(0, rival[1])
+    if "or " in after and (rival := OR_AFTER.match(MARKUP.sub("", after))):
+        contents.append(rival[1])
     return ", ".join(filter(None, dict.fromkeys(contents)))
 
 
@@ -103,10 +118,12 @@ def _marked(text: str, finished: bool, style: Style) -> Found | None:
         sentence, after = first_sentence(rest)
         if not after and (not finished or start + MAX_ANSWER < len(text)):
             continue  # The 12 that we see may be the start of 125.
-        if re.match(r"(?i)[\s*]*(?:not|never|n't)\b(?! possible| defined)", sentence):
+        if text[start - 1] != ":" and NEGATED.match(sentence):
             return None
         if after and RETRACTION.search(after):
             return None
+        if start < 12 and re.search(r"\d", after) and OPENS_WORK.match(rest):
+            return None  # "Answer:" heads the whole solution.
         if answer := style.stated(sentence):
             return Found(answer, "marker")
     return None

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 
 SYMBOLS = {
     "MINUS SIGN": "-", "EN DASH": "-", "EM DASH": "-", "HYPHEN": "-", "FIGURE DASH": "-",
@@ -28,49 +29,50 @@ LOWERED = re.compile("[₀-₉]+")
 VULGAR = re.compile("[¼-¾⅐-⅞]")
 
 GROUP = r"\{((?:[^{}]|\{[^{}]*\})*+)\}"
-REWRITES = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in [
-        (r"(?<!\\)\\\\(?=[dt]?frac|sqrt|text|pi\b)", r"\\"),
-        (r"(?<=\d)(?:\{,\}|,\\!|\\[,;:! ]|\\thinspace|[~'_ ]) ?(?=\d{3}(?!\d))", ""),
-        (r"(?<=\d)\{,\}(?=\d\d?(?![\d{]))", "."),
-        (r"(?<=\d)\{,\}(?=\d)", ""),
-        (r"\{([,:.])\}", r"\1"),
-        (r"(?<!\\)\\[()\[\]!]|\\(?:left|right|[bB]igg?[lr]?)(?![a-zA-Z])\.?", ""),
-        (r"\\(?:displaystyle|textstyle|rm|bf)(?![a-zA-Z])|\\color\{\w+\}", ""),
-        (r"\\\\(?:\[\w+\])?|(\\[,;: ]|\\q?quad|\\thinspace|~)", lambda m: " " if m[1] else r"\\ "),
-        (r"\\[dtc]frac", r"\\frac"),
-        (r"\\[dt]binom", r"\\binom"),
-        (r"\\([lg])eq(?:slant)?(?![a-z])", r"\\\1e "),
-        (r"\\([lg])t(?![a-z])", lambda m: "<" if m[1] == "l" else ">"),
-        (r"<=|>=", lambda m: r"\le " if m[0] == "<=" else r"\ge "),
-        (r"\\([lr])(angle|brace|brack)", lambda m: BRACKETS[m[2]][m[1] == "r"]),
-        (r"\\(?:mathbf|boldsymbol|bm|underline|boxed|fbox)\s*" + GROUP, r"\1"),
-        (r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|math(?:rm|it|sf)|[mh]box)\s*\{", r"\\text{"),
-        (r"\\text\{\s*([eij])\}", r"\1"),
-        (r"\\text\{([^a-zA-Z{}]*)\}", r"\1"),
-        (r"\^\s*(?:\{\s*\\circ\s*\}|\\circ|\{o\}|o\b)|\\(?:text)?degree\b", "°"),
-        (r"\\%", "%"),
-        (r"\\(?:text)?euro\b", "€"),
-        (r"\\pounds\b", "£"),
-        (r"(?<=[\w)])\*\*(?=[\w(-])", "^"),
-        (r"(?<![\\a-zA-Z])(?:pi|sin|cos|tan|ln|log)(?![a-zA-Z])", r"\\\g<0>"),
-        (r"(?<![\\a-zA-Z])(sq|cb)rt ?(?:\(([^()]*)\)|\{([^{}]*)\}|([\d.]+|\w))", lambda m: root(m)),
-        (r"\\sqrt ?(\w)", r"\\sqrt{\1}"),
-        (r"\\frac ?(\w)", r"\\frac{\1}"),
-        (r"(\\frac ?\{[^{}]*\}) ?(\w)", r"\1{\2}"),
-        (r"\^(-?\d+)", r"^{\1}"),
-    ]
+BRACKETS = {"angle": ("(", ")"), "brack": ("[", "]"), "brace": (r"\{", r"\}")}
+
+
+def _root(match: re.Match[str]) -> str:
+    index = "[3]" if match[1] == "cb" else ""
+    return rf"\sqrt{index}{{{match[2] or match[3] or match[4] or ''}}}"
+
+
+RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+    (r"(?<!\\)\\\\(?=[dt]?frac|sqrt|text|pi\b)", r"\\"),
+    (r"(?<=\d)(?:\{,\}|,\\!|\\[,;:! ]|\\thinspace|[~'_ ]) ?(?=\d{3}(?!\d))", ""),
+    (r"(?<=\d)\{,\}(?=\d\d?(?![\d{]))", "."),
+    (r"(?<=\d)\{,\}(?=\d)", ""),
+    (r"\{([,:.])\}", r"\1"),
+    (r"(?<!\\)\\[()\[\]!]|\\(?:left|right|[bB]igg?[lr]?)(?![a-zA-Z])\.?", ""),
+    (r"\\(?:displaystyle|textstyle|rm|bf)(?![a-zA-Z])|\\color\{\w+\}", ""),
+    (r"\\\\(?:\[\w+\])?|(\\[,;: ]|\\q?quad|\\thinspace|~)", lambda m: " " if m[1] else r"\\ "),
+    (r"\\[dtc]frac", r"\\frac"),
+    (r"\\[dt]binom", r"\\binom"),
+    (r"\\([lg])eq(?:slant)?(?![a-z])", r"\\\1e "),
+    (r"\\([lg])t(?![a-z])", lambda m: "<" if m[1] == "l" else ">"),
+    (r"<=|>=", lambda m: r"\le " if m[0] == "<=" else r"\ge "),
+    (r"\\([lr])(angle|brace|brack)", lambda m: BRACKETS[m[2]][m[1] == "r"]),
+    (r"\\(?:mathbf|boldsymbol|bm|underline|boxed|fbox)\s*" + GROUP, r"\1"),
+    (r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|math(?:rm|it|sf)|[mh]box)\s*\{", r"\\text{"),
+    (r"\\text\{\s*([eij])\}", r"\1"),
+    (r"\\frac\{(\\text\{[^{}]*\})\}\{(\\text\{[^{}]*\}(?:\^\{?\d\}?)?)\}", r"\1/\2"),
+    (r"\\text\{([^a-zA-Z{}]*)\}", r"\1"),
+    (r"\^\s*(?:\{\s*\\circ\s*\}|\\circ|\{o\}|o\b)|\\(?:text)?degree\b", "°"),
+    (r"\\([%\d])", r"\1"),
+    (r"\\(?:text)?euro\b", "€"),
+    (r"\\pounds\b", "£"),
+    (r"(?<=[\w)])\*\*(?=[\w(-])", "^"),
+    (r"(?<![\\a-zA-Z])(?:pi|sin|cos|tan|ln|log)(?![a-zA-Z])", r"\\\g<0>"),
+    (r"(?<![\\a-zA-Z])(sq|cb)rt ?(?:\(([^()]*)\)|\{([^{}]*)\}|([\d.]+|\w))", _root),
+    (r"\\sqrt ?(\w)", r"\\sqrt{\1}"),
+    (r"\\frac ?(\w)", r"\\frac{\1}"),
+    (r"(\\frac ?\{[^{}]*\}) ?(\w)", r"\1{\2}"),
+    (r"\^(-?\d+)", r"^{\1}"),
 ]
-BRACKETS = {"angle": "()", "brack": "[]", "brace": (r"\{", r"\}")}
+REWRITES = [(re.compile(pattern), replacement) for pattern, replacement in RULES]
 WRAPPERS = [("**", "**"), ("__", "__"), ("$$", "$$"), ("$", "$"), (r"\(", r"\)"), (r"\[", r"\]")]
 WRAPPERS += [("*", "*"), ("`", "`"), ('"', '"')]
 PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
-
-
-def root(match: re.Match[str]) -> str:
-    index = "[3]" if match[1] == "cb" else ""
-    return rf"\sqrt{index}{{{match[2] or match[3] or match[4] or ''}}}"
 
 
 def unwrap(text: str) -> str:
@@ -81,10 +83,10 @@ def unwrap(text: str) -> str:
             text = text[:-1].rstrip()
         for opening, closing in WRAPPERS:
             inner = text[len(opening) : -len(closing)]
-            if text.startswith(opening) and text.endswith(closing) and inner:
-                if closing not in inner.replace(r"\$", ""):
-                    text = inner
-                    break
+            wrapped = inner and text.startswith(opening) and text.endswith(closing)
+            if wrapped and closing not in inner.replace(r"\$", ""):
+                text = inner
+                break
         else:
             return text
 

@@ -6,11 +6,15 @@ from typing import NamedTuple
 
 from rollout.grading.notation import PLAIN, to_ascii, unwrap
 from rollout.grading.numerals import MAGNITUDES, WORDS, read_spelled
-from rollout.grading.sentences import DOUBT, INFERENCE, concludes, last_sentences
+from rollout.grading.sentences import (
+    DOUBT,
+    INFERENCE,
+    LOOK_BACK,
+    concludes,
+    last_sentences,
+    unclosed,
+)
 from rollout.grading.units import POWERS, SCALES, measure_of
-
-LOOK_BACK = 3
-"""How many sentences may pass without an answer, such as "I hope this helps."."""
 
 DELIMITED = (
     r"\\\((?P<inline>(?:(?!\\\().)+?)\\\)|\\\[(?P<display>(?:(?!\\\[).)+?)\\\]"
@@ -35,22 +39,22 @@ UNIT = re.compile(
     r"|(?P<words>[a-zA-Z]+(?:\^\{?\d\}?|/[a-z]+)?(?: [a-zA-Z]+){0,3}))"
 )
 ENGLISH = re.compile(r"(?<![\\a-zA-Z{])(?!sqrt|sin|cos|tan|log|pi)[a-zA-Z]{2,}(?![^{]*\})")
+QUALIFIER = re.compile(r"\W*(?:\w+ly |about |either |that )?\W*")
 JOINED = re.compile(r"(?:,|,? and|(?: [a-z]+)?,? \(?or(?: maybe| perhaps| possibly)?) ")
 DENIAL = re.compile(
-    r"(?i)(?:\bnot|n't|\bnever|\bnor|rather than|instead of)(?: be| equal| to)* \W*$"
+    r"(?i)(?:\b(?:can)?not|n't|\bnever|\bnor|rather than|instead of)(?: be| equal| to)* \W*$"
 )
 REJECTED = re.compile(r"(?i)\W*(?:is (?:not|wrong|incorrect|too)|isn't|does(?: not|n't)|fails)\b")
 
 # What surrounds a number says how likely it is to be the answer.
+COPULA = r"is|are|was|were|be|equals?|total of|gets?|gives?(?: us)?"
+PREPOSITION = r"after|in|over|for|on|during|within|per|from|than|by|with|at|if|among|(?<!total )of"
 BEFORE = [
     (re.compile(rf"(?i)(?:{pattern})[ *]*$"), weight)
     for pattern, weight in [
         (r"=|\\approx", 5),
-        (r"\b(?:is|are|was|were|be|equals?|total of|gets?|gives?(?: us)?)(?: \w+ly| about)?:?", 3),
-        (
-            r"\b(?:after|in|over|for|on|during|within|per|from|than|by|with|at|if|among|(?<!total )of)",
-            -2,
-        ),
+        (rf"\b(?:{COPULA})(?: \w+ly| about| at least| at most)?:?", 3),
+        (rf"\b(?:{PREPOSITION})", -2),
         (r"\b(?:the|all|each|every|these|those|his|her|their|its|first|last|next|other)", -3),
         (r"\b(?:step|day|week|year|case|figure|grade|chapter|level)|#", -3),
     ]
@@ -63,6 +67,8 @@ ASIDE = re.compile(
 RESULT = re.compile(
     r"(?:=|\\approx|≈)[\s*$\\(]*(-?\d[\d,]*(?:\.\d+)?)(?![\d.,]*\s*[-+*/x\u00d7]\s*\W?\d)"
 )
+LEADS_UP = re.compile(r"(?:\b(?:is|are|be|by)|:) \W*$")
+NAMED = re.compile(r"\b(?:is|was|be):?(?: on)?(?: an?)? ([A-Z][a-z]+)\.$")
 NUMBER = re.compile(r"-?\d[\d,]*(?:\.\d+)?")
 
 
@@ -84,13 +90,12 @@ def stated_answer(sentence: str) -> str | None:
     if not re.search(r"\w", text) or text.endswith((*"?:=+*/,", "..")) or "<" in text[:1]:
         return None
     if not ENGLISH.search(text):
-        return text
+        exclaimed = sentence.endswith("!") and PLAIN.fullmatch(text[:-1].strip("*"))
+        return exclaimed[0] if exclaimed else None if unclosed(text) else text
     mentions = _mentions(text)
-    if mentions and re.fullmatch(
-        r"\W*(?:\w+ly |about |either |that )?\W*", text[: mentions[0].start]
-    ):
-        if not re.match(r"[^,]*=", text[mentions[0].end :]):
-            return mentions[0].text
+    if mentions and QUALIFIER.fullmatch(text, 0, mentions[0].start):
+        is_operand = re.match(r"[^,]*=", text[mentions[0].end :])
+        return _choose(text, mentions if is_operand else mentions[:1], "")
     if DOUBT.search(text):
         return None
     if any(re.search(r"[\d\\]", mention.text) for mention in mentions):
@@ -98,11 +103,8 @@ def stated_answer(sentence: str) -> str | None:
     words = unwrap(re.split(r"[,;] (?:as|which|so|since|because)\b| (?:because|since) ", text)[0])
     if bold := re.search(r"\*\*([^*]+)\*\*", words):
         return unwrap(bold[1])
-    return (
-        words
-        if len(words.split()) <= 4 and not re.match(r"(?i)as |the same|correct", words)
-        else None
-    )
+    is_short = len(words.split()) <= 4
+    return words if is_short and not re.match(r"(?i)as |the same|correct", words) else None
 
 
 def closing_answer(response: str) -> str | None:
@@ -111,7 +113,10 @@ def closing_answer(response: str) -> str | None:
         if not concludes(sentence, before):
             return None
         text = _clean(sentence)
-        if mentions := [one for one in _mentions(text) if re.search(r"[\d\\]", one.text)]:
+        mentions = [one for one in _mentions(text) if _is_candidate(text, one)]
+        if named := NAMED.search(text):
+            return named[1]
+        if mentions:
             return _choose(text, mentions, before)
         if answer := _in_words(text, alone=not before):
             return answer
@@ -132,12 +137,23 @@ def _in_words(text: str, alone: bool) -> str | None:
         return unwrap(text)
     if not (alone or INFERENCE.match(text)):
         return None
+    if parity := re.search(r"\bis (even|odd)\W*$", text):
+        return parity[1]
     spelled = [Mention(match[0], *match.span()) for match in SPELLED.finditer(text)]
     spelled = [one for one in spelled if _context_score(text, one) >= (one.text.lower() == "one")]
     if spelled and (value := read_spelled(_choose(text, spelled, "") or "")) is not None:
         return str(value)
-    name = re.search(r"\b(?:is|was|be)(?: on)?(?: an?)? ([A-Z][a-z]+|even|odd)\W*$", text)
-    return name[1] if name else None
+    return None
+
+
+def _is_candidate(text: str, mention: Mention) -> bool:
+    """A formula of letters alone is usually a name, unless the sentence leads up to it."""
+    return bool(re.search(r"[\d\\]", mention.text)) or _is_predicate(text, mention)
+
+
+def _is_predicate(text: str, mention: Mention) -> bool:
+    lead = text[max(0, mention.start - 12) : mention.start]
+    return bool(LEADS_UP.search(lead)) and not re.search(r"\w", text[mention.end :])
 
 
 def _mentions(text: str) -> list[Mention]:
@@ -145,8 +161,8 @@ def _mentions(text: str) -> list[Mention]:
     mentions: list[Mention] = []
     for piece in PIECE.finditer(text):
         formula, computed = _result(piece[piece.lastgroup or 0].strip(" .,"))
-        unit = _unit(text, piece.end(), formula)
-        mention = Mention(formula + unit, piece.start(), piece.end(), computed)
+        unit, end = _unit(text, piece.end(), formula)
+        mention = Mention(formula + unit, piece.start(), end, computed)
         if mentions and _continues(text, mentions[-1], mention):
             earlier = mentions.pop()
             mention = earlier._replace(text=f"{earlier.text}, {mention.text}", end=mention.end)
@@ -156,6 +172,8 @@ def _mentions(text: str) -> list[Mention]:
 
 def _continues(text: str, earlier: Mention, later: Mention) -> bool:
     gap = text[earlier.end : later.start].replace("**", "")
+    if gap == " " and earlier.text[-1:].isalpha() and later.text[-1:].isalpha():
+        return earlier.text[0].isdigit()  # 2 hours 30 minutes
     if not JOINED.fullmatch(gap) or not re.search(r"[\d\\]", earlier.text):
         return False
     if "or" in gap:
@@ -173,7 +191,7 @@ def _result(formula: str) -> tuple[str, bool]:
     *sides, last = re.split(r"(?<![<>])=|\\approx", formula)
     if (
         not sides
-        or re.search(r"\d[a-z]\b", sides[-1])
+        or re.search(r"\d[a-z] ?[-+]|[-+] ?\d+[a-z]\b", sides[-1])
         or re.search(r"=[^=]*(?:, |\bor\b).*=", formula)
     ):
         return formula.strip(), False
@@ -182,14 +200,14 @@ def _result(formula: str) -> tuple[str, bool]:
     return last.strip(), True
 
 
-def _unit(text: str, end: int, formula: str) -> str:
-    """The words after a number that belong to it: "million", "km per hour", "p.m."."""
+def _unit(text: str, end: int, formula: str) -> tuple[str, int]:
+    """The words that belong to the number before `end`, such as "km per hour", and their end."""
     match = UNIT.match(text, end)
     if not match or not formula[-1:].isdigit():
-        return ""
+        return "", end
     if match["time"]:
-        return f" {match['time']}"
-    words, taken = match["words"].replace("per cent", "percent").split(), 0
+        return f" {match['time']}", match.end()
+    words, taken = match["words"].split(), 0
     for place, word in enumerate(words):
         stem = re.split(r"[/^]", word)[0]
         if word in SCALES or (measure_of(stem) and word not in ("in", "second", "A", "as")):
@@ -197,7 +215,8 @@ def _unit(text: str, end: int, formula: str) -> str:
         elif word != "per" and word not in POWERS:
             break
     unit = " ".join(words[:taken])
-    return rf"\text{{ {unit}}}" if re.match(r"[a-zA-Z]\b", unit) else f" {unit}".rstrip()
+    written = rf"\text{{ {unit}}}" if re.match(r"[a-zA-Z]\b", unit) else f" {unit}"
+    return (written, match.start("words") + len(unit)) if unit else ("", end)
 
 
 def _choose(text: str, mentions: list[Mention], before: str) -> str | None:
@@ -233,9 +252,13 @@ def _score(text: str, mention: Mention, results: list[str], seen: set[str]) -> f
     """A closing sentence usually restates the last result, among numbers that were given."""
     score = _context_score(text, mention) + 8 * mention.computed
     score += 8 * (text.count("**", 0, mention.start) % 2)
-    score -= 6 * (not re.search(r"\d|\\pi", mention.text))
-    if re.match(r"[^,;]*=", text[mention.end :]) and not mention.computed:
-        return score - 6
+    if _is_predicate(text, mention):
+        score += 6
+    elif not re.search(r"\d|\\pi", re.sub(r"_\{?\d+", "", mention.text)):
+        score -= 6
+    leads_on = r"[a-z ]*[-+*/][^,;]*=" if mention.computed else r"[^,;]*="
+    if re.match(leads_on, text[mention.end :]):
+        return score - 8
     key = _key(mention.text)
     if results and key == results[-1]:
         return score + 5

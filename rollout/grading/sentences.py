@@ -6,10 +6,13 @@ from collections.abc import Iterator
 TAIL = 1200
 """How many characters at the end of a response may hold its conclusion."""
 
+LOOK_BACK = 3
+"""How many sentences may pass without an answer, such as a friendly sign-off."""
+
 DISPLAY = re.compile(r"\\\[(?:(?!\\\[).)*?\\\]|\$\$.*?\$\$", re.DOTALL)
 STOP = re.compile(
-    r"(?<!\bMr)(?<!\bMrs)(?<!\bMs)(?<!\bDr)(?<!\bSt)(?<!\bRs)(?<!\.\.)"
-    r"(?:[.?\u3002]|(?<![\d)])!)(?:\*\*|[\"')]| ?\\[\])]|\$\$?)*+ +(?=[^a-z=+/\\ ]|\\[(\[])"
+    r"(?:[.?\u3002](?<!\bMr\.)(?<!\bMrs\.)(?<!\b[MR]s\.)(?<!\bDr\.)(?<!\bSt\.)(?<!\.\.)|!(?<![\d)]!))"
+    r"(?:\*\*|[\"')]| ?\\[\])]|\$\$?)*+ +(?=[^a-z=+/\\ ]|\\[(\[])|\\\] +(?=[A-Z]|\\\[)"
 )
 CLOSERS = re.compile(r"(?:[\s*_\"'`]|\\[\])]|\$)+$")
 INFERENCE = re.compile(
@@ -21,18 +24,24 @@ PLAN = re.compile(
     r"(?:try|test|check|consider|examine|look|turn|move|continue|proceed|start|begin)"
     r"|(?:we|i) (?:still |now |first |also )?(?:need|have|want) to(?![^=]*=)|so far|for now"
     r"|next,? (?:we|i|is|comes|up|step|case|candidate|value)|(?:try|trying|testing|checking) \W*\d"
-    r"|remains to)\b|^\W*(?:(?:now|next|then),? )?(?:suppose|assume|consider|try|check|test|let)\b"
+    r"|remains to)\b"
+    r"|^\W*(?:(?:now|next|then),? )?(?:suppose|assume|consider|try|check|test|let(?! me know))\b"
 )
 DOUBT = re.compile(
-    r"(?i)\b(?:i (?:cannot|can't|can not|could not|couldn't|don't know|do not know|give up)"
-    r"|not (?:sure|certain)|unsure|unable to|no idea|(?:cannot|can't) (?:be determined|tell|decide)"
+    r"(?i)\b(?:i (?:cannot|can't|can not|could not|couldn't|do(?:n't| not) (?:know|think))"
+    r"|i give up|not (?:sure|certain)|unsure|unable to|no idea"
+    r"|(?:cannot|can't) (?:be determined|tell|decide)"
     r"|not enough information|maybe|perhaps|possibly|(?:might|may) be|guess)\b|\?\W*$"
 )
-UNFINISHED = re.compile(
-    r"(?i)\b(?:first|second|next|now,? we|then|step|case|if|when|while|we|i|start\w*|begin\w*)\b"
+EARLY = re.compile(
+    r"(?i)^\W*(?:first|second|next|now|step|case|(?:to )?(?:start|begin))"
+    r"|\bfirst (?:two|three|part|case)"
 )
+NARRATION = re.compile(r"(?i)\b(?:first|second|next|then|step|case|if|when|while|we|i)\b")
+SOLVED = re.compile(r"= ?(?:<<[^<>]*>>)?\W{0,3}\d[\d.,/]*%?(?:[ /][a-zA-Z'-]+)*$")
+UNWORKED = re.compile(r"\d(?: ?[+*\u00d7\u00f7] ?| [-x/] )\$?[\d.,]+$")
 DANGLING = re.compile(
-    r"(?i)(?:[-+*/=,:;(\[{\\^<>\u00d7\u00f7…]|\.\.|\b(?:the|an?|and|or|but|of|to|by|for|from|with|in"
+    r"(?i)(?:[-+*/=,:;#(\[{\\^<>\u00d7\u00f7…]|\.\.|\b(?:the|an?|and|or|but|of|to|by|for|from|with|in"
     r"|on|at|as|is|are|was|were|be|has|have|had|gets?|gives?|so|then|that|which|if|than|plus|minus"
     r"|times|per|each(?<!\d each)(?<!s each)|every|we|i|he|she|it|they|his|her|their|will|would|can"
     r"|because|since|when|while|after|before|into|equals?|x|not))$"
@@ -50,7 +59,8 @@ def first_sentence(text: str) -> tuple[str, str]:
     """The first sentence, and all that follows it, which is empty if it might go on."""
     text = _flatten(text.lstrip().removeprefix("**").lstrip() if _closes_bold(text) else text)
     line, newline, rest = text.lstrip().partition("\n")
-    if stop := STOP.search(line):
+    stops = (stop for stop in STOP.finditer(line) if not _is_initial(line, stop.start()))
+    if stop := next(stops, None):
         return line[: stop.end()].strip(), line[stop.end() - 1 :] + newline + rest
     if line.rstrip().endswith(":") and rest.strip():
         more, after = first_sentence(rest.replace(":\n", " \n"))
@@ -58,8 +68,21 @@ def first_sentence(text: str) -> tuple[str, str]:
     return line.strip(), newline + rest or (" " if line.endswith(". ") else "")
 
 
+def _is_initial(line: str, stop: int) -> bool:
+    """Whether the full stop is inside a name, as in "J. K. Rowling" or "John F. Kennedy"."""
+    before = line[max(0, stop - 20) : stop]
+    return bool(
+        re.search(r"\b[A-Z](?:\.|[a-z]+)(?<!Option)(?<!Choice) [A-Z]$", before)
+        or (re.search(r"\b[A-Z]$", before) and re.match(r"\. [A-Z]\. ", line[stop : stop + 5]))
+    )
+
+
 def _closes_bold(text: str) -> bool:
     return text.startswith("**") and text[2:3].isspace()
+
+
+def last_line(text: str) -> str:
+    return text.rstrip().rpartition("\n")[2]
 
 
 def last_sentences(text: str) -> Iterator[tuple[str, str]]:
@@ -72,26 +95,35 @@ def last_sentences(text: str) -> Iterator[tuple[str, str]]:
         if start == 0 and len(text) > TAIL:
             return
         sentence, tail = tail[start:].strip(), tail[:start].rstrip()
-        if re.search(r"\w", sentence):
+        if re.search(r"\w|^####$", sentence):
             yield sentence, tail
+
+
+def unclosed(text: str) -> bool:
+    """Whether a bracket, or one of GSM8K's calculator notes, is left open."""
+    return sum(map(text.count, ("(", "[", "{", "<<"))) > sum(map(text.count, (")", "]", "}", ">>")))
 
 
 def concludes(sentence: str, before: str) -> bool:
     """Whether a response could end on this sentence, having settled on an answer."""
-    if PLAN.search(sentence) or DOUBT.search(sentence):
+    if PLAN.search(sentence) or DOUBT.search(sentence) or unclosed(sentence):
         return False
     end = CLOSERS.sub("", sentence[-60:])
     if end.endswith((".", "!", "\u3002")) and not end.endswith(".."):
         return True
-    unclosed = sum(map(sentence.count, "([{")) > sum(map(sentence.count, ")]}"))
-    if unclosed or DANGLING.search(end) or sentence.count("<<") > sentence.count(">>"):
+    if sentence.endswith("\\]"):
+        return True
+    if DANGLING.search(end) or UNWORKED.search(end):
         return False
-    if sentence.endswith(("\\]", "$$", "**")) or not re.search(r"[a-z]{2}", sentence):
+    if sentence.endswith(("$$", "**")) or not re.search(r"[a-z]{2}", sentence):
         return True
     # With no full stop, it takes a sign that the writer was done.
+    if EARLY.search(sentence):
+        return False
+    if SOLVED.search(end):
+        return True
     if INFERENCE.match(sentence):
         return not re.search(r"(?i)\b(?:first|next|then|if)\b", sentence)
-    if UNFINISHED.search(sentence):
+    if NARRATION.search(sentence):
         return False
-    unpunctuated = not before.endswith(".")
-    return unpunctuated or not end[-1:].isdigit() or bool(re.search(r"(?i)=|\btotal\b", sentence))
+    return not before.endswith(".") or not end[-1:].isdigit() or "total" in sentence.lower()

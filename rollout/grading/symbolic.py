@@ -5,6 +5,7 @@ math-verify rounds small differences away, so a difference is first looked for h
 
 import logging
 import re
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -16,12 +17,14 @@ from sympy.core.function import AppliedUndef
 from sympy.core.relational import Relational
 
 from rollout.grading.equivalence import equal
-from rollout.grading.values import formulas, read_value
+from rollout.grading.reading import read_value
+from rollout.grading.values import formulas
+from rollout.hashing import hash63
 
 TOLERANCE = 1e-6
 """How far, relatively, a decimal may be from an irrational number."""
 REPAIRS = NormalizationConfig(basic_latex=True, malformed_operators=True, boxed="none")
-CONVERSION = ConversionConfig(interpret_as_mixed_fractions=False, lowercase_symbols=False)
+CONVERSION = ConversionConfig(lowercase_symbols=False)
 
 
 def check(first: str, second: str | None = None) -> bool:
@@ -31,35 +34,55 @@ def check(first: str, second: str | None = None) -> bool:
     return equal(read_value(first), read_value(second), _same)
 
 
+def _exact(match: re.Match[str]) -> str:
+    return rf"(\frac{{{int(match[1] + match[2])}}}{{{10 ** len(match[2])}}})"
+
+
+# Left alone, the parser reads 0.1 as a binary float, 3(4) as the mixed number 7, x(x+1) as a
+# call, and the letter gamma as a function. It drops primes and degrees.
+CLARIFICATIONS: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+    (r"(?<![\d.^_])(\d+) ?(\\frac\{\d+\}\{\d+\})", r"(\1+\2)"),
+    (r"([\d.]+) ?°", r"(\1 \\cdot \\frac{\\pi}{180})"),
+    (r"(\d*)\.(\d+)", _exact),
+    (r"((?<![\d_^])\d++|\)|\\frac\{\d+\}\{\d+\}) ?(?=(?:[({\[]|\\frac\{)+\d)", r"\1 \\cdot "),
+    (r"\) ?(?=\d)", r") \\cdot "),
+    (
+        r"(\\[a-z]+ ?)?(?<![\\a-zA-Z_^])([a-eA-Ei-zI-Z]+) ?\((?![^()]*,)",
+        lambda m: m[0] if m[1] else rf"{m[2]} \cdot (",
+    ),
+    (r"\\gamma", r"\\chi_{9}"),
+    (r"(?<=[a-zA-Z])'", "_{99}"),
+]
+NO_FORMULA = re.compile(r"\d \d|\d.*(?<![\\a-zA-Z])[a-zA-Z]{2,} ?\}? ?\d")
+"""Numbers with only a space or words between them, which the parser would add or multiply."""
+
+
 @lru_cache(maxsize=4096)
 def _parse(latex: str) -> Any:
-    # Left alone, the parser reads 0.1 as a binary float, x(x+1) as a call and 2 1/2 as a product.
-    latex = re.sub(r"(?<![\d.^_])(\d+) ?(\\frac\{\d+\}\{\d+\})", r"(\1+\2)", latex)
-    latex = re.sub(r"(\d*)\.(\d+)", _exact, latex)
-    latex = re.sub(r"(?<![\\a-zA-Z_^])([a-eA-Ei-zI-Z]+) ?\((?![^()]*,)", _product, latex)
-    latex = re.sub(r"([\d.]+) ?°", r"{(\1 \\cdot \\frac{\\pi}{180})}", latex)
+    if NO_FORMULA.search(re.sub(r"\\log_\d|\\(?:begin|end)\{\w+\}", "", latex)):
+        return None
+    for pattern, replacement in CLARIFICATIONS:
+        latex = re.sub(pattern, replacement, latex)
     try:
         parsed = latex2sympy(
             normalize_latex(latex, REPAIRS),
-            variable_values={"i": sympy.I},
             is_real=True,
             normalization_config=None,
             conversion_config=CONVERSION,
         )
-        return parsed.doit() if isinstance(parsed, sympy.Expr) else parsed
+        if isinstance(parsed, sympy.Expr):
+            parsed = parsed.doit().replace(
+                _is_odd_root_of_minus_one, lambda root: (-1) ** root.exp.p
+            )
+        return parsed.subs({name: sympy.I for name in parsed.free_symbols if str(name) == "i"})
     except MemoryError:
         raise
     except Exception:
         return None
 
 
-def _exact(match: re.Match[str]) -> str:
-    return rf"{{(\frac{{{int(match[1] + match[2])}}}{{{10 ** len(match[2])}}})}}"
-
-
-def _product(match: re.Match[str]) -> str:
-    before = match.string[: match.start()]
-    return match[0] if re.search(r"\\[a-z]+ ?$", before) else rf"{match[1]} \cdot ("
+def _is_odd_root_of_minus_one(part: Any) -> bool:
+    return bool(part.is_Pow and part.base == -1 and part.exp.is_Rational and part.exp.q % 2)
 
 
 def _same(first: str, second: str) -> bool:
@@ -95,26 +118,37 @@ def _expressions(one: Any, other: Any, rounded: bool) -> bool:
         return False
     if one == other or (one.is_Rational and other.is_Rational):
         return bool(one == other)
+    if _far_apart(one, other):
+        return False
     gap = one - other
     if gap.free_symbols or gap.atoms(AppliedUndef):
-        return not _nonzero(_at_point(gap, 0)) and (gap.expand() == 0 or _verified(one, other))
+        return not _nonzero(gap) and (gap.expand() == 0 or _verified(one, other))
     if not gap.evalf().is_finite:
         return _verified(one, other)
-    if rounded and not (one.equals(sympy.nsimplify(0)) or other.is_zero):
-        return bool(abs(gap.evalf(30)) <= TOLERANCE * abs(one.evalf(30)))
-    return not _nonzero(gap)
+    size = min(abs(one.evalf(30)), abs(other.evalf(30)))
+    return not _nonzero(gap) or (rounded and bool(abs(gap.evalf(30)) <= TOLERANCE * size))
 
 
-def _at_point(expression: Any, point: int) -> Any:
-    """Give each variable a value that is special for no formula."""
-    symbols = sorted(expression.free_symbols, key=str)
-    values = (sympy.Rational(sympy.prime(30 + 7 * n + 3 * point), 101) for n in range(len(symbols)))
-    return expression.subs(dict(zip(symbols, values, strict=True)))
+@lru_cache(maxsize=4096)
+def _sample(expression: Any, digits: int, point: int = 0) -> Any:
+    """The expression's value where each variable has a value that is special for no formula."""
+    values = {
+        symbol: sympy.Rational(2**63 + hash63(f"{symbol} {point}"), 2**63 - 25).evalf(digits)
+        for symbol in expression.free_symbols
+    }
+    return expression.subs(values).evalf(digits, maxn=3 * digits)
 
 
-def _nonzero(number: Any) -> bool:
+def _far_apart(one: Any, other: Any) -> bool:
+    """Settles most pairs from one cached value each, which keeps grouping cheap."""
+    a, b = (_sample(expression, 200) for expression in (one, other))
+    gap, size = abs(a - b), abs(a) + abs(b)
+    return bool(gap.is_Float and size.is_Float and gap > size / 1000 and gap > 1e-50)
+
+
+def _nonzero(expression: Any) -> bool:
     """A true difference, however small, stays put as precision grows. Rounding noise does not."""
-    coarse, fine = (abs(number.evalf(digits, maxn=3 * digits)) for digits in (100, 200))
+    coarse, fine = (abs(_sample(expression, digits)) for digits in (100, 200))
     return bool(fine.is_Float and coarse.is_Float and abs(coarse - fine) < fine / 10**6)
 
 
@@ -123,11 +157,12 @@ def _relations(one: Any, other: Any) -> bool:
     if one.rel_op != other.rel_op or one.free_symbols != other.free_symbols:
         return False
     ratio = ((one.lhs - one.rhs) / (other.lhs - other.rhs)).doit()
-    factor = _at_point(ratio, 0)
-    if factor.is_finite and not factor.is_zero and not _nonzero(factor - _at_point(ratio, 1)):
-        if sympy.simplify(ratio).is_number:
-            return one.rel_op in ("==", "!=") or bool(factor > 0)
-    return _verified(one, other)
+    here, there = (_sample(ratio, 50, point) for point in (0, 1))
+    steady = here.is_number and here.is_finite and abs(here - there) < abs(here) / 10**30
+    if steady and sympy.simplify(ratio).is_number:
+        return one.rel_op in ("==", "!=") or bool(here > 0)
+    # To math-verify, any two equations without a real solution are the same.
+    return (one.rel_op != "==" or bool(sympy.solve(one))) and _verified(one, other)
 
 
 logging.getLogger("math_verify").setLevel(logging.ERROR)

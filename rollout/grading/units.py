@@ -2,6 +2,7 @@
 
 import re
 from fractions import Fraction
+from string import ascii_lowercase
 from typing import NamedTuple
 
 from rollout.grading.notation import bare
@@ -30,7 +31,7 @@ SCALES = {word: Fraction(size) for word, size in MAGNITUDES.items()} | {
 }
 CURRENCIES = "$€£¥₹"
 
-FILLER = re.compile(r"units?|of|the|an?|each|every|total|old|long|tall|wide|high|left|st|nd|rd|th")
+FILLER = re.compile(r"units?|of|the|an?|each|total|more|old|long|tall|wide|high|left|st|nd|rd|th")
 # After a number, these words change what it says, so they are never dropped as a unit.
 OPERATIVE = re.compile(
     r"or|and|not|no|least|most|than|plus|minus|over|divided|root|factorial|squared|cubed|power"
@@ -61,8 +62,14 @@ NO_UNIT = Unit()
 
 
 def is_product(word: str) -> bool:
-    """Whether bare letters are variables, which people write in alphabetical order: `abc`."""
-    return len(word) < 3 or (word.islower() and list(word) == sorted(set(word)))
+    """Whether bare letters are variables: a pair, neighbours such as `cab`, or no vowel: `mgh`."""
+    letters = word.lower()
+    neighbours = word.islower() and "".join(sorted(word)) in ascii_lowercase
+    return (
+        len(word) < 3
+        or neighbours
+        or not re.search("[aeiou]" if "x" in letters else "[aeiouy]", letters)
+    )
 
 
 def measure_of(word: str) -> str | None:
@@ -101,7 +108,8 @@ def _is_unit(match: re.Match[str]) -> bool:
 
 def _read_unit(words: list[str]) -> Unit | None:
     scale, measure, nouns, power = None, list[str](), set[str](), ""
-    for word in " ".join(words).replace("per cent", "%").split():
+    phrase = " ".join(words).replace("per cent", "%")
+    for word in re.sub(r" (?:an?|each|every) (?=\w)", " per ", phrase).split():
         if (size := SCALES.get(word.removesuffix("s"))) and not nouns and "/" not in measure:
             scale = size * (scale or 1)
         elif word in POWERS:
@@ -131,10 +139,11 @@ def _read_unit(words: list[str]) -> Unit | None:
 
 def agree(first: Unit, second: Unit) -> bool:
     """A unit may be left out. Where both sides give one, it must be the same."""
+    if first == NO_UNIT or second == NO_UNIT:
+        return True
+    same_things = first.nouns <= second.nouns or second.nouns <= first.nouns
     if first.measure and second.measure:
-        return first.measure == second.measure and (
-            not (first.nouns and second.nouns) or bool(first.nouns & second.nouns)
-        )
+        return first.measure == second.measure and same_things
     if (first.measure or first.nouns) and (second.measure or second.nouns):
-        return bool(first.nouns & second.nouns)
+        return bool(first.nouns and second.nouns) and same_things
     return True

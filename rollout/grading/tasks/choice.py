@@ -1,27 +1,32 @@
 """The `choice` grader: multiple choice, with options lettered from A to J."""
 
 import re
+from itertools import islice
 
 from rollout.errors import RequestError
 from rollout.grading.contract import Found, Output, Verdict
 from rollout.grading.equivalence import plainly_equal
 from rollout.grading.extraction import Style, extract
 from rollout.grading.notation import bare, normalise, unwrap
-from rollout.grading.sentences import concludes, last_sentences
+from rollout.grading.reading import read_value
+from rollout.grading.sentences import LOOK_BACK, TAIL, concludes, last_sentences
 from rollout.grading.tasks.literal import Literal
-from rollout.grading.values import MAX_ANSWER, read_value
+from rollout.grading.values import MAX_ANSWER
 from rollout.problems.problem import Problem
 
 ONE = r"(?:(?i:option|choice|letter) )?[(\[]? ?\b([A-J])\b ?[)\]]?"
 LEADING = re.compile(
-    rf"(?:(?i:either|both|clearly) )?{ONE}(?:(?:,? (?:or|and)(?: maybe| possibly)? |, ?|/| & ){ONE})*"
+    rf"(?:(?i:either|both|clearly) )?{ONE}"
+    rf"(?:(?:,? (?:or|and)(?: maybe| possibly)? |, ?|/| & ){ONE})*"
     r"(?:(?<=[)\]])|$| ?[.:,;(-]| (?:because|since|as|which|is)\b)"
 )
 MENTIONED = re.compile(
     r"(?<!\w)\(([A-J])\)|(?i:option|choice|choose|pick|select|go with) \(?([A-J])\b"
-    r"|\b(?:is|be|it's|or|and|not) ([A-J])(?=[.,!)]|$| or\b| and\b)|\b([A-J]) is (?=correct|right|the)"
+    r"|\b(?:is|be|it's|or|and) ([A-J])(?=[.,!)]|$| or\b| and\b)"
+    r"|\b([A-J]) (?=is (?:correct|right|the)|or [A-J]\b)"
 )
 RULED_OUT = re.compile(r"\)? (?:is|are) (?:not|wrong|incorrect|false)")
+REJECTING = re.compile(r"(?:not|n't|out|than)(?: be)?(?: option)? \(?$")
 OPTION = re.compile(r"(?:^|\s)(?:\(([A-J])\)|([A-J])[.):])\s")
 
 
@@ -41,28 +46,29 @@ def letters(text: str) -> str | None:
 
 
 def _mentioned(sentence: str) -> str | None:
-    text = _plain(sentence)
-    chosen = {
-        match[match.lastindex or 0]
-        for match in MENTIONED.finditer(text)
-        if not RULED_OUT.match(text, match.end())
-        and not re.search(
-            r"(?:not|n't|out|than)(?: be)?(?: option)? \(?$",
-            text[: match.start(match.lastindex or 0)],
-        )
-    }
+    """The letters that a sentence names, apart from those that it rejects."""
+    text, chosen = _plain(sentence), set()
+    for match in MENTIONED.finditer(text):
+        start, end = match.span(match.lastindex or 0)
+        if not (REJECTING.search(text[:start][-30:]) or RULED_OUT.match(text, end)):
+            chosen.add(text[start])
     return ", ".join(sorted(chosen)) or None
 
 
 def _closing(response: str) -> str | None:
-    for sentence, before in last_sentences(response):
-        if re.fullmatch(r"\W*[A-J][.)]\W*", before[-8:].rpartition("\n")[2]):
-            sentence, _, before = f"{before} {sentence}".rpartition("\n")[::-1]
-        # The last line of a list of options chooses nothing.
-        if (chosen := letters(sentence)) and not RULED_OUT.search(sentence):
-            return None if letters(before.rpartition("\n")[2]) else chosen
-        return _mentioned(sentence) if concludes(sentence + ".", before) else None
-    return None
+    # A response may open with its choice. A list of the options chooses nothing.
+    listed = [chosen for line in response[-TAIL:].splitlines() if (chosen := _line(line))]
+    for sentence, before in islice(last_sentences(response), LOOK_BACK):
+        if not concludes(sentence.rstrip(".") + ".", before):
+            return None
+        if not _line(sentence) and (chosen := _mentioned(sentence)):
+            return chosen
+    lines = response.strip().splitlines() or [""]
+    return _line(lines[-1]) or _line(lines[0]) if len(listed) < 2 else None
+
+
+def _line(line: str) -> str | None:
+    return None if RULED_OUT.search(line) else letters(line)
 
 
 STYLE = Style(lambda text: letters(text) or _mentioned(text) or unwrap(text), _closing)

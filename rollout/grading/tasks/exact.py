@@ -6,6 +6,7 @@ import unicodedata
 from rollout.grading.contract import Found, Output, Verdict
 from rollout.grading.extraction import Style, extract
 from rollout.grading.notation import unwrap
+from rollout.grading.sentences import last_line
 from rollout.grading.tasks.literal import Literal
 from rollout.problems.problem import Problem
 
@@ -16,12 +17,13 @@ def _tidy(text: str) -> str:
     return wrapped[1].strip() if wrapped else text
 
 
-STYLE = Style(
-    stated=lambda sentence: sentence.partition("</answer>")[0].removesuffix(
-        "**" * (sentence.count("**") == 1)
-    ),
-    closing=lambda response: response.rstrip().rpartition("\n")[2],
-)
+def _stated(sentence: str) -> str:
+    """Drop the end of a tag, or of bold type, that began before the marker."""
+    text = sentence.partition("</answer>")[0]
+    return text.replace("**", "") if text.count("**") == 1 else text
+
+
+STYLE = Style(_stated, last_line)
 
 
 class Exact(Literal):

@@ -9,6 +9,7 @@ from rollout.errors import RequestError
 from rollout.grading.contract import Found, Output, Verdict
 from rollout.grading.extraction import Style, extract
 from rollout.grading.notation import normalise
+from rollout.grading.sentences import last_line
 from rollout.grading.tasks.literal import Literal
 from rollout.problems.problem import Problem
 
@@ -42,10 +43,7 @@ def expression(text: str) -> str | None:
     return re.sub(r"(?<=[\d)])(?=\()|(?<=\))(?=\d)", "*", re.sub(r"(?<!\d) | (?!\d)", "", longest))
 
 
-STYLE = Style(
-    stated=lambda sentence: sentence,
-    closing=lambda response: response.rstrip().rpartition("\n")[2],
-)
+STYLE = Style(str.strip, last_line)
 
 
 class Game24(Literal):

@@ -13,16 +13,19 @@ from rollout.errors import RequestError
 from rollout.grading.contract import Found, Output, Overran, Verdict
 from rollout.grading.equivalence import plainly_equal
 from rollout.grading.extraction import extract
+from rollout.grading.reading import read_value
 from rollout.grading.sandbox import Sandbox
 from rollout.grading.units import NO_UNIT, SCALES
-from rollout.grading.values import Amount, Numeral, Value, Words, formulas, read_value
+from rollout.grading.values import Amount, Numeral, Value, Words, formulas
 from rollout.problems.problem import Problem
 
 CACHED_CHECKS = 16_384
 STRIKES = 2
 """In one grouping, an answer whose comparisons overran this often is compared no further."""
 
-PLACEHOLDER = re.compile(r"(?i)n/a|nan|null|tbd|todo|#[a-z/0]+[!?]?|\W*")
+PLACEHOLDER = re.compile(r"(?i)n/a|nan|null|tbd|todo|#[a-z/0]+[!?]?|[-?.*_\s]*")
+# What JSON makes of \boxed, \frac, \right and \text when the backslash is not doubled.
+LOST_BACKSLASH = re.compile(r"[\x08\f\r\t][a-z]|^(?:rac|ext)\{")
 SENTENCE = re.compile(r"(?<![\\a-zA-Z])[a-zA-Z]{2,} [a-zA-Z]{2,}(?![^{]*\})")
 ASKED_SCALE = re.compile(
     r"(?i)\b(?:what|how many|in|as an?|nearest|the) (percent|\w+ion|dozen|thousand)"
@@ -46,26 +49,35 @@ class Math:
 
         It must not plainly differ from another member, or 6 would unite 6 km and 6 cm.
         """
-        groups: list[list[str]] = []
+        groups: list[dict[str, Value]] = []
         numbers, strikes = [], Counter[str]()
-        values = {}
         for answer in answers:
             await asyncio.sleep(0)
-            value = values[answer] = read_value(answer)
-            for number, (first, *others) in enumerate(groups):  # noqa: B007
-                same = plainly_equal(values[first], value)
-                if same is None and max(strikes[first], strikes[answer]) < STRIKES:
-                    if await self._is_tame(first) and await self._is_tame(answer):
-                        same = await self._check(*sorted((first, answer)))
-                        strikes.update((first, answer) if same is None else ())
-                if same and all(plainly_equal(values[one], value) is not False for one in others):
-                    groups[number].append(answer)
-                    break
-            else:
-                number = len(groups)
-                groups.append([answer])
+            value = read_value(answer)
+            number = await self._place(answer, value, groups, strikes)
+            if number == len(groups):
+                groups.append({})
+            groups[number][answer] = value
             numbers.append(number)
         return numbers
+
+    async def _place(
+        self, answer: str, value: Value, groups: list[dict[str, Value]], strikes: Counter[str]
+    ) -> int:
+        for number, members in enumerate(groups):
+            first = next(iter(members))
+            same = plainly_equal(members[first], value)
+            if (
+                same is None
+                and max(strikes[first], strikes[answer]) < STRIKES
+                and await self._is_tame(first)
+                and await self._is_tame(answer)
+            ):
+                same = await self._check(*sorted((first, answer)))
+                strikes.update((first, answer) if same is None else ())
+            if same and all(plainly_equal(one, value) is not False for one in members.values()):
+                return number
+        return len(groups)
 
     async def judge(self, problem: Problem, output: Output, answer: str | None) -> Verdict:
         if problem.gold is None:
@@ -122,9 +134,9 @@ def _looks_like_answer(gold: str, value: Value) -> bool:
         return True
     if isinstance(value, Words) and (len(value.text.split()) > 6 or len(value.text) > 100):
         return False
-    return not PLACEHOLDER.fullmatch(
-        gold[:100].replace("∞", "8").replace("∅", "0").replace("{", "0")
-    ) and not any(map(SENTENCE.search, formulas(value)))
+    if PLACEHOLDER.fullmatch(gold) or LOST_BACKSLASH.search(gold):
+        return False
+    return not any(map(SENTENCE.search, formulas(value)))
 
 
 def _implied(gold: Value, answer: Value, problem: str) -> bool:

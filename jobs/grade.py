@@ -1,0 +1,126 @@
+"""`rollout grade FILE`: judge outputs that were made elsewhere. It needs no Ray."""
+
+import asyncio
+import sys
+from collections import Counter, deque
+
+from rollout.config.grader import GraderConfig
+from rollout.errors import RequestError, UsageError
+from rollout.grading.contract import Graded, GradeRequest, Output
+from rollout.grading.grader import Grader
+from rollout.grading.graders import check_grader
+from rollout.problems.conversation import conversation
+from rollout.problems.gold import read_gold
+from rollout.problems.layout import GOLD_COLUMNS, PROBLEM_COLUMNS
+from rollout.problems.problem import Problem
+from rollout.problems.row import Row, fold
+from rollout.problems.rows import read_rows
+from rollout.problems.values import cell_text, clean, to_json
+
+ADDED = ("answer", "correct", "answerrule", "verdict", "gradingerror")
+ENDINGS = {
+    "finish_reason": {
+        **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), True),
+        **dict.fromkeys(("length", "max_tokens", "abort", "error", "repetition"), False),
+        "content_filter": False,
+    },
+    "finished": {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False},
+}
+
+
+def grade_file(path: str, config: GraderConfig) -> int:
+    """Print each row with its answer and verdict. Returns 1 if some row could not be judged."""
+    check_grader(config)
+    verdicts = asyncio.run(_grade_rows(path, config))
+    if not verdicts:
+        raise UsageError(f"{path}: there are no rows to grade")
+    counts = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.most_common())
+    judged = verdicts.total() - verdicts["no_gold"] - verdicts["error"]
+    accuracy = f"; accuracy {verdicts['correct'] / judged:.1%}" if judged else ""
+    print(f"{verdicts.total():,} graded: {counts}{accuracy}", file=sys.stderr)
+    return 1 if verdicts["error"] else 0
+
+
+async def _grade_rows(path: str, config: GraderConfig) -> Counter[str]:
+    grader = Grader(config)
+    verdicts = Counter[str]()
+    waiting: deque[tuple[Row, asyncio.Task[tuple[Graded, ...]]]] = deque()
+
+    async def print_until(left: int) -> None:
+        while len(waiting) > left:
+            verdicts[await _print_row(*waiting.popleft())] += 1
+
+    try:
+        try:
+            for row in read_rows(path):
+                waiting.append((row, asyncio.create_task(grader.run(_request(row)))))
+                await print_until(grader.capacity.requests)
+        except UsageError:
+            await print_until(0)  # The rows before a bad one are not lost.
+            raise
+        await print_until(0)
+    finally:
+        for _, task in waiting:
+            task.cancel()
+        await grader.close()
+    return verdicts
+
+
+async def _print_row(row: Row, task: asyncio.Task[tuple[Graded, ...]]) -> str:
+    added: dict[str, str | bool | None]
+    try:
+        [(answer, rule, verdict, correct)] = await task
+        added = {"answer": answer, "correct": correct, "answer_rule": rule, "verdict": verdict}
+    except RequestError as error:
+        print(f"{row.where}: {error}", file=sys.stderr)
+        added = {"answer": None, "correct": None, "answer_rule": None, "verdict": "error"}
+        added["grading_error"] = str(error)
+    kept = {column: cell for column, cell in row.values.items() if fold(column) not in ADDED}
+    print(to_json(kept | added))
+    return str(added["verdict"])
+
+
+def _request(row: Row) -> GradeRequest:
+    columns = {fold(column): column for column in row.values}
+    if "output" not in columns:
+        raise row.error(f'no column is named "output". {row.listing()}')
+    cell = row.get(row.find(["output"], "a different name") or "")
+    if isinstance(cell, list | dict):
+        raise row.error('"output" must be one text; give each output a row of its own')
+    text = clean(cell).replace("\r\n", "\n") if isinstance(cell, str) else cell_text(cell)
+    problem = Problem(row.where, _problem(row, columns), _gold(row, columns), to_json(row.values))
+    return GradeRequest(problem, (Output(text, _finished(row, columns)),))
+
+
+def _gold(row: Row, columns: dict[str, str]) -> str | None:
+    if column := row.find(["gold"], "a different name"):
+        try:
+            return read_gold(row, row.get(column))
+        except UsageError as error:
+            cause, advised, _ = str(error).partition("; set problems.")  # We take no such setting.
+            raise UsageError(f"{cause}; save the file as JSONL" if advised else cause) from error
+    # Our own `answer`, in a file that is graded again, must never pass for the gold.
+    others = [columns[name] for name in map(fold, GOLD_COLUMNS) if name in columns]
+    if others and "verdict" not in columns:
+        raise row.error(f'no column is named "gold"; if "{others[0]}" holds it, rename that column')
+    return None
+
+
+def _problem(row: Row, columns: dict[str, str]) -> str:
+    names = (*PROBLEM_COLUMNS, "puzzle", "puzzles", "input")
+    cell = next((row.get(columns[name]) for name in names if name in columns), None)
+    try:
+        messages = conversation(cell)
+    except UsageError:
+        messages = None  # Most graders never read the problem, so an odd one stops nothing.
+    return messages[-1].content if messages else cell_text(cell)
+
+
+def _finished(row: Row, columns: dict[str, str]) -> bool:
+    finished = True
+    for name, meanings in ENDINGS.items():
+        if fold(name) in columns and (value := cell_text(row.get(columns[fold(name)])).lower()):
+            if value not in meanings:
+                raise row.error(f'unknown {name} "{value[:40]}"; use one of {", ".join(meanings)}')
+            finished &= meanings[value]
+    return finished

@@ -1,0 +1,86 @@
+import json
+
+import pytest
+
+from jobs.grade import grade_file
+from rollout.config.grader import GraderConfig
+from rollout.errors import UsageError
+
+
+@pytest.fixture
+def run(tmp_path, capfd):
+    def run(rows, name="math", file="outputs.jsonl"):
+        path = tmp_path / file
+        text = rows if isinstance(rows, str) else "".join(json.dumps(row) + "\n" for row in rows)
+        path.write_text(text)
+        status = grade_file(str(path), GraderConfig(name))
+        out, err = capfd.readouterr()
+        return status, [json.loads(line) for line in out.splitlines()], err
+
+    return run
+
+
+def test_rows_come_back_whole_and_in_order(run):
+    rows = [{"id": 0, "gold": "2", "output": r"\boxed{\sqrt{4}}", "tags": ["é"]}]
+    rows += [{"id": n, "gold": 18.0, "output": f"#### {n}"} for n in range(1, 600)]
+    status, graded, err = run(rows)
+    added = {"answer": r"\sqrt{4}", "correct": True, "answer_rule": "box", "verdict": "correct"}
+    assert (status, graded[0]) == (0, rows[0] | added)
+    assert [row["id"] for row in graded] == list(range(600))
+    assert [row["id"] for row in graded if row["correct"]] == [0, 18]
+    assert err == "600 graded: 598 wrong, 2 correct; accuracy 0.3%\n"
+
+
+def test_a_cut_off_output_has_no_answer(run):
+    endings = [{}, {"finish_reason": "stop"}, {"finish_reason": "length"}, {"finished": False}]
+    _, graded, _ = run([{"gold": "4", "output": "So Bo has 4 pens.", **end} for end in endings])
+    assert [row["verdict"] for row in graded] == ["correct", "correct", "unanswered", "unanswered"]
+
+
+def test_without_a_gold_nothing_is_labelled_even_on_a_second_pass(run):
+    _, once, _ = run([{"output": "#### 4"}, {"gold": None, "output": None}])
+    _, twice, err = run(once)
+    assert [(row["answer"], row["correct"]) for row in twice] == [("4", None), (None, None)]
+    assert err == "2 graded: 2 no_gold\n"
+
+
+def test_a_spreadsheet_is_graded_like_jsonl(run):
+    text = "\ufeffGold; Output ;Finished\r\n1/2;#### 0.5;TRUE\r\n4;So it is 4;FALSE\r\n"
+    assert [row["correct"] for row in run(text, file="outputs.csv")[1]] == [True, False]
+
+
+def test_a_row_that_cannot_be_judged_fails_alone(run):
+    status, graded, err = run([{"gold": "N/A", "output": "#### 4"}, {"gold": 4, "output": 4}])
+    assert status == 1
+    assert [(row["verdict"], row["correct"]) for row in graded] == [
+        ("error", None),
+        ("correct", True),
+    ]
+    assert "outputs.jsonl, line 1: cannot read the gold answer 'N/A'" in err
+
+
+def test_other_graders_see_the_row_and_the_problem(run):
+    rows = [{"gold": 3, "output": "#### 3.4", "tolerance": size} for size in (0.5, 0.1)]
+    _, graded, _ = run(rows, "tests.grading.user_graders:within_tolerance")
+    assert [row["correct"] for row in graded] == [True, False]
+    assert run([{"question": "1 2 3 4", "output": "1*2*3*4"}], "game24")[1][0]["correct"]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"gold": "4", "response": "4"}, 'no column is named "output"'),
+        ({"answer": "4", "output": "4"}, 'if "answer" holds it, rename'),
+        ({"gold": "4", "output": ["4", "5"]}, "a row of its own"),
+        ({"gold": "4", "output": "4", "finish_reason": "odd"}, 'unknown finish_reason "odd"'),
+    ],
+)
+def test_a_bad_row_is_named_and_earlier_rows_are_kept(run, capfd, row, message):
+    with pytest.raises(UsageError, match=f"line 2: .*{message}"):
+        run([{"gold": "4", "output": "4"}, row])
+    assert json.loads(capfd.readouterr().out)["correct"] is True
+
+
+def test_an_empty_file_is_refused(run):
+    with pytest.raises(UsageError, match="no rows"):
+        run([])

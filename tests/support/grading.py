@@ -1,0 +1,23 @@
+"""Synchronous calls to a grader."""
+
+import asyncio
+
+from rollout.grading.contract import GradeRequest, GroupRequest, Output
+from rollout.problems.problem import Problem
+
+
+def boxed(answer):
+    return rf"So we get $\boxed{{{answer}}}$."
+
+
+def grading(gold, *texts, problem="", row="{}", finished=True):
+    outputs = tuple(Output(text, finished) for text in texts)
+    return GradeRequest(Problem("p", problem, gold, row), outputs)
+
+
+def grade(grader, gold, text, **details):
+    return asyncio.run(grader.run(grading(gold, text, **details)))[0]
+
+
+def groups(grader, *texts):
+    return [one.group for one in asyncio.run(grader.run(GroupRequest(tuple(map(Output, texts)))))]
