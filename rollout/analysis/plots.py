@@ -170,7 +170,7 @@ def _logarithmic(values: Sequence[float], base: int) -> _Scale:
 
 
 def _short(value: float) -> str:
-    return f"{value:,g}" if value < 1e6 else f"{value:.0e}".replace("e+0", "e").replace("e+", "e")
+    return f"{value:,.8g}" if value < 1e8 else f"{value:.0e}".replace("e+0", "e").replace("e+", "e")
 
 
 def _colour(place: int) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
@@ -26,6 +27,7 @@ log = logging.getLogger("rollout")
 T = TypeVar("T")
 
 _MAX_TOKENS = 10**9
+_LIST_OF_TEXTS = re.compile(r"""\[\s*(["']|null|None)""")
 _CUT_OFF = {"length": True, "max_tokens": True, "stop": False, "eos": False, "end_turn": False}
 
 
@@ -208,7 +210,7 @@ def _items(row: Row, column: str, read: Callable[[Any], T]) -> list[T]:
     cell = row.get(column)
     if isinstance(cell, str):
         cell = nested(cell.strip()) if cell.strip() else None
-        if isinstance(cell, str) and cell.startswith(('["', "['")):
+        if isinstance(cell, str) and _LIST_OF_TEXTS.match(cell):
             raise row.error(f'the list in column "{column}" is cut short or is not valid JSON')
     items = []
     for place, value in enumerate(cell if isinstance(cell, list) else [cell] * (cell is not None)):

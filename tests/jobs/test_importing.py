@@ -170,6 +170,7 @@ def test_the_results_of_a_search_are_one_point(tmp_path):
         ({"completions": []}, "no completions"),
         ({"completions": ...}, "--completions"),
         ({"completions": '["a", "b'}, "cut short"),
+        ({"completions": '[\n  null,\n  "b'}, "cut short"),
         ({"completions": [["a"], ["b"], ["c"]]}, "a completion is a text"),
         ({"scores": ...}, 'has the column "scores", and this row does not'),
         ({"scores": [True, False, True]}, "a score is a verifier's"),
