@@ -31,7 +31,13 @@ def job_head(*options, env=(), port=None):
     env = {"PYTHONPATH": "", **dict(env)}
     with ray_head(*ports, *options, env=env, port=port) as head:
         remote = head.env | {"RAY_ADDRESS": f"http://127.0.0.1:{dashboard}"}
-        head = JobHead(head.pid, remote, head.folder, head.env["RAY_ADDRESS"], f"http://127.0.0.1:{metrics}/metrics")
+        head = JobHead(
+            head.pid,
+            remote,
+            head.folder,
+            head.env["RAY_ADDRESS"],
+            f"http://127.0.0.1:{metrics}/metrics",
+        )
         wait_until(lambda: ask(head, "/api/jobs/") is not None)
         yield head
 
