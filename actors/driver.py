@@ -13,8 +13,9 @@ from typing import Protocol
 
 from actors.breaker import Breaker
 from actors.flushing import Flusher
-from actors.pool import PoolStats
 from actors.scheduler import Report
+from actors.spending import Spending
+from actors.stats import PoolStats
 from rollout.calls import Result
 from rollout.config.run import RunConfig
 from rollout.errors import RunStopped
@@ -46,6 +47,8 @@ class SchedulerHandle(Protocol):
 
     async def exchange(self, tasks: Sequence[Task]) -> Report: ...
 
+    async def drain(self) -> None: ...
+
     async def end(self) -> None: ...
 
 
@@ -73,8 +76,8 @@ class Driver:
         self._replay: dict[str, dict[str, Result]] = {}
         self._breaker = Breaker(set(read_failures(writer.folder)))
         earlier = read_attempts(writer.folder)
-        self._earlier_tokens = sum(attempt.tokens for attempt in earlier)
-        self._earlier_gpu_seconds = sum(attempt.gpu_seconds for attempt in earlier)
+        self._spending = Spending(config.budget, earlier)
+        self._draining: str | None = None
         self._interrupted: str | None = None
         self._fruitless = 0
         self.started = bool(earlier) or not remaining
@@ -87,7 +90,7 @@ class Driver:
 
     async def run(self, scheduler: SchedulerHandle) -> str | None:
         """Gives the cause if the run was cut short."""
-        self._flusher = Flusher(self._writer, self._config.storage_seconds)
+        self._flusher = Flusher(self._writer, self._spending, self._config.storage_seconds)
         self._clock = asyncio.get_running_loop().time
         self._began = self._clock()
         stopped = None
@@ -119,9 +122,8 @@ class Driver:
 
     async def _feed(self, scheduler: SchedulerHandle) -> None:
         self._check()
-        before, budget = self._attempt, self._config.budget.tokens
-        tokens = budget and budget - self._earlier_tokens - before.tokens
-        await scheduler.begin(self._config, self._stage, tokens)
+        before, self._draining = self._attempt, None
+        await scheduler.begin(self._config, self._stage, self._spending.tokens_left(before))
         batch = await self._prepare(list(self._unfinished.values()))
         try:
             while self._remaining:
@@ -129,6 +131,7 @@ class Driver:
                 self._take(report, before)
                 if self._remaining:
                     self._check(report.stopped)
+                    await self._wind_down(scheduler, report)
                     wanted = (
                         0 if self._writer.backlog > MAX_BACKLOG_SHARDS else INBOX - report.waiting
                     )
@@ -187,8 +190,7 @@ class Driver:
         fruitful = bool(report.outcomes or report.entries)
         self._fruitless *= not fruitful
         if not self.started:
-            loading = any(pool.loading for pool in pools.values())
-            self.started = bool(report.outcomes) or (report.tokens > 0 and not loading)
+            self.started = not any(pool.loading for pool in pools.values())
             sizes = {role: pool.parameters for role, pool in pools.items() if pool.parameters}
             manifest = self._writer.manifest
             self._writer.manifest = replace(manifest, parameters=manifest.parameters | sizes)
@@ -205,14 +207,16 @@ class Driver:
             pools,
         )
 
+    async def _wind_down(self, scheduler: SchedulerHandle, report: Report) -> None:
+        """Stop starting requests ahead of the budget, so that none is cut short at its end."""
+        pools = report.pools.values()
+        if self._draining and not any(pool.running for pool in pools):
+            raise RunStopped(self._draining)
+        if not self._draining and (cause := self._spending.spent(self._attempt, pools)):
+            self._draining = cause
+            await scheduler.drain()
+
     def _check(self, stopped: str | None = None) -> None:
-        budget, spent = self._config.budget, self._attempt
-        if budget.tokens and self._earlier_tokens + spent.tokens >= budget.tokens:
-            stopped = f"the budget of {budget.tokens:,} tokens is spent; raise budget.tokens"
-        hours = (self._earlier_gpu_seconds + spent.gpu_seconds) / 3600
-        if budget.gpu_hours is not None and hours and hours >= budget.gpu_hours:
-            stopped = (
-                f"the budget of {budget.gpu_hours:g} GPU-hours is spent; raise budget.gpu_hours"
-            )
-        if cause := self._interrupted or stopped or self._breaker.tripped:
+        stopped = stopped or self._spending.spent(self._attempt) or self._breaker.tripped
+        if cause := self._interrupted or stopped:
             raise RunStopped(cause)

@@ -31,27 +31,30 @@ class Job:
     future: asyncio.Future[Any]
     client: Client
     tokens: float = 0.0
+    sent: float = 0.0
     failures: int = 0
     deaths: float = 0
     deaths_alone: float = 0
-
-
-class CannotStart(Exception):
-    def __init__(self, fault: Fault) -> None:
-        super().__init__(fault.message)
-        self.error = fault.error
+    company: int = 1
+    """As a suspect, how many may run together."""
 
 
 class Member:
     def __init__(self, handle: Handle, config: ModelConfig) -> None:
         self.handle = handle
         self._config = config
+        self._clock = asyncio.get_running_loop().time
         self.capacity: Capacity | None = None
         """None until it is ready."""
         self.placed = False
         self.draining = False
         self.isolating = False
-        """It takes no ordinary work, so that a suspect request can run alone."""
+        """It takes no ordinary work, so that suspect requests can run apart."""
+        self.proven = False
+        """It has given a result."""
+        self.failing: set[int] = set()
+        """The problems whose requests it has failed since its last result."""
+        self.fill = QUEUE_FACTOR
         self.jobs: dict[int, Job] = {}
         self.load = 0.0
         self.tokens = self.served = 0
@@ -61,7 +64,7 @@ class Member:
         self._has_mail = asyncio.Event()
 
     def give(self, job: Job) -> None:
-        self.jobs[job.ticket] = job
+        self.jobs[job.ticket], job.sent = job, self._clock()
         self._outbox.append((job.ticket, job.request))
         self._has_mail.set()
         self._weigh(job.tokens)
@@ -95,7 +98,7 @@ class Member:
         finally:
             starting.cancel()
         if isinstance(ready, Fault):
-            raise CannotStart(ready)
+            raise ReplicaLost(ready.message)
         self.capacity = ready.capacity
         return ready
 
@@ -133,4 +136,4 @@ class Member:
         assert self.capacity is not None
         self._held_tokens = self._held_tokens + tokens if self.jobs else 0.0
         by_tokens = self._held_tokens / self.capacity.tokens if self.capacity.tokens else 0.0
-        self.load = max(len(self.jobs) / self.capacity.requests, by_tokens) / QUEUE_FACTOR
+        self.load = max(len(self.jobs) / self.capacity.requests, by_tokens) / self.fill

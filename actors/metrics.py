@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from ray.util.metrics import Gauge
 
 from actors.driver import Progress
-from actors.pool import PoolStats
+from actors.stats import PoolStats
 
 RUN_METRICS: Mapping[str, tuple[str, Callable[[Progress], float]]] = {
     "rollout_problems": ("Problems in the input", lambda run: run.total),

@@ -71,6 +71,9 @@ class RayScheduler:
         report: Report = await self._call("exchange", tasks)
         return report
 
+    async def drain(self) -> None:
+        await self._call("drain")
+
     async def end(self) -> None:
         with contextlib.suppress(SchedulerLost):
             await self._call("end")

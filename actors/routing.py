@@ -68,6 +68,6 @@ class Footprints:
 
     def observe(self, request: GenerateRequest, generated: int) -> None:
         seen = self._seen[request.sampling.stop]
-        seen.doubt *= 1 - 1 / 16
+        seen.doubt *= 1 - 1 / 8
         seen.total = seen.total * _MEMORY + generated
         seen.squares = seen.squares * _MEMORY + generated**2

@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from actors.member import Client
-from actors.pool import Pool, PoolStats
+from actors.pool import Pool
 from actors.protocol import Handle
 from actors.specs import Spec, specs_of
+from actors.stats import PoolStats
 from rollout.calls import Result
 from rollout.config.run import RunConfig
 from rollout.errors import RunStopped
@@ -88,6 +89,11 @@ class Scheduler:
         stats = {role: pool.stats() for role, pool in pools.items()}
         return Report(*news, events, len(self._inbox), stats, self._tokens(), self._stopped())
 
+    async def drain(self) -> None:
+        """Let the generators finish what they are running, and send them no more."""
+        for pool in self._pools.values():
+            pool.paused = pool.spec.kind == "generator"
+
     async def call(self, role: str, requests: Sequence[Any]) -> list[Any]:
         """Results of requests that belong to no problem."""
         pool = self._pools[role]
@@ -125,7 +131,11 @@ class Scheduler:
         return next((pool.stopped for pool in self._pools.values() if pool.stopped), None)
 
     async def _admit(self, solver: Solver, tokens: int | None) -> None:
-        """Admit a problem whenever every pool could use more work, so every queue is bounded."""
+        """Admit a problem whenever every pool could use more work, so every queue is bounded.
+
+        None is admitted until each pool has had a replica ready: if one model cannot load, the
+        others have then neither grown nor done work that would be lost.
+        """
         pools = list(self._distinct().values())
         while True:
             await self._may_admit.wait()
@@ -134,7 +144,7 @@ class Scheduler:
                 self._should_report.set()
                 continue
             while self._inbox and len(self._active) < MAX_ACTIVE_PROBLEMS:
-                if not all(pool.has_room for pool in pools):
+                if any(pool.loading or pool.paused or not pool.has_room for pool in pools):
                     break
                 task = asyncio.create_task(self._solve(solver, self._inbox.popleft()))
                 self._active.add(task)

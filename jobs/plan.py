@@ -1,21 +1,20 @@
 """`rollout plan`: check a run and say what it can cost, starting nothing."""
 
 import json
+import tempfile
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from actors.specs import specs_of
+from jobs.run import prepare
 from rollout.config.generator import GeneratorConfig
-from rollout.config.resolve import resolve
 from rollout.config.run import RunConfig
 from rollout.engines.simulated import CONTEXT
 from rollout.errors import UsageError
 from rollout.models.resolve import settings_folder
 from rollout.models.settings import longest_context
-from rollout.store.folder import Folder
-from rollout.store.manifest import Manifest, check_resumable, read_manifest
+from rollout.store.manifest import Manifest
 from rollout.store.run import Run
-from rollout.store.source import input_problems
 
 ASSUMED_STEPS = 16
 
@@ -49,6 +48,8 @@ class Plan:
     max_generated_tokens: int | None
     steps_assumed: int | None
     """Set where the bounds depend on how many steps the solutions turn out to have."""
+    approximate: bool
+    """A search may pass the bounds: a step can take several requests, and a pruned one be long."""
     pools: dict[str, PoolPlan]
     min_gpus: float
     max_gpus: float
@@ -57,16 +58,16 @@ class Plan:
 
 def make_plan(config: RunConfig, pilot: str | None) -> Plan:
     """Without a `pilot`, the problems already done in the config's own output serve as one."""
-    stored = read_manifest(Folder(config.output)) if config.output else None
-    config = resolve(config, stored.config if stored else {})
-    manifest = Manifest.of(config)
-    if config.output:
-        check_resumable(Folder(config.output), manifest)
-    problems = sum(1 for _ in input_problems(config.problems, config.seed))
+    with tempfile.TemporaryDirectory() as unused:
+        prepared = prepare(replace(config, output=config.output or unused))
+    writer, problems = prepared.writer, prepared.todo.total
+    config, manifest, strategy = prepared.config, writer.manifest, prepared.config.strategy
+    if strategy.needs().rollouts and prepared.todo.most_solutions:
+        strategy = replace(strategy, n=prepared.todo.most_solutions)
 
     steps = config.steps.max_count or ASSUMED_STEPS
-    bounds = config.strategy.bounds(steps)
-    guessed = not config.steps.max_count and bounds != config.strategy.bounds(steps * 4)
+    bounds = strategy.bounds(steps)
+    guessed = not config.steps.max_count and bounds != strategy.bounds(steps * 4)
     lengths = [_longest(model) for model in (config.generator, config.completer) if model]
     longest = max(length or 0 for length in lengths) if all(lengths) else None
     pools = {}
@@ -78,8 +79,8 @@ def make_plan(config: RunConfig, pilot: str | None) -> Plan:
             most = model.max_replicas or max(model.min_replicas, 1)
             pools[role] = PoolPlan(model.model, model.engine, model.min_replicas, most, gpus)
     projection = None
-    if pilot or (stored and config.output):
-        projection = _project(Run(pilot or config.output or ""), manifest, problems)
+    if pilot or writer.log.tally.problems:
+        projection = _project(Run(pilot or writer.folder.url), manifest, problems)
         if pilot and not projection:
             raise UsageError(f"--pilot: {pilot} has no finished problem to project from")
     return Plan(
@@ -89,6 +90,7 @@ def make_plan(config: RunConfig, pilot: str | None) -> Plan:
         max_requests=problems * bounds.requests,
         max_generated_tokens=longest and problems * bounds.solutions * longest,
         steps_assumed=steps if guessed else None,
+        approximate=strategy.needs().continuation,
         pools=pools,
         min_gpus=sum(pool.min_replicas * pool.gpus_per_replica for pool in pools.values()),
         max_gpus=sum(pool.max_replicas * pool.gpus_per_replica for pool in pools.values()),
@@ -126,7 +128,7 @@ def _project(pilot: Run, manifest: Manifest, problems: int) -> Projection | None
     return Projection(
         pilot.path,
         status.problems_done,
-        round(status.generated_tokens * scale),
+        round((status.generated_tokens or 0) * scale),
         round(status.verifier_tokens * scale),
         status.gpu_hours * scale,
     )
@@ -136,11 +138,12 @@ def _rows(plan: Plan) -> Iterator[tuple[str, str]]:
     yield "Strategy", plan.strategy + (" (simulated)" if plan.simulated else "")
     yield "Problems", f"{plan.problems:,}"
     assuming = f", if solutions have {plan.steps_assumed} steps" if plan.steps_assumed else ""
-    yield "Requests", f"at most {plan.max_requests:,}{assuming}"
+    most = "up to about" if plan.approximate else "at most"
+    yield "Requests", f"{most} {plan.max_requests:,}{assuming}"
     tokens = plan.max_generated_tokens
     yield (
         "Generated tokens",
-        "no known bound" if tokens is None else f"at most {tokens:,}{assuming}",
+        "no known bound" if tokens is None else f"{most} {tokens:,}{assuming}",
     )
     for role, pool in plan.pools.items():
         replicas = f"{pool.min_replicas} to {pool.max_replicas} replicas"

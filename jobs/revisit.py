@@ -8,6 +8,7 @@ from typing import Any
 from jobs.run import Prepared, output_folder, prepare_tasks
 from rollout.config.load import load, restore
 from rollout.config.resolve import check_selection, pinned
+from rollout.config.settings import merge
 from rollout.errors import UsageError
 from rollout.grading.graders import check_grader
 from rollout.sample import Sample
@@ -24,7 +25,7 @@ _LABELS = [f.name for f in fields(Sample) if f.name.startswith("step_") and f.de
 
 def prepare_revisit(source: Run, stage: Stage, settings: Mapping[str, Any]) -> Prepared:
     _check_keys(stage, settings)
-    given, old = load(settings), restore(source.config)
+    given, old = load(merge({"grader": source.config["grader"]}, settings)), restore(source.config)
     folder = output_folder(given)
     if folder.url == source.path:
         raise UsageError("output: name a new folder; a run is never overwritten")
@@ -34,7 +35,7 @@ def prepare_revisit(source: Run, stage: Stage, settings: Mapping[str, Any]) -> P
         output=given.output,
         budget=given.budget,
         problems=replace(old.problems, limit=problems.limit, partition=problems.partition),
-        grader=given.grader if "grader" in settings else old.grader,
+        grader=given.grader,
     )
     if "strategy" in settings:
         config = replace(config, strategy=replace(old.strategy, select=given.strategy.select))

@@ -9,13 +9,13 @@ from rollout.config.resolve import resolve
 from rollout.config.run import RunConfig
 from rollout.config.settings import merge, read_settings
 from rollout.errors import RunStopped, StorageError, UsageError
-from rollout.plugins import is_plugin
+from rollout.problems import ARITHMETIC
 from rollout.solving import Stage, Task
 from rollout.store.folder import Folder
 from rollout.store.manifest import Manifest, check_resumable, read_manifest
 from rollout.store.reuse import Reuse
 from rollout.store.run import Run
-from rollout.store.source import input_problems
+from rollout.store.source import inherited, input_problems
 from rollout.store.spool import Spool
 from rollout.store.writer import Writer
 
@@ -34,31 +34,35 @@ class Prepared:
 def run_to_end(arguments: Sequence[str], settings: Mapping[str, Any]) -> Run:
     from jobs.session import Session
 
-    prepared = prepare(load(merge(read_settings(arguments), settings)))
+    prepared = prepare(load_run(merge(read_settings(arguments), settings)))
     with Session() as session:
         if stopped := session.execute(prepared):
             raise RunStopped(stopped)
     return Run(prepared.writer.folder.url)
 
 
+def load_run(settings: Mapping[str, Any]) -> RunConfig:
+    return load(merge(inherited(settings), settings))
+
+
 def prepare(config: RunConfig) -> Prepared:
     folder = output_folder(config)
     stored = read_manifest(folder)
+    own_prompt = not {"solve", "system"}.isdisjoint(config.prompts)
     config = resolve(config, stored.config if stored else {})
-    tasks = map(Task, input_problems(config.problems, config.seed))
+    tasks = map(Task, input_problems(config.problems, config.seed, own_prompt))
     prepared = prepare_tasks(config, "generate", folder, Manifest.of(config), tasks)
 
     todo = prepared.todo
     if stored:
-        _check_same_input(prepared, stored.config["problems"]["path"])
-    judges_alone = is_plugin(config.grader.name) or config.grader.name == "game24"
-    if config.strategy.needs().gold and todo.total and not todo.with_gold and not judges_alone:
+        _check_same_input(prepared)
+    if config.needs_gold and todo.total and not todo.with_gold:
         raise UsageError(
             f"strategy {config.strategy.name} needs gold answers, and {config.problems.path} has "
             "none; name their column with problems.gold_column"
         )
     if config.completer and todo.with_solutions == todo.total:
-        config = replace(config, generator=replace(config.generator, min_replicas=0))
+        config = replace(config, generator=config.completer)  # The generator need not load.
     return replace(prepared, config=config, reuse=_reuse(config, prepared.writer.manifest))
 
 
@@ -81,13 +85,15 @@ def prepare_tasks(
         raise UsageError(str(error)) from error
 
 
-def _check_same_input(prepared: Prepared, first_path: str) -> None:
+def _check_same_input(prepared: Prepared) -> None:
     """Ids may come from content, so an edited problem would otherwise stand beside its old rows."""
     problems, todo = prepared.config.problems, prepared.todo
-    found = todo.total - todo.remaining
-    missing = prepared.writer.log.count(*problems.share()) - found
-    another_input = not found and problems.path != first_path
-    if missing and todo.remaining and (another_input or not problems.limit):
+    committed = prepared.writer.log.count(*problems.share())
+    missing = committed - (todo.total - todo.remaining)
+    if missing and todo.remaining and problems.limit and problems.path != ARITHMETIC:
+        whole = input_problems(replace(problems, limit=None), prepared.config.seed)
+        missing = committed - sum(problem.id in prepared.writer.log for problem in whole)
+    if missing and todo.remaining and (problems.path != ARITHMETIC or missing == committed):
         raise UsageError(
             f"output: {prepared.writer.folder.url} holds {missing:,} problems that {problems.path} "
             "lacks, so the input was edited or is another one; restore them, or name a new output "

@@ -71,13 +71,13 @@ def _in_background(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
     """On a loop of its own, since the caller's thread may have one running, as a notebook does."""
     future: Future[T] = Future()
 
-    def run() -> None:
-        try:
-            future.set_result(asyncio.run(coroutine))
+    async def run() -> None:
+        try:  # Settled before the loop closes, which would wait for a thread hung on storage.
+            future.set_result(await coroutine)
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, name="rollout-driver", daemon=True).start()
+    threading.Thread(target=asyncio.run, args=[run()], name="rollout-driver", daemon=True).start()
     return future
 
 

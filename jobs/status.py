@@ -60,8 +60,10 @@ def _rows(status: Status) -> Iterator[tuple[str, str]]:
     if status.depth_limited:
         yield "At the depth limit", f"{status.depth_limited:,}"
     reused = f" ({status.reused_tokens:,} reused)" if status.reused_tokens else ""
-    yield "Generated tokens", f"{status.generated_tokens:,}{reused}"
-    yield "Prompt tokens", f"{status.prompt_tokens:,} ({status.cached_tokens:,} cached)"
+    generated = "unknown" if status.generated_tokens is None else f"{status.generated_tokens:,}"
+    yield "Generated tokens", generated + reused
+    if status.prompt_tokens:
+        yield "Prompt tokens", f"{status.prompt_tokens:,} ({status.cached_tokens:,} cached)"
     if status.verifier_tokens:
         cached = f"{status.verifier_cached_tokens:,} more cached"
         yield "Verifier tokens", f"{status.verifier_tokens:,} ({cached})"

@@ -17,7 +17,7 @@ from rollout.verifiers.contract import ScoreRequest, Scores
 Result = Completion | Scores
 Submit = Callable[[str, Any], asyncio.Future[Any]]
 """Sends a request to the pool that has a role."""
-Record = Callable[[str, Result], None]
+Journal = Callable[[str, Result], None]
 """Hands a finished request to the journal."""
 
 
@@ -58,7 +58,7 @@ def score_key(verifier: str, request: ScoreRequest) -> str:
 
 class Calls:
     def __init__(
-        self, scope: str, submit: Submit, record: Record, replay: Mapping[str, Result]
+        self, scope: str, submit: Submit, record: Journal, replay: Mapping[str, Result]
     ) -> None:
         """`scope` is the run's seed and the problem's id, from which every seed follows."""
         self._scope = scope
@@ -77,7 +77,9 @@ class Calls:
         offsets: bool = False,
     ) -> list[tuple[str, asyncio.Future[Completion]]]:
         """Start one request for each place in the tree, and give its key and its result."""
-        varying = f"{sampling.temperature!r} {sampling.max_new_tokens} {sampling.stop!r}"
+        varying = (
+            f"{sampling.temperature!r} {sampling.max_new_tokens} {sampling.stop!r} {prefix.opened}"
+        )
         turns = (part for message in messages for part in message)
         shared = digest(role.identity, varying, prefix.text, prefix.ids, *turns)
         started = []

@@ -13,12 +13,14 @@ from rollout.config.run import RunConfig
 from rollout.engines.contract import Completion, Sampling
 from rollout.errors import RequestError
 from rollout.grading.contract import GradeRequest, GroupRequest, Output
+from rollout.hashing import digest
 from rollout.messages import Message
 from rollout.problems.problem import Problem, Solution
 from rollout.prompts import fill
 from rollout.reasoning import CLOSING_TAGS, is_thinking, split_reasoning
 from rollout.sample import Kind, Position, Sample
 from rollout.selection import in_order
+from rollout.steps import locate_steps
 from rollout.trace import Trace
 from rollout.verifiers.contract import ScoreRequest, Scores
 
@@ -88,12 +90,16 @@ class Context:
         parent: Sample | None = None,
         kind: Kind = "solution",
         origin: str = "sample",
+        reserve: int = 0,
     ) -> list[Sample]:
-        """One whole reply to `messages` at each of `positions`, which no other sample may have."""
+        """One whole reply to `messages` at each of `positions`, which no other sample may have.
+
+        Raises `ContextOverflow` unless the prompt leaves more than `reserve` tokens of room.
+        """
         role, prompt = self._roles.generator, tuple(messages)
         above = (parent and parent.position) or None
         samples = [Sample(at, above, kind, origin, prompt=prompt) for at in positions]
-        await self._complete(samples, role, prompt, Trace(tokenizer=role.tokenizer))
+        await self._complete(samples, role, prompt, Trace(tokenizer=role.tokenizer), reserve)
         return [self.keep(sample) for sample in samples]
 
     async def extend(
@@ -107,20 +113,31 @@ class Context:
     ) -> list[Sample]:
         """Children of an unfinished sample, each longer by `steps` steps or else finished.
 
-        `branches` is how many, or their indices. `steps=None` runs to the end of the solution, or
+        Those that add no step to it come back as one. `branches` is how many, or their indices.
+        `steps=None` runs to the end of the solution, or
         for `tokens` tokens if that is given.
         """
         if parent.finished:
             raise ValueError(f"sample {parent.id} is finished and cannot be extended")
         target = None if steps is None else len(parent.steps) + steps
-        if target and target >= (self._config.steps.max_count or target + 1):
-            target = None
+        rule = self._config.steps
+        at_limit = bool(target and rule.max_count and target >= rule.max_count)
+        target = None if at_limit else target
         sampling = replace(self._roles.generator.sampling, max_new_tokens=tokens)
         sampling = replace(sampling, temperature=0.0) if greedy else sampling
         indices = range(branches) if isinstance(branches, int) else branches
         if parent is self.root:
             indices = [len(self._probe) + index for index in indices]
-        return await asyncio.gather(*(self._grow(parent, i, target, sampling) for i in indices))
+        children = await asyncio.gather(*(self._grow(parent, i, target, sampling) for i in indices))
+        for child in children:
+            if at_limit and child.steps and rule.separator in child.steps[-1]:
+                child.notes += ("depth_limit",)
+        # A parent that only had its turn left to end is one solution, not one for each branch.
+        ended = [c for c in children if c.finished and parent.steps and c.steps == parent.steps]
+        for copy in ended[1:]:
+            ended[0].pay_for(copy)
+            children.remove(copy)
+        return [self.keep(child) for child in children]
 
     def append(self, parent: Sample, branch: int, step: str, *, finished: bool = False) -> Sample:
         """A child whose step the strategy wrote itself, such as one line of a list of proposals."""
@@ -160,6 +177,8 @@ class Context:
         return rollouts
 
     def keep(self, sample: Sample) -> Sample:
+        if not sample.position:
+            raise RequestError("the strategy returned ctx.root, which is no sample")
         if self._samples.setdefault(sample.position, sample) is not sample:
             raise RequestError(f"the strategy made two samples at position {sample.id}")
         return sample
@@ -201,11 +220,17 @@ class Context:
         await grade(self._calls, self._problem, samples)
 
     async def _complete(
-        self, samples: list[Sample], role: GeneratorRole, prompt: tuple[Message, ...], start: Trace
+        self,
+        samples: list[Sample],
+        role: GeneratorRole,
+        prompt: tuple[Message, ...],
+        start: Trace,
+        reserve: int = 0,
     ) -> None:
         places = [sample.id for sample in samples]
         offsets = self._needs.rollouts > 0
-        started = self._calls.generate(role, prompt, start.prefix(), role.sampling, places, offsets)
+        sampling = replace(role.sampling, reserve=reserve) if reserve else role.sampling
+        started = self._calls.generate(role, prompt, start.prefix(), sampling, places, offsets)
         for sample, (key, future) in zip(samples, started, strict=True):
             sample.trace, sample.length_tokens = start, None if start.text else 0
             self._advance(sample, key, await future, role.sampling.stop)
@@ -240,7 +265,7 @@ class Context:
             if child.finished or target is None or len(child.steps) >= target:
                 break
         child.kind = "solution" if child.finished else "step"
-        return self.keep(child)
+        return child
 
     def _advance(
         self,
@@ -257,7 +282,7 @@ class Context:
         for ending in endings:
             if (found := trace.text.find(ending, max(0, before - len(ending) + 1))) >= 0:
                 trace, sample.finish_reason = trace.cut(found), "stop"
-        sample.request_key = sample.request_key or key
+        sample.request_key = digest(sample.request_key, key) if sample.request_key else key
         sample.charge(completion, reused=key in self._reused)
         self._write(sample, trace, settled)
 
@@ -273,9 +298,8 @@ class Context:
         sample.finish_reason = "stop" if solution.finished else "length"
         self._write(sample, Trace(solution.text))
         if solution.steps is not None:
-            ends = itertools.accumulate(len(step) + len("\n\n") for step in solution.steps)
-            sample.steps = tuple(step.strip() for step in solution.steps)
-            sample.step_ends = tuple(min(end, len(solution.text)) for end in ends)
+            steps = locate_steps(solution.text, solution.steps)
+            sample.steps, sample.step_ends = zip(*steps, strict=True) if steps else ((), ())
         return self.keep(sample)
 
     def _score_request(self, sample: Sample) -> ScoreRequest:

@@ -74,5 +74,7 @@ def _score(sample: Sample) -> float:
     return -math.inf if sample.score is None else sample.score
 
 
-def _rank(sample: Sample) -> float:
-    return _score(sample) if sample.rank_score is None else sample.rank_score
+def _rank(sample: Sample) -> tuple[float, float]:
+    """Under `min`, siblings often share their worst step, and the newest must tell them apart."""
+    newest = sample.step_scores[-1] if sample.step_scores else 0.0
+    return _score(sample) if sample.rank_score is None else sample.rank_score, newest

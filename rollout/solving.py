@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from rollout.calls import Calls, Record, Result, Roles, Submit
+from rollout.calls import Calls, Journal, Result, Roles, Submit
 from rollout.config.run import RunConfig
 from rollout.context import Context, grade
 from rollout.errors import RequestError, RolloutError
+from rollout.plugins import is_plugin
 from rollout.problems.problem import Problem
 from rollout.sample import Sample
+from rollout.store.schema import Record, to_table
 from rollout.strategies import find_strategy
 
 log = logging.getLogger("rollout")
@@ -56,13 +58,15 @@ class Solver:
         if self._method == "auto":
             self._method = "weighted" if config.verifier else "vote"
 
-    async def solve(self, task: Task, submit: Submit, record: Record) -> Solved | Failure:
+    async def solve(self, task: Task, submit: Submit, record: Journal) -> Solved | Failure:
         """Whatever goes wrong fails this problem alone, and never becomes a label."""
         problem = task.problem
         calls = Calls(f"{self._config.seed} {problem.id}", submit, record, task.replay)
         try:
             return Solved(problem.id, await self._samples(task, calls))
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
+            if (running := asyncio.current_task()) and running.cancelling():
+                raise
             if not isinstance(error, RolloutError):
                 log.exception("problem %s failed", problem.id)
             return Failure(problem.id, type(error).__name__, str(error))
@@ -70,6 +74,8 @@ class Solver:
             calls.close()
 
     async def _samples(self, task: Task, calls: Calls) -> list[Sample]:
+        if self._strategy and self._config.needs_gold and task.problem.gold is None:
+            raise RequestError("the strategy needs a gold answer, and the problem has no gold")
         ctx = Context(task.problem, self._config, self._roles, calls, task.reused)
         if self._strategy is not None:
             returned = await self._strategy.function(ctx, self._config.strategy)
@@ -92,4 +98,8 @@ class Solver:
         chosen = self._config.strategy.choose(candidates, self._method)
         for sample in samples:
             sample.selected, sample.trace, sample.step_ends = sample is chosen, None, ()
+        if is_plugin(
+            self._config.strategy.name
+        ):  # A field of the wrong type would stop the writer.
+            to_table([Record(task.problem, samples)])
         return samples

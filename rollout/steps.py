@@ -1,10 +1,12 @@
 """The one rule that divides a solution into steps, for labels, training and search."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rollout.config.fields import BadValue, within
+from rollout.config.fields import BadValue, real_line_breaks, within
+from rollout.errors import RequestError
 from rollout.reasoning import TAGS, split_reasoning
 
 _ANY_TAG = re.compile("|".join(re.escape(tag) for pair in TAGS for tag in pair))
@@ -31,12 +33,7 @@ class StepRule:
     def __post_init__(self) -> None:
         if not self.separator:
             raise BadValue("separator", "is empty")
-        if re.search(r"\\n(?![a-z])", self.separator):
-            raise BadValue(
-                "separator",
-                'holds a backslash and an n, not a line break; write "\\n" in double quotes '
-                "(on the command line, steps.separator='\"\\n\"')",
-            )
+        real_line_breaks("separator", self.separator)
         within("min_characters", self.min_characters, 1)
         within("max_count", self.max_count, 1)
 
@@ -79,3 +76,17 @@ class StepRule:
 
     def _clean(self, piece: str) -> str:
         return (_ANY_TAG.sub("", piece) if self.reasoning else piece).strip()
+
+
+def locate_steps(output: str, texts: Sequence[str]) -> list[Step]:
+    """Steps that were divided elsewhere, found in the `output` that holds them in order."""
+    steps, end = [], len(output)
+    for text in map(str.strip, reversed(texts)):
+        start = output.rfind(text, 0, end)
+        if not text or start < 0:
+            raise RequestError("a supplied step is blank, or is not part of its solution")
+        blank = _BLANK_LINES.match(output, start + len(text), end)
+        assert blank is not None
+        steps.append(Step(text, blank.end()))
+        end = start
+    return steps[::-1]

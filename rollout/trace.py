@@ -20,7 +20,7 @@ class Trace(NamedTuple):
     """How many characters of `text` the ids stand for."""
 
     def prefix(self) -> Prefix:
-        return Prefix(self.text, self.ids, self.covered)
+        return Prefix(self.text, self.ids, self.covered, self.opened)
 
     def read_by(self, tokenizer: str) -> "Trace":
         """This output for a model that may not share its vocabulary."""
@@ -45,4 +45,5 @@ class Trace(NamedTuple):
             offsets += (np.frombuffer(completion.offsets, np.int32) + self.covered).tobytes()
         covered = len(text) if completion.ids else self.covered
         ids = self.ids + completion.ids
-        return Trace(text, completion.opened, self.tokenizer, ids, offsets, covered)
+        opened = self.opened if self.text else completion.opened
+        return Trace(text, opened, self.tokenizer, ids, offsets, covered)

@@ -1,5 +1,7 @@
 from dataclasses import replace
 
+import pytest
+
 from rollout.engines.contract import Completion
 from rollout.messages import Message
 from rollout.solving import Failure
@@ -120,3 +122,19 @@ def test_equal_samples_are_scored_once_and_too_long_ones_are_recorded():
         ("scored", 0.1, 1),
         ("scored", 0.1, 0),
     ]
+
+
+async def returns_the_root(ctx: "Unimported", cfg: "StrategyConfig"):  # noqa: F821
+    return [ctx.root]
+
+
+async def spoils_a_field(ctx, cfg):
+    [sample] = await ctx.sample(1)
+    sample.notes += (3,)
+    return [sample]
+
+
+@pytest.mark.parametrize("name", ["returns_the_root", "spoils_a_field"])
+def test_a_row_that_could_not_be_stored_fails_its_problem(name):
+    result = solve(f"strategy.name=tests.test_context:{name}", says={"0": "x"}).result
+    assert isinstance(result, Failure)

@@ -61,3 +61,11 @@ def test_hash_index_agrees_with_a_dict(monkeypatch):
     assert {key: index.get(key) for key in pairs} == pairs
     assert not any(key + 1 in index for key in pairs)
     assert index.count_congruent(1, 3) == sum(key % 3 == 1 for key in pairs)
+
+
+def test_siblings_that_share_their_worst_step_are_ranked_by_the_newest():
+    pool = [
+        Sample((i,), steps=("a", str(i)), score=0.2, step_scores=(0.2, last))
+        for i, last in enumerate((0.3, 0.9))
+    ]
+    assert [sample.id for sample in keep_best(pool, 1)] == ["1"]

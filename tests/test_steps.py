@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rollout.errors import UsageError
-from rollout.reasoning import is_thinking, join_reasoning, split_reasoning
+from rollout.reasoning import as_own_output, is_thinking, join_reasoning, split_reasoning
 from rollout.steps import StepRule
 
 texts = st.lists(st.sampled_from(["a", "bb cc", " ", "\n", "\n\n", "."]), max_size=30).map("".join)
@@ -80,3 +80,35 @@ def test_reasoning_is_told_from_the_response(output, opened, parts, thinking):
     assert split_reasoning(output, opened) == parts
     assert split_reasoning(join_reasoning(*parts)) == parts
     assert is_thinking(output, opened) is thinking
+
+
+@pytest.mark.parametrize(
+    ("output", "response"),
+    [
+        ("<think>a</think>Drop the <think> tag: 7", "Drop the <think> tag: 7"),
+        ("Use `<thought>` here: 7", "Use `<thought>` here: 7"),
+        ("<think>a</think>7</think>", "7</think>"),
+        ("<think>a[/THINK]7", "7"),
+        ("<think>a</think>7<think>or 8", ""),
+    ],
+)
+def test_tags_that_are_mentioned_or_stray_discard_no_answer(output, response):
+    assert split_reasoning(output).response == response
+
+
+@pytest.mark.parametrize(
+    ("text", "opened", "prompt_opens", "template", "continued"),
+    [
+        ("step\n\n", False, True, "<think>", "\n</think>\n\nstep\n\n"),
+        ("step\n\n", False, False, "<think>", "step\n\n"),
+        ("a</think>b", True, True, "<think>", "a</think>b"),
+        ("<think>\na</think>b", False, True, "<think>", "a</think>b"),
+        ("<think>\na</think>b", False, False, "<think>", "<think>\na</think>b"),
+        ("<think>a</think>b", False, False, "[THINK]", "[THINK]a[/THINK]b"),
+        ("a</think>b", True, False, "[THINK]", "[THINK]\na[/THINK]b"),
+        ("a</think>b", True, False, "", "<think>\na</think>b"),
+        ("[THINK]a", False, False, "", "[THINK]a"),
+    ],
+)
+def test_a_model_continues_text_in_its_own_tags(text, opened, prompt_opens, template, continued):
+    assert as_own_output(text, opened, prompt_opens, template) == continued

@@ -1,5 +1,6 @@
 """What the config's sections share: range checks, and the mark of a key that is free to change."""
 
+import re
 from collections.abc import Collection
 from dataclasses import Field, field
 from typing import Any, TypeVar
@@ -34,3 +35,10 @@ def within(key: str, value: float | None, low: float, high: float = float("inf")
 def one_of(key: str, value: str | None, choices: Collection[str]) -> None:
     if value is not None and value not in choices:
         raise BadValue(key, f'unknown value "{value}"; {suggest(value, choices)}')
+
+
+def real_line_breaks(key: str, value: str | None) -> None:
+    """Refuse a typed backslash-n, which would never match, unless it starts a LaTeX command."""
+    if re.search(r"\\n(?![a-z])", value or ""):
+        fix = """write "\\n" in double quotes ('"\\n"' on the command line)"""
+        raise BadValue(key, f"holds a backslash and an n, not a line break; {fix}")

@@ -22,7 +22,7 @@ def fingerprint(section: Any, where: str = "") -> dict[str, Any]:
                 values.pop("simulation", None)
         section = values
     if not isinstance(section, Mapping):
-        return {} if section is None else {where[:-1]: json.loads(json.dumps(section))}
+        return {} if section is None else {where[:-1]: json.loads(json.dumps(section, default=str))}
     flat: dict[str, Any] = {}
     for key, value in section.items():
         flat |= fingerprint(value, f"{where}{key}.")

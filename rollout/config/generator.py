@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from rollout.config.fields import BadValue, one_of, operational, within
+from rollout.config.fields import BadValue, one_of, operational, real_line_breaks, within
 from rollout.config.model import ModelConfig
 from rollout.config.simulation import SimulatedGeneratorConfig
 
@@ -44,6 +44,8 @@ class GeneratorConfig(ModelConfig):
         within("max_tokens", self.max_tokens, 1)
         if "" in self.stop:
             raise BadValue("stop", "holds an empty string")
+        for ending in self.stop:
+            real_line_breaks("stop", ending)
         one_of("server", self.server, ("generic", "vllm"))
         # Neither message repeats the value, which may be the key itself.
         if self.api_key_env is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.api_key_env):

@@ -24,15 +24,39 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 _TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f]")
 _SCALAR = re.compile(r"[\w.+-]+")
-_OF_ONE_MODEL = ("revision", "weights", "quantization", "context_length", "template_options")
+_NOT_INHERITED = {
+    "model": (
+        "revision",
+        "weights",
+        "quantization",
+        "context_length",
+        "template_options",
+        "trust_remote_code",
+    ),
+    "base_url": ("api_key_env", "server"),
+    "engine": (
+        "engine_args",
+        "base_url",
+        "api_key_env",
+        "server",
+        "tensor_parallel",
+        "quantization",
+    ),
+}
+"""What a completer does not take from the generator, if it differs in one of these keys."""
 
 
 def load(settings: Mapping[str, Any]) -> RunConfig:
     settings = merge({}, settings)
     generator, completer = settings.get("generator"), settings.get("completer")
     if isinstance(generator, dict) and isinstance(completer, dict):
-        if completer.get("model", generator.get("model")) != generator.get("model"):
-            generator = {key: generator[key] for key in generator if key not in _OF_ONE_MODEL}
+        changed = [
+            key
+            for key in _NOT_INHERITED
+            if completer.get(key, generator.get(key)) != generator.get(key)
+        ]
+        own = {key for reason in changed for key in _NOT_INHERITED[reason]}
+        generator = {key: value for key, value in generator.items() if key not in own}
         settings["completer"] = merge(generator, completer)
     strategy = settings.get("strategy")
     name = strategy.get("name", "best_of_n") if isinstance(strategy, dict) else "best_of_n"
@@ -56,6 +80,10 @@ def build(schema: type[T], given: Any, where: str, hints: Mapping[str, Any] = {}
     if not isinstance(given, Mapping):
         raise UsageError(f"{where[:-1]} is a section; set its keys, as in {where}KEY=VALUE")
     fields = {**get_type_hints(schema), **hints}
+    if undeclared := fields.keys() - {field.name for field in dataclasses.fields(schema)}:  # type: ignore[arg-type]
+        raise UsageError(
+            f"{schema.__name__} needs @dataclass(frozen=True) for {undeclared.pop()} to be a key"
+        )
     values: dict[str, Any] = {}
     for key, value in given.items():
         if key not in fields:
@@ -112,6 +140,8 @@ def _convert(key: str, hint: Any, value: Any) -> Any:
         return value  # Never through OmegaConf, which would read `${n}` as an interpolation.
     if hint is bool and not isinstance(value, bool):
         value = _BOOLEANS.get(str(value).lower(), value)  # OmegaConf takes any number for true.
+    if hint not in _TYPE_NAMES:
+        raise UsageError(f"{key}: a key must be int, float, bool or str, or a list or dict of them")
     if isinstance(value, bool) == (hint is bool) and _SCALAR.fullmatch(str(value).strip()):
         holder = OmegaConf.structured(dataclasses.make_dataclass("Holder", [("value", hint)]))
         with contextlib.suppress(OmegaConfBaseException):

@@ -31,6 +31,8 @@ class ModelConfig:
     revision: str | None = None
     weights: str | None = operational(None)
     """A folder or `s3://` copy of the model's files, loaded in place of the hub's."""
+    weights_revision: str | None = None
+    """A hash of that copy's files. Resolving sets it, and each replica checks it."""
     engine: str = "auto"
     dtype: str = "auto"
     context_length: int | None = None

@@ -12,6 +12,7 @@ from rollout.engines import continues_prefix, resolve_generator
 from rollout.errors import UsageError
 from rollout.grading.graders import check_grader
 from rollout.models.files import on_hub
+from rollout.plugins import is_plugin
 from rollout.prompts import read_templates
 from rollout.verifiers import resolve_verifier
 
@@ -28,6 +29,11 @@ def resolve(config: RunConfig, stored: Mapping[str, Any]) -> RunConfig:
         raise UsageError(f"strategy {name} needs a verifier; set verifier.model")
     if config.completer and not needs.rollouts:
         raise UsageError(f"completer: strategy {name} has no use for one")
+    supplied = config.problems.solutions_column or config.problems.steps_column
+    if supplied and not needs.rollouts and not is_plugin(name):
+        raise UsageError(
+            f"strategy {name} has no use for the solutions in {supplied}; see shepherd"
+        )
     completer_role = "completer" if config.completer else "generator"
     if needs.parallel:
         _refuse_greedy("generator", config.generator)

@@ -44,3 +44,8 @@ class RunConfig:
 
     def __post_init__(self) -> None:
         within("storage_seconds", self.storage_seconds, 0)
+
+    @property
+    def needs_gold(self) -> bool:
+        """Whether the strategy grades, with a grader that cannot judge by the problem alone."""
+        return self.grader.name in ("math", "choice", "exact") and self.strategy.needs().gold

@@ -72,7 +72,10 @@ def _read_recipe(url: str) -> Settings:
         raise UsageError(f"{url}: cannot read the recipe: {error}") from error
     if not isinstance(content, dict | None):
         raise UsageError(f"{url}: a recipe holds `key: value` lines")
-    settings = merge({}, content or {})
+    try:
+        settings = merge({}, content or {})
+    except RecursionError:
+        raise UsageError(f"{url}: an anchor refers to itself") from None
 
     def beside_recipe(file: Any) -> Any:
         if isinstance(file, str) and is_local(file):
@@ -92,5 +95,5 @@ def _parse(source: str, text: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise UsageError(f"{source}, line {line}: {error.problem}") from error
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError) as error:
         raise UsageError(f"{source}: {' '.join(str(error).split())}") from error

@@ -1,9 +1,8 @@
 """The `verifier` section."""
 
-import re
 from dataclasses import dataclass, field
 
-from rollout.config.fields import BadValue, one_of, operational, within
+from rollout.config.fields import BadValue, one_of, operational, real_line_breaks, within
 from rollout.config.model import ModelConfig
 from rollout.config.simulation import SimulatedVerifierConfig
 
@@ -31,8 +30,6 @@ class VerifierConfig(ModelConfig):
         within("cache_gib", self.cache_gib, 0)
         if self.separator == "":
             raise BadValue("separator", "is empty")
-        if re.search(r"\\n(?![a-z])", self.separator or ""):
-            fix = """in double quotes (on the command line, verifier.separator='"\\n"')"""
-            raise BadValue("separator", f'holds a backslash, not a line break; write "\\n" {fix}')
+        real_line_breaks("separator", self.separator)
         if self.prompt is not None and self.prompt_text is not None:
             raise BadValue("prompt", "set this or prompt_text, not both")

@@ -23,6 +23,8 @@ class Sampling:
     """A limit on the prefix and the new tokens together. None is the context that remains."""
     max_new_tokens: int | None = None
     """Pause after this many new tokens."""
+    reserve: int = 0
+    """A prompt that leaves no more than this many tokens of the context counts as an overflow."""
     stop: tuple[str, ...] = ()
     """Pause at the token that completes one of these in the new text. That token is kept whole."""
     template_options: dict[str, Any] = field(default_factory=dict)
@@ -37,6 +39,8 @@ class Prefix:
     """Empty when the text came from a file, or from a model with another tokenizer."""
     covered: int = 0
     """How many characters of `text` the ids stand for."""
+    opened: bool = False
+    """Whether the template of the model that wrote the text had opened the reasoning."""
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ class SimulatedGenerator:
         prompt = "\n".join(message.content for message in request.messages)
         prefix, sampling = request.prefix.text, request.sampling
         prompt_tokens, prefix_tokens = len(prompt.split()), len(prefix.split())
-        if prompt_tokens >= self._context:
+        if prompt_tokens + sampling.reserve >= self._context:
             raise ContextOverflow(
                 f"the prompt has {prompt_tokens:,} tokens, and the context holds {self._context:,}"
             )

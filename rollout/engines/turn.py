@@ -6,6 +6,7 @@ from itertools import accumulate
 from rollout.engines.contract import Completion, Finish, GenerateRequest
 from rollout.errors import ContextOverflow, RequestError
 from rollout.models.chat import ChatTokenizer
+from rollout.reasoning import as_own_output
 
 
 class Turn:
@@ -19,18 +20,21 @@ class Turn:
                 f"the prompt is far longer than the context of {context:,} tokens"
             )
         prompt = tokenizer.render(request.messages, sampling.template_options)
-        if len(prompt.ids) >= context:
+        if len(prompt.ids) + sampling.reserve >= context:
             size = f"{len(prompt.ids):,} tokens"
             raise ContextOverflow(f"the prompt has {size}, and the context holds {context:,}")
         self.ids = [*prompt.ids, *array("i", prefix.ids)]
         self._first_returned = len(self.ids)
         self._decoder = tokenizer.decoder(self.ids)
         rest = prefix.text[prefix.covered :]
-        self.ids += tokenizer.encode_prefix(rest) if rest else ()
+        own = rest
+        if rest and not prefix.ids:
+            own = as_own_output(rest, prefix.opened, prompt.opened, tokenizer.template or "")
+        self.ids += tokenizer.encode_prefix(own) if own else ()
         if not self.ids:
             raise RequestError("the prompt is empty")
         self._pieces = [self._decoder.step(token) for token in self.ids[self._first_returned :]]
-        # Ids of a text that the tokenizer normalizes do not line up with its characters.
+        # Ids of a text that was rewritten or normalized do not line up with its characters.
         self._aligned = "".join(self._pieces) == rest
         self._first_new_piece = len(self._pieces)
 

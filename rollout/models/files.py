@@ -52,6 +52,13 @@ def pin(config: ModelConfig) -> str:
     return _download(config, _SETTINGS).name
 
 
+def pin_copy(config: ModelConfig) -> str | None:
+    """The hash of `weights`, unless that is a folder which only the workers have."""
+    if not config.weights or (is_local(config.weights) and not os.path.exists(config.weights)):
+        return None
+    return _version("weights", config.weights)
+
+
 def fetch(config: ModelConfig) -> Path:
     """A local folder that holds the pinned revision, whole."""
     return _folder(config, settings_only=False)
@@ -100,6 +107,8 @@ def _folder(config: ModelConfig, settings_only: bool) -> Path:
     version = _version(key, source)
     if key == "model":
         _checked(config, version)
+    elif config.weights_revision not in (None, version):
+        raise BadValue("weights", f"the files in {source} have changed since the run began")
     if is_local(source):
         return Path(absolute(source))
     names = list(_listing(key, source))

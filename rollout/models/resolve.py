@@ -44,7 +44,7 @@ def resolve_model(config: Config) -> Config:
         refuse_unsupported(config, "quantization", "engine_args", "tensor_parallel")
         if config.gpus and config.gpus > 1:
             raise BadValue("gpus", "the transformers engine uses one GPU for each replica")
-    config = replace(config, revision=files.pin(config))
+    config = replace(config, revision=files.pin(config), weights_revision=files.pin_copy(config))
     longest = longest_context(settings_folder(config))
     extended = "hf_overrides" in config.engine_args
     if longest and not extended and (config.context_length or 0) > longest:

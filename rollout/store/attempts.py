@@ -32,5 +32,5 @@ def write_attempt(folder: Folder, attempt: Attempt) -> None:
 
 def read_attempts(folder: Folder) -> list[Attempt]:
     """Oldest first."""
-    files = (folder.read(name) for name in folder.names("attempts", ".json"))
-    return sorted((Attempt(**json.loads(file)) for file in files if file), key=lambda a: a.started)
+    attempts = (Attempt(**json.loads(data)) for _, data in folder.read_all("attempts", ".json"))
+    return sorted(attempts, key=lambda attempt: attempt.started)

@@ -17,16 +17,16 @@ def write_failures(folder: Folder, attempt: str, failures: Sequence[Failure]) ->
 
 def read_failures(folder: Folder) -> dict[str, Failure]:
     """The latest failure of each problem on file, which may have succeeded since."""
-    names = folder.names("errors", ".jsonl")
-    return {failure.problem_id: failure for name in names for failure in _read(folder, name)}
+    files = folder.read_all("errors", ".jsonl")
+    return {failure.problem_id: failure for _, data in files for failure in _parse(data)}
 
 
 def sweep_failures(folder: Folder, committed: Callable[[str], bool]) -> None:
     """Delete the files whose problems have all succeeded since."""
-    for name in folder.names("errors", ".jsonl"):
-        if all(committed(failure.problem_id) for failure in _read(folder, name)):
+    for name, data in folder.read_all("errors", ".jsonl"):
+        if all(committed(failure.problem_id) for failure in _parse(data)):
             folder.delete(name)
 
 
-def _read(folder: Folder, name: str) -> list[Failure]:
-    return [Failure(**json.loads(line)) for line in (folder.read(name) or b"").splitlines()]
+def _parse(data: bytes) -> list[Failure]:
+    return [Failure(**json.loads(line)) for line in data.splitlines()]

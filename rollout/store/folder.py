@@ -4,12 +4,14 @@ import contextlib
 import os
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
 
 from rollout.errors import RolloutError, StorageError, UsageError
 from rollout.locations import absolute, is_local, locate
 
+READERS = 16
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 
 
@@ -66,6 +68,13 @@ class Folder:
             paths = self._filesystem.ls(f"{self._path}/{folder}", detail=False)
             return sorted(f"{folder}/{Path(path).name}" for path in paths if path.endswith(suffix))
         return []
+
+    def read_all(self, folder: str, suffix: str) -> list[tuple[str, bytes]]:
+        """Each file's name and content, but for those that are deleted meanwhile."""
+        names = self.names(folder, suffix)
+        with ThreadPoolExecutor(READERS) as readers:
+            contents = zip(names, readers.map(self.read, names), strict=True)
+            return [(name, data) for name, data in contents if data is not None]
 
     def delete(self, name: str) -> None:
         with self._reporting(name), contextlib.suppress(FileNotFoundError):

@@ -51,9 +51,8 @@ class Journal:
     def load(self, wanted: Callable[[str], bool]) -> dict[str, dict[str, Result]]:
         """Results by problem and key, from the segments of every writer."""
         replay: dict[str, dict[str, Result]] = {}
-        for name in self._folder.names("journal", _SUFFIX):
-            with self._folder.open(name) as file:
-                rows = pq.ParquetFile(file, pre_buffer=True).read().to_pylist() if file else []
+        for name, data in self._folder.read_all("journal", _SUFFIX):
+            rows = pq.ParquetFile(pa.BufferReader(data)).read().to_pylist()
             self._segments[name] = {row["problem_id"] for row in rows}
             for problem_id, key, completion, scores in (row.values() for row in rows):
                 if wanted(problem_id):

@@ -35,7 +35,7 @@ class Manifest:
     def of(cls, config: RunConfig, source: str | None = None) -> "Manifest":
         models = (config.generator, config.completer, config.verifier)
         return cls(
-            config=json.loads(json.dumps(asdict(config))),
+            config=json.loads(json.dumps(asdict(config), default=str)),
             fingerprint={**fingerprint(config), "grader.version": GRADER_VERSION}
             | ({"source": source} if source else {}),
             simulated=any(model and model.engine == "simulated" for model in models),

@@ -17,13 +17,12 @@ import pyarrow.parquet as pq
 
 from rollout.errors import StorageError
 from rollout.hashing import HashIndex, hash63
-from rollout.store.folder import Folder
+from rollout.store.folder import READERS, Folder
 from rollout.store.schema import Record, to_table
 from rollout.store.tally import Tally
 
 _NAME = re.compile(r"samples/part-(\d+)\.parquet")
 _TALLY_KEY = b"rollout.tally"
-_READERS = 16
 _ROW_GROUP_BYTES = 64 << 20
 
 
@@ -61,9 +60,9 @@ def read_summary(folder: Folder, number: int, ids: bool = True) -> Summary | Non
 
 
 def read_summaries(folder: Folder, numbers: range, ids: bool) -> Iterator[tuple[int, Summary]]:
-    with ThreadPoolExecutor(_READERS) as readers:
-        for start in range(0, len(numbers), _READERS):
-            chunk = numbers[start : start + _READERS]
+    with ThreadPoolExecutor(READERS) as readers:
+        for start in range(0, len(numbers), READERS):
+            chunk = numbers[start : start + READERS]
             summaries = readers.map(lambda number: read_summary(folder, number, ids), chunk)
             yield from ((n, found) for n, found in zip(chunk, summaries, strict=True) if found)
 
@@ -106,7 +105,7 @@ class ShardLog:
             records = list({r.problem.id: r for r in records if r.problem.id not in self}.values())
             if not records:
                 return
-            tally = Tally.of(record.samples for record in records)
+            tally = Tally.of(records)
             try:
                 self._folder.create(shard_name(self._next), _encode(to_table(records), tally))
             except StorageError as error:

@@ -1,14 +1,17 @@
 """A stored run as the input of a new one."""
 
 import itertools
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from rollout.config.problems import ProblemsConfig
 from rollout.hashing import hash63
 from rollout.problems import read_problems
 from rollout.problems.problem import Problem, Solution
 from rollout.reasoning import join_reasoning
+from rollout.sample import Sample
 from rollout.store.folder import Folder
 from rollout.store.manifest import read_manifest
 from rollout.store.run import Run
@@ -28,16 +31,34 @@ def records_of(run: Run, config: ProblemsConfig) -> Iterator[Record]:
     return (record for record in records if hash63(record.problem.id) % count == index)
 
 
-def input_problems(config: ProblemsConfig, seed: int) -> Iterator[Problem]:
-    """The problems at `config.path`. Those of a run bring their prompt and their solutions."""
+def inherited(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Where the input is a run, its grader and step rule are the defaults."""
+    problems = settings.get("problems")
+    path = problems.get("path") if isinstance(problems, Mapping) else None
+    if not isinstance(path, str | os.PathLike) or not is_run(os.fspath(path)):
+        return {}
+    config = Run(path).config
+    return {"grader": config["grader"], "steps": config["steps"]}
+
+
+def input_problems(
+    config: ProblemsConfig, seed: int, own_prompt: bool = False
+) -> Iterator[Problem]:
+    """The problems at `config.path`.
+
+    Those of a run bring their solutions and, unless the new run has its `own_prompt`, their prompt.
+    """
     if not config.path or not is_run(config.path):
         yield from read_problems(config, seed)
         return
     for problem, samples in records_of(Run(config.path), config):
-        solutions = tuple(
-            Solution(join_reasoning(sample.reasoning, sample.text), finished=not sample.cut_off)
-            for sample in samples
-            if sample.candidate
-        )
+        solutions = tuple(_solution(sample) for sample in samples if sample.candidate)
         prompt = next((s.prompt for s in samples if s.kind != "auxiliary"), None)
-        yield replace(problem, messages=prompt, solutions=solutions)
+        yield replace(problem, messages=None if own_prompt else prompt, solutions=solutions)
+
+
+def _solution(sample: Sample) -> Solution:
+    """Steps that no rule made are kept, so that labels line up with the scores that they have."""
+    given = sample.origin in ("supplied", "proposal") and sample.reasoning is None
+    text = join_reasoning(sample.reasoning, sample.text)
+    return Solution(text, sample.steps if given else None, finished=not sample.cut_off)

@@ -19,7 +19,7 @@ _BATCH = 64
 
 class Spool:
     def __init__(self, tasks: Iterable[Task], log: ShardLog) -> None:
-        self.total = self.remaining = self.with_gold = self.with_solutions = 0
+        self.total = self.remaining = self.with_gold = self.with_solutions = self.most_solutions = 0
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         undone = (task for task in tasks if self._is_undone(task, log))
@@ -37,6 +37,7 @@ class Spool:
         self.total += 1
         self.with_gold += problem.gold is not None
         self.with_solutions += bool(problem.solutions)
+        self.most_solutions = max(self.most_solutions, len(problem.solutions))
         committed = log.content_hash(problem.id)
         if committed is not None and committed != problem.content_hash:
             raise UsageError(

@@ -35,7 +35,8 @@ class Status:
     step_labels: dict[str, int]
     prompt_tokens: int
     cached_tokens: int
-    generated_tokens: int
+    generated_tokens: int | None
+    """None for an import that has no counts."""
     reused_tokens: int
     verifier_tokens: int
     verifier_cached_tokens: int
@@ -86,7 +87,7 @@ class Status:
             },
             prompt_tokens=tally.prompt_tokens,
             cached_tokens=tally.cached_tokens,
-            generated_tokens=tally.generated_tokens,
+            generated_tokens=None if tally.uncounted else tally.generated_tokens,
             reused_tokens=tally.reused_tokens,
             verifier_tokens=tally.verifier_tokens,
             verifier_cached_tokens=tally.verifier_cached_tokens,

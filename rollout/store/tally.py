@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 
 from rollout.sample import Sample
 from rollout.selection import best_score, vote, weighted_vote
+from rollout.store.schema import Record
 
 
 @dataclass
@@ -42,20 +43,23 @@ class Tally:
     verifier_tokens: int = 0
     verifier_cached_tokens: int = 0
     reused_tokens: int = 0
+    uncounted: int = 0
+    """Rows whose generated tokens are unknown, as an import's may be."""
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
 
     @classmethod
-    def of(cls, problems: Iterable[Sequence[Sample]]) -> "Tally":
+    def of(cls, records: Iterable[Record]) -> "Tally":
         tally = cls()
-        for samples in problems:
+        for problem, samples in records:
             tally.problems += 1
             tally.rows += len(samples)
             tally._count_costs(samples)
             solutions = [sample for sample in samples if sample.kind == "solution"]
             tally._count_solutions(solutions)
-            if not any(solution.verdict == "no_gold" for solution in solutions):
+            verdicts = {solution.verdict for solution in solutions} or {problem.gold or "no_gold"}
+            if "no_gold" not in verdicts:
                 tally._count_accuracy([sample for sample in solutions if sample.candidate])
         return tally
 
@@ -65,6 +69,7 @@ class Tally:
             self.cached_tokens += sample.cached_tokens or 0
             self.generated_tokens += sample.generated_tokens or 0
             self.reused_tokens += sample.reused_tokens or 0
+            self.uncounted += sample.generated_tokens is None
             self.depth_limited += "depth_limit" in sample.notes
             self.verifier_tokens += sample.verifier_tokens or 0
             self.verifier_cached_tokens += sample.verifier_cached_tokens or 0

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from rollout.calls import Result
@@ -34,6 +35,8 @@ class Writer:
         self._records: deque[Record] = deque()
         self._failures: deque[Failure] = deque()
         self._entries: deque[Entry] = deque()
+        self._skipped: list[Entry] = []
+        self._commits_work = True
         self._bytes_in = self._bytes_out = 0  # Each has one writing thread.
 
     @property
@@ -63,8 +66,17 @@ class Writer:
         if not self.has_written:
             ensure_manifest(self.folder, self.manifest)
             self.has_written = True
-        entries, records = self._entries.copy(), self._records.copy()
-        while commit and records:
+        records = self._records.copy() if commit else deque()
+        # The journal goes first, so that a slow or failing shard does not hold it up. It skips the
+        # problems about to be committed, unless the last commit failed.
+        self._write_journal({r.problem.id for r in records if self._commits_work})
+        write_attempt(self.folder, replace(attempt, ended=False))
+        failures = self._failures.copy()
+        write_failures(self.folder, attempt.id, failures)
+        _drop(self._failures, failures)
+
+        self._commits_work = False
+        while records:
             shard, size = [], 0
             while records and size < SHARD_BYTES * 1.5:
                 shard.append(records.popleft())
@@ -72,18 +84,19 @@ class Writer:
             self.log.append(shard)
             _drop(self._records, shard)
             self._bytes_out += size
-
-        failures = self._failures.copy()
-        write_failures(self.folder, attempt.id, failures)
-        _drop(self._failures, failures)
-
-        unsettled = {i for i in {entry.problem_id for entry in entries} if not self._settled(i)}
-        self._journal.append([entry for entry in entries if entry.problem_id in unsettled])
-        _drop(self._entries, entries)
+        self._commits_work, self._skipped = True, []
         self._journal.sweep(self._settled)
         if attempt.ended:
             sweep_failures(self.folder, lambda problem_id: problem_id in self.log)
-        write_attempt(self.folder, attempt)
+            write_attempt(self.folder, attempt)
+
+    def _write_journal(self, skip: set[str]) -> None:
+        new = self._entries.copy()
+        entries = [*self._skipped, *new]
+        ids = {i for i in {entry.problem_id for entry in entries} - skip if not self._settled(i)}
+        self._journal.append([entry for entry in entries if entry.problem_id in ids])
+        self._skipped = [entry for entry in entries if entry.problem_id in skip]
+        _drop(self._entries, new)
 
     def _settled(self, problem_id: str) -> bool:
         return problem_id in self.failed or problem_id in self.log

@@ -39,9 +39,13 @@ class Strategy(NamedTuple):
 def find_strategy(name: str) -> Strategy:
     function = plugins.load("strategy.name", name, STRATEGIES)
     if inspect.iscoroutinefunction(function):
-        match list(inspect.signature(function, eval_str=True).parameters.values()):
-            case [_, cfg] if cfg.annotation is inspect.Parameter.empty:
-                return Strategy(function, StrategyConfig)
-            case [_, cfg] if StrategyConfig in getattr(cfg.annotation, "__mro__", ()):
-                return Strategy(function, cfg.annotation)
+        hints = [p.annotation for p in inspect.signature(function).parameters.values()]
+        config = hints[1] if len(hints) == 2 else None
+        if isinstance(config, str):  # The other annotations may be for the type checker alone.
+            unknown = StrategyConfig if config.endswith("StrategyConfig") else None
+            config = function.__globals__.get(config, unknown)
+        if config is inspect.Parameter.empty:
+            config = StrategyConfig
+        if isinstance(config, type) and issubclass(config, StrategyConfig):
+            return Strategy(function, config)
     raise UsageError(f'strategy.name: "{name}" is not `async def f(ctx, cfg: StrategyConfig)`')

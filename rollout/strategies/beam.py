@@ -61,7 +61,7 @@ async def beam(ctx: Context, cfg: BeamConfig) -> list[Sample]:
 async def search(
     ctx: Context, cfg: TreeConfig, rank: Callable[[Sample], Awaitable[None]] | None
 ) -> list[Sample]:
-    """Exactly n solutions: each one that finishes takes its place out of the budget."""
+    """Up to n solutions: each one that finishes takes its place out of the budget."""
     beams, finished = [ctx.root], list[Sample]()
     for depth in range(1, cfg.depth + 1):
         total = cfg.n - len(finished)
@@ -76,7 +76,7 @@ async def search(
             break
         if rank:
             await asyncio.gather(*map(rank, growing))
-        beams = keep_best(growing, math.ceil(len(growing) / cfg.width))
+        beams = keep_best(growing, math.ceil((cfg.n - len(finished)) / cfg.width))
     return finished
 
 

@@ -26,16 +26,22 @@ async def follow_up(
     """The model's next turn after the problem and `history`.
 
     One attempt that ran on until the context was full must not end its chain. So the longest
-    exchanges are left out until the rest fit, and the sample's notes say so.
+    exchanges are left out until there is room for another attempt, and the sample's notes say so.
     """
     shown = [exchange for exchange in history if exchange.attempt.text.strip()]
+    room = max((e.attempt.length_tokens or 0 for e in history if not e.attempt.cut_off), default=0)
     while True:
         messages = list(ctx.messages)
         for attempt, reply in shown:
             messages += (Message("assistant", attempt.text), Message("user", reply))
         try:
             [sample] = await ctx.ask(
-                messages, [position], parent=parent or history[-1].attempt, kind=kind, origin=origin
+                messages,
+                [position],
+                parent=parent or history[-1].attempt,
+                kind=kind,
+                origin=origin,
+                reserve=room if shown and kind == "solution" else 0,
             )
         except ContextOverflow:
             if not shown or (kind == "auxiliary" and len(shown) == 1):

@@ -27,6 +27,6 @@ async def lookahead(ctx: Context, cfg: LookaheadConfig) -> list[Sample]:
         [extension] = await ctx.extend(candidate, [-1], steps=cfg.k, greedy=True)
         extension.kind, extension.origin = "auxiliary", "lookahead"
         await ctx.score([extension])
-        candidate.rank_score = extension.score
+        candidate.rank_score = extension.score or 0.0  # Unscored, it ranks last.
 
     return await search(ctx, cfg, look_ahead)

@@ -61,7 +61,8 @@ async def shepherd(ctx: Context, cfg: ShepherdConfig) -> list[Sample]:
     solutions = ctx.supplied() or await ctx.sample(cfg.n)
     await ctx.grade(solutions)
     skip = cfg.search == "omega" if cfg.skip_uniform is None else cfg.skip_uniform
-    if skip and len({bool(solution.correct) for solution in solutions}) == 1:
+    decided = [s.correct for s in solutions if not s.cut_off and s.correct is not None]
+    if skip and len(decided) > 1 and len(set(decided)) == 1:
         for solution in solutions:
             solution.notes += ("skipped_uniform",)
         return solutions

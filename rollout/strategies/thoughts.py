@@ -57,8 +57,9 @@ async def vote(ctx: Context, states: Sequence[Sample], times: int) -> None:
         listed = "\n\n".join(f"Candidate {i}:\n{_shown(s)}" for i, s in enumerate(states, 1))
         replies = await _consult(ctx, states[0], _VOTE, times, "vote", candidates=listed)
         choices = [int(found[1]) for r in replies if (found := _CHOICE.search(r.last_line))]
+        readable = any(1 <= choice <= len(states) for choice in choices)
         for number, state in enumerate(states, 1):
-            state.rank_score = float(choices.count(number))
+            state.rank_score = float(choices.count(number)) if readable else None
 
 
 async def _consult(

@@ -7,7 +7,6 @@ import random
 from collections import Counter
 
 import fsspec
-import pytest
 
 from rollout.store.run import Run
 from tests.support.faults import FaultyStorage, Fleet, KillableScheduler
@@ -100,11 +99,10 @@ class World:
                 await self.inject(faults.pop(), self.rng.choice(self.processes))
 
 
-@pytest.mark.parametrize("seeds", [range(40), pytest.param(range(40, 500), marks=pytest.mark.slow)])
-def test_no_problem_is_lost_or_duplicated(seeds, caplog):
+def test_no_problem_is_lost_or_duplicated(caplog):
     caplog.set_level(logging.CRITICAL + 1, "rollout")
     happened = Counter()
-    for seed in seeds:
+    for seed in range(500):
         world = World(seed, happened)
         expected = undisturbed(world.strategy)
         run_virtually(world.play())

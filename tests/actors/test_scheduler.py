@@ -7,6 +7,7 @@ import pytest
 from actors import driver as driver_module
 from actors.protocol import Fault
 from rollout.engines.contract import GenerateRequest
+from rollout.errors import UsageError
 from rollout.store import writer as writer_module
 from rollout.store.run import Run
 from tests.support.faults import Breakable, FaultyStorage, Fleet, KillableScheduler
@@ -128,6 +129,100 @@ def test_a_request_that_kills_every_replica_fails_its_problem_only(tmp_path):
     assert len(fleet.of("generator")) <= 5
 
 
+def test_a_replica_that_fails_fast_is_replaced_and_fails_no_problem(tmp_path):
+    class Sick(Breakable):
+        async def _serve(self, ticket, request):
+            self._running.pop(ticket)
+            self._results.append((ticket, Fault(Exception, "CUDA error")))
+            self._has_results.set()
+
+    fleet = Fleet()
+
+    def launch(spec):
+        made = len(fleet.of("generator"))
+        fleet.append((Sick if spec.kind == "generator" and made == 1 else Breakable)(spec))
+        return fleet[-1]
+
+    job = prepared(tmp_path, *SLOW, "generator.min_replicas=3", "strategy.n=1")
+    assert drive(job, launch)[0] is None
+    assert (Run(tmp_path).failures(), len(fleet.of("generator"))) == ([], 4)
+
+
+def test_a_broken_gpu_convicts_no_request(tmp_path):
+    fleet = Fleet()
+
+    def launch(spec):
+        replica = fleet(spec)
+        if len(fleet.of("generator")) > 2:
+            replica._kills = lambda request: isinstance(request, GenerateRequest)
+        return replica
+
+    assert (
+        drive(prepared(tmp_path, *SLOW, "generator.min_replicas=3", "problems.limit=30"), launch)[0]
+        is None
+    )
+    assert (Run(tmp_path).failures(), len(fleet.of("generator")) > 6) == ([], True)
+
+
+def test_two_chance_deaths_do_not_make_a_batch_run_one_at_a_time(tmp_path):
+    fleet = Fleet()
+
+    def kill(second, driver, scheduler):
+        if second in (20, 40):
+            fleet.of("generator")[-1].state = "dead"
+
+    minute_long = ("generator.simulation.thinking_tokens=1200", "generator.max_requests=64")
+    stopped, seen = drive(prepared(tmp_path, *SLOW, *minute_long, "problems.limit=6"), fleet, kill)
+    assert (stopped, len(seen) < 40 + 5 * 62) == (None, True)
+
+
+def test_an_engine_that_dies_of_a_full_batch_gets_smaller_ones(tmp_path):
+    class Overflowing(Breakable):
+        async def submit(self, requests, cancelled):
+            await super().submit(requests, cancelled)
+            if self.kind == "generator" and len(self._running) > 48:
+                self.state = "dead"
+
+    job = prepared(tmp_path, *SLOW, "generator.max_requests=64", "problems.limit=200")
+    stopped, seen = drive(job, Overflowing)
+    assert (stopped, Run(tmp_path).failures()) == (None, [])
+    assert seen[-1].pools["generator"].deaths <= 6
+
+
+@pytest.mark.parametrize("outage", [range(1, 2), range(10, 200)])
+def test_an_outage_of_the_hub_is_outlasted(tmp_path, outage):
+    class Downloading(Breakable):
+        async def start(self):
+            ready = await super().start()
+            down = self.kind == "generator" and int(asyncio.get_running_loop().time()) in outage
+            return Fault(UsageError, "503") if down else ready
+
+    fleet = Fleet()
+
+    def launch(spec):
+        fleet.append(Downloading(spec))
+        return fleet[-1]
+
+    def preempt(second, driver, scheduler):
+        for replica in fleet.of("generator") * (second == 10):
+            replica.state = "preempted"
+
+    job = prepared(tmp_path, *SLOW, "generator.min_replicas=8", "problems.limit=200")
+    assert drive(job, launch, preempt)[0] is None
+
+
+async def cancels_itself(ctx, cfg):
+    task = asyncio.ensure_future(ctx.sample(1))
+    task.cancel()
+    return await task
+
+
+def test_a_strategy_that_is_cancelled_from_within_fails_its_problem(tmp_path):
+    job = prepared(tmp_path, *SLOW, f"strategy.name={__name__}:cancels_itself", "problems.limit=2")
+    assert drive(job, Fleet())[0] is None
+    assert [failure.error for failure in Run(tmp_path).failures()] == ["CancelledError"] * 2
+
+
 def test_lost_nodes_make_no_request_a_suspect(tmp_path):
     fleet = Fleet()
 
@@ -142,7 +237,8 @@ def test_lost_nodes_make_no_request_a_suspect(tmp_path):
 
 def test_a_model_that_cannot_load_stops_the_run_and_writes_nothing(tmp_path):
     job = prepared(tmp_path / "run", *SIMULATED, "verifier.engine=tests.support.watched:NeverLoads")
-    stopped, seen = drive(job, Fleet())
+    stopped, seen = drive(job, fleet := Fleet())
+    assert [replica.seen for replica in fleet.of("generator")] == [[]]
     assert stopped == "the verifier cannot start: MemoryError: the weights do not fit"
     assert (len(seen) < 10, list(tmp_path.iterdir())) == (True, [])
 
@@ -185,11 +281,43 @@ def test_a_budget_stops_the_run_until_it_is_raised(tmp_path, budget):
     assert "budget of" in drive(prepared(tmp_path / "run", *settings, budget), Fleet())[0]
     status = Run(tmp_path / "run").status()
     assert (status.state, 0 < status.problems_done < 20) == ("stopped", True)
+    share = status.spent_tokens / 1500 if "tokens" in budget else status.gpu_hours / 0.003
+    assert share == pytest.approx(1, abs=0.1)  # It winds down by an estimate.
     fleet = Fleet()
     assert "budget of" in drive(prepared(tmp_path / "run", *settings, budget), fleet)[0]
     assert fleet == []
     assert drive(prepared(tmp_path / "run", *settings), Fleet())[0] is None
     assert rows(Run(tmp_path / "run")) == rows(simulate(tmp_path / "calm", "problems.limit=40"))
+    assert (
+        Run(tmp_path / "run").status().spent_tokens
+        == Run(tmp_path / "run").status().generated_tokens
+    )
+
+
+def test_partitions_that_run_at_once_share_one_budget(tmp_path):
+    async def partition(index):
+        settings = ("problems.limit=2000", f"problems.partition={index}/3", "budget.tokens=40000")
+        scheduler = KillableScheduler(Fleet())
+        stopped = await driver_of(prepared(tmp_path, *SLOW, *settings)).run(scheduler)
+        await scheduler.close()
+        return stopped
+
+    async def main():
+        return await asyncio.gather(*map(partition, range(3)))
+
+    assert all("budget of" in stopped for stopped in run_virtually(main()))
+    assert Run(tmp_path).status().spent_tokens < 48_000
+
+
+def test_the_journal_goes_on_while_shards_cannot_be_written(tmp_path):
+    settings = (*SLOW, "problems.limit=10")
+    job = prepared(tmp_path, *settings, "storage_seconds=60")
+    (tmp_path / "samples").write_text("in the way")
+    assert "the storage is down" in drive(job, Fleet())[0]
+    (tmp_path / "samples").unlink()
+    assert drive(prepared(tmp_path, *settings), fleet := Fleet())[0] is None
+    assert [replica.seen for replica in fleet.of("generator")] == [[]]
+    assert Run(tmp_path).status().spent_tokens == Run(tmp_path).status().generated_tokens
 
 
 def test_storage_that_is_down_slows_admission_and_is_retried(tmp_path, monkeypatch):

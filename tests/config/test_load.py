@@ -39,6 +39,7 @@ def config(*arguments):
         ("generator.model=[a]", "generator.model: expected text"),
         ('generator.stop="\\boxed"', "control character"),
         ("steps.separator=\\n", "not a line break"),
+        ("generator.stop=\\n\\nProblem:", "not a line break"),
         ("generator.gpus=1.5", "whole number"),
         ("missing.yaml", "missing.yaml: cannot read the recipe"),
         ("strategy.name=nowhere:f", 'cannot load "nowhere:f"'),
@@ -72,7 +73,13 @@ def test_a_recipe_as_windows_saves_it_with_overrides(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("seed: 1\nseed: 2\n", "given twice"), ("a: [1\nb: 2", "line 2"), ("- a", "key: value")],
+    [
+        ("seed: 1\nseed: 2\n", "given twice"),
+        ("a: [1\nb: 2", "line 2"),
+        ("- a", "key: value"),
+        ("seed: !!int x", "r.yaml"),
+        ("a: &x {b: *x}", "r.yaml"),
+    ],
 )
 def test_a_broken_recipe_is_named(text, message, tmp_path):
     (tmp_path / "r.yaml").write_text(text)
@@ -125,3 +132,13 @@ def test_every_key_is_documented():
     names = {*keys(dataclasses.replace(RunConfig(), verifier=config("verifier.model=m").verifier))}
     names |= {f.name for name in STRATEGIES for f in dataclasses.fields(find_strategy(name).config)}
     assert [name for name in sorted(names) if not re.search(rf"[`.]{name}[`=.]", text)] == []
+
+
+def test_a_completer_elsewhere_is_not_sent_the_generators_key():
+    base = (
+        "generator.base_url=http://a/v1",
+        "generator.api_key_env=A_KEY",
+        "generator.trust_remote_code=true",
+    )
+    other = config(*base, "completer.base_url=http://b/v1", "completer.model=b").completer
+    assert (other.api_key_env, other.trust_remote_code) == (RunConfig().generator.api_key_env, False)

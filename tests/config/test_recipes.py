@@ -26,7 +26,7 @@ def test_a_recipe_is_commented_and_runs_on_the_simulated_engines(recipe, tmp_pat
     settings = [
         f"{role}.engine=simulated" for role in ("generator", "verifier") if getattr(config, role)
     ]
-    if config.problems.path.startswith("s3://"):
+    if config.problems.path is None:
         settings.append("problems.path=builtin:arithmetic")
     run = run_locally(tmp_path, str(recipe), *settings, "problems.limit=2")
     assert (run.status().problems_done, run.failures()) == (2, [])

@@ -3,6 +3,7 @@
 import pytest
 
 from jobs.revisit import prepare_revisit
+from jobs.run import load_run
 from rollout.config.settings import read_settings
 from rollout.errors import UsageError
 from rollout.store.run import Run
@@ -100,3 +101,13 @@ def test_what_regrading_cannot_change_is_refused(tmp_path, setting, message):
     old = simulate(tmp_path, "problems.limit=1")
     with pytest.raises(UsageError, match=message):
         revisit(old, "grade", tmp_path, *setting.split())
+
+
+def test_a_new_run_keeps_the_old_ones_grader_and_steps(tmp_path):
+    old = simulate(tmp_path / "old", "problems.limit=1", "grader.name=exact", "steps.max_count=2")
+    assert (
+        revisit(old, "grade", tmp_path / "a", "grader.max_replicas=8").config["grader"]["name"]
+        == "exact"
+    )
+    labelling = load_run(read_settings([f"problems.path={old.path}", "strategy.name=shepherd"]))
+    assert (labelling.grader.name, labelling.steps.max_count) == ("exact", 2)

@@ -109,8 +109,13 @@ def test_an_edited_problem_is_refused(tmp_path, with_ids, message, column):
     problems = [p | ({"id": f"q{i}"} if with_ids else {}) for i, p in enumerate(questions(3))]
     simulate(tmp_path / "run", write_problems(tmp_path / "a.jsonl", problems))
     problems[1][column] = "77"
-    with pytest.raises(UsageError, match=message):
-        simulate(tmp_path / "run", write_problems(tmp_path / "a.jsonl", problems))
+    for limit in ("null", 3):
+        with pytest.raises(UsageError, match=message):
+            simulate(
+                tmp_path / "run",
+                write_problems(tmp_path / "a.jsonl", problems),
+                f"problems.limit={limit}",
+            )
 
 
 def test_an_over_long_problem_fails_alone_and_is_tried_again(tmp_path):
@@ -171,3 +176,15 @@ def test_status_reads_no_sample_text(tmp_path):
     data, footer = shard.read_bytes(), pq.read_metadata(shard).serialized_size + 8
     shard.write_bytes(bytes(len(data) - footer) + data[-footer:])
     assert rollout.open(tmp_path).status() == expected
+
+
+def test_reuse_takes_no_whole_solution_for_a_step(tmp_path):
+    beam = (
+        "strategy.name=beam",
+        "verifier.engine=simulated",
+        "generator.simulation.thinking_tokens=100",
+    )
+    beam += ("problems.limit=2", "problems.min_operations=1", "problems.max_operations=1")
+    first = simulate(tmp_path / "a", *beam)
+    reused = simulate(tmp_path / "b", *beam, "steps.reasoning=true", f"reuse={first.path}")
+    assert rows(reused) == rows(simulate(tmp_path / "c", *beam, "steps.reasoning=true"))

@@ -4,6 +4,7 @@ import pytest
 
 from rollout.config.load import load
 from rollout.errors import ContextOverflow, UsageError
+from tests.support.local import simulate
 from tests.support.scripted import boxed, cut_off, solve
 
 
@@ -92,3 +93,11 @@ def test_self_refine_sees_every_draft_and_reports_its_limit():
     outcome = solve("strategy.name=self_refine", "strategy.rounds=2", says=says)
     assert shown(outcome.requests["0.2.0"]) == [boxed(1), boxed(2)]
     assert outcome.ids(lambda row: "depth_limit" in row.notes) == outcome.selected == ["0.2.0"]
+
+
+def test_history_gives_way_so_that_an_attempt_has_room(tmp_path):
+    run = simulate(
+        tmp_path, "strategy.name=revision", "generator.context_length=200", "problems.limit=9"
+    )
+    assert run.status().cut_off_rate == 0
+    assert ["history_shortened"] in run.table()["notes"].to_pylist()

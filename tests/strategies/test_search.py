@@ -18,9 +18,17 @@ def tree(steps):
 
 def test_beam_keeps_the_best_and_shrinks_as_solutions_finish():
     steps = {
-        "0": ("a", 0.2), "1": ("b", 0.9), "2": ("c", 0.1), "3": ("d", 0.8),
-        "1.0": (boxed(5), 0.3), "1.1": ("e", 0.4), "3.0": ("f", 0.7), "3.1": ("g", 0.2),
-        "3.0.0": (boxed(7), 0.9), "3.0.1": (boxed(6), 0.1), "1.1.0": (boxed(8), 0.5),
+        "0": ("a", 0.2),
+        "1": ("b", 0.9),
+        "2": ("c", 0.1),
+        "3": ("d", 0.8),
+        "1.0": (boxed(5), 0.3),
+        "1.1": ("e", 0.4),
+        "3.0": ("f", 0.7),
+        "3.1": ("g", 0.2),
+        "3.0.0": (boxed(7), 0.9),
+        "3.0.1": (boxed(6), 0.1),
+        "1.1.0": (boxed(8), 0.5),
     }
     outcome = solve("strategy.name=beam", "strategy.n=4", "strategy.width=2", **tree(steps))
     assert set(outcome.rows) == set(steps)
@@ -44,8 +52,14 @@ def test_the_last_round_runs_to_the_end_and_says_so():
 
 def test_advantage_prefers_the_step_that_made_progress():
     steps = {
-        "0": ("a", 0.9), "1": ("b", 0.2), "2": ("c", 0.1), "3": ("d", 0.1),
-        "0.0": ("e", 0.6), "0.1": ("f", 0.55), "1.0": ("g", 0.5), "1.1": ("h", 0.1),
+        "0": ("a", 0.9),
+        "1": ("b", 0.2),
+        "2": ("c", 0.1),
+        "3": ("d", 0.1),
+        "0.0": ("e", 0.6),
+        "0.1": ("f", 0.55),
+        "1.0": ("g", 0.5),
+        "1.1": ("h", 0.1),
         **{f"{place}.{i}": (boxed(7), 1) for place in ("0.0", "0.1", "1.0") for i in (0, 1)},
     }
     settings = ("strategy.name=beam", "strategy.n=4", "strategy.width=2")
@@ -58,8 +72,12 @@ def test_advantage_prefers_the_step_that_made_progress():
 
 def test_lookahead_ranks_by_the_extension_and_then_drops_it():
     steps = {
-        "0": ("a", 0.9), "0.-1": ("bad", 0.1), "1": ("b", 0.2), "1.-1": (boxed(9), 0.8),
-        "1.0": (boxed(7), 0.6), "1.1": (boxed(5), 0.3),
+        "0": ("a", 0.9),
+        "0.-1": ("bad", 0.1),
+        "1": ("b", 0.2),
+        "1.-1": (boxed(9), 0.8),
+        "1.0": (boxed(7), 0.6),
+        "1.1": (boxed(5), 0.3),
     }
     outcome = solve("strategy.name=lookahead", "strategy.n=2", "strategy.width=2", **tree(steps))
     assert (outcome.rows["1"].score, outcome.rows["1"].rank_score) == (0.2, 0.8)
@@ -72,13 +90,14 @@ def test_lookahead_ranks_by_the_extension_and_then_drops_it():
 
 def test_dvts_subtrees_never_compete():
     steps = {
-        "0": ("a", 0.8), "1": ("b", 0.9), "2": ("c", 0.2), "3": (boxed(4), 0.1),
-
-            "1.0": (boxed(7), 0.5),
-            "1.1": ("d", 0.4),
-            "2.0": (boxed(5), 0.3),
-            "2.1": (boxed(5), 0.3)
-        ,
+        "0": ("a", 0.8),
+        "1": ("b", 0.9),
+        "2": ("c", 0.2),
+        "3": (boxed(4), 0.1),
+        "1.0": (boxed(7), 0.5),
+        "1.1": ("d", 0.4),
+        "2.0": (boxed(5), 0.3),
+        "2.1": (boxed(5), 0.3),
     }
     outcome = solve("strategy.name=dvts", "strategy.n=4", "strategy.width=2", **tree(steps))
     assert outcome.ids(lambda row: row.candidate) == ["1.0", "2.0", "2.1"]
@@ -102,3 +121,26 @@ def test_beam_beats_best_of_n_at_equal_tokens_on_long_problems(tmp_path):
     print({name: statistics.mean(r.values()) for name, r in right.items()}, margin, tokens)
     assert tokens["beam"] <= tokens["best_of_n"]
     assert statistics.mean(gains) > margin
+
+
+def test_a_step_that_only_had_its_turn_left_to_end_is_one_solution():
+    script = tree({"0": ("a", 0.2), "1": ("It is 7.", 0.9)})
+    script["says"] |= {"1.0/0": "", "1.1/0": "\n"}
+    outcome = solve("strategy.name=beam", "strategy.n=2", "strategy.width=2", **script)
+    assert outcome.ids(lambda row: row.kind == "solution") == outcome.selected == ["1.0"]
+    assert outcome.rows["1.0"].prompt_tokens == 20
+
+
+def test_an_extension_too_long_to_score_ranks_last():
+    steps = {"0": ("a", 0.9), "0.-1": ("long", None), "1": ("b", 0.2), "1.-1": ("c", 0.1)}
+    steps |= {"1.0": (boxed(7), 0.6), "1.1": (boxed(5), 0.3)}
+    outcome = solve("strategy.name=lookahead", "strategy.n=2", "strategy.width=2", **tree(steps))
+    assert outcome.ids(lambda row: row.pruned) == ["0"]
+
+
+def test_a_limit_on_the_count_of_steps_is_reported_as_a_depth_limit(tmp_path):
+    long = ("problems.limit=2", "problems.min_operations=8", "problems.max_operations=8")
+    run = simulate(
+        tmp_path, *long, "strategy.name=beam", "verifier.engine=simulated", "steps.max_count=3"
+    )
+    assert run.status().depth_limited == 16

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from rollout.engines.contract import Completion
 from rollout.engines.simulated import STEP_RESULT
 from rollout.problems import arithmetic
 from rollout.problems.problem import Solution
@@ -175,3 +176,18 @@ def test_binary_search_finds_the_first_error_with_a_third_of_the_tokens(tmp_path
         if search == "binary":
             assert found >= 0.95
             assert tokens["all", "soft"] >= 3 * tokens[search, labels]
+
+
+def test_a_completer_that_opens_its_reasoning_is_graded_on_a_supplied_response():
+    problem = replace(PROBLEM, solutions=(Solution(f"a\n\n{RIGHT}"),))
+    reply = Completion(RIGHT, "stop", 1, 1, opened=True)
+    outcome = solve(*SHEPHERD, says=rollouts("0.1", reply, reply), problem=problem)
+    assert outcome.rows["0"].step_values == [1, 1]
+
+
+def test_omega_labels_a_lone_solution():
+    says = {"0": f"a\n\n{WRONG}"} | rollouts("0.1", RIGHT, RIGHT)
+    assert solve(*SHEPHERD, "strategy.search=omega", says=says).rows["0"].step_labels == [
+        True,
+        False,
+    ]

@@ -6,12 +6,13 @@ TOT = ("strategy.name=tree_of_thoughts", "strategy.judgements=1")
 def test_breadth_first_proposes_values_and_finishes():
     says = {
         "-1.0": cut_off("1. a\n\n- b\nb\nc\nhalf a li"),
-
-            "0.-2.0": "Hm.\nimpossible",
-            "1.-2.0": "not sure\nsure",
-            "2.-2.0": "Verdict: **Likely**"
-        ,
-        "1.-4.0": boxed(5), "1.0.-2.0": "impossible", "2.-4.0": boxed(7), "2.0.-2.0": "sure",
+        "0.-2.0": "Hm.\nimpossible",
+        "1.-2.0": "not sure\nsure",
+        "2.-2.0": "Verdict: **Likely**",
+        "1.-4.0": boxed(5),
+        "1.0.-2.0": "impossible",
+        "2.-4.0": boxed(7),
+        "2.0.-2.0": "sure",
     }
     outcome = solve(*TOT, "strategy.keep=2", "strategy.depth=2", says=says)
     assert [outcome.rows[i].steps for i in "012"] == [("a",), ("b",), ("c",)]
@@ -38,9 +39,15 @@ def test_a_vote_reads_numbers_past_nine_and_drops_the_unreadable():
 
 def test_depth_first_backtracks_and_stops_at_the_first_accepted_solution():
     says = {
-        "-1.0": "a\nb\nc", "0.-2.0": "likely", "1.-2.0": "sure", "2.-2.0": "likely",
-        "1.-1.0": f"d\n{boxed(5)}", "1.0.-2.0": "impossible", "1.1.-2.0": "impossible",
-        "0.-1.0": boxed(7), "0.0.-2.0": "sure",
+        "-1.0": "a\nb\nc",
+        "0.-2.0": "likely",
+        "1.-2.0": "sure",
+        "2.-2.0": "likely",
+        "1.-1.0": f"d\n{boxed(5)}",
+        "1.0.-2.0": "impossible",
+        "1.1.-2.0": "impossible",
+        "0.-1.0": boxed(7),
+        "0.0.-2.0": "sure",
     }
     outcome = solve(*TOT, "strategy.order=depth", says=says)
     assert [place for place in outcome.requests if ".-1." in place] == ["1.-1.0", "0.-1.0"]
@@ -59,3 +66,9 @@ def test_depth_first_with_a_prm_reports_its_limit():
     )
     assert outcome.ids(lambda row: "depth_limit" in row.notes) == ["0.0"]
     assert outcome.selected == []
+
+
+def test_depth_first_goes_on_when_no_vote_can_be_read():
+    says = {"-1.0": "a\nb", "0.-3.0": "Both are nice.", "0.-1.0": boxed(7)}
+    outcome = solve(*TOT, "strategy.order=depth", "strategy.evaluate=vote", says=says)
+    assert outcome.selected == ["0.0"]

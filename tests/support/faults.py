@@ -85,6 +85,9 @@ class KillableScheduler:
             raise SchedulerLost("killed")
         return report
 
+    async def drain(self):
+        await self._scheduler.drain()
+
     async def end(self):
         await self._scheduler.end()
 

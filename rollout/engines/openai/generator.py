@@ -15,7 +15,7 @@ from rollout.engines.openai.client import Client, read_key
 from rollout.errors import ContextOverflow, EngineDied, RequestError, UsageError
 from rollout.messages import Message
 from rollout.models.resolve import refuse_unsupported
-from rollout.reasoning import ends_in_reasoning, join_reasoning
+from rollout.reasoning import as_own_output, ends_in_reasoning, join_reasoning
 from rollout.serving import Capacity
 
 _LOCAL_KEYS = ("weights", "dtype", "quantization", "tensor_parallel", "trust_remote_code")
@@ -111,13 +111,14 @@ class OpenAIGenerator:
         rendered = await self._vllm("tokenize", **self._conversation(request), **options)
         ids = prompt = rendered["tokens"]
         context = min(filter(None, (rendered["max_model_len"], self._config.context_length)))
-        if len(prompt) >= context:
+        if len(prompt) + sampling.reserve >= context:
             size = f"{len(prompt):,} tokens"
             raise ContextOverflow(f"the prompt has {size}, and the context holds {context:,}")
         text = (await self._vllm("detokenize", tokens=prompt))["prompt"]
-        if prefix:
-            ids = await self._encode_unfinished(text + prefix)
         opened = ends_in_reasoning(text)
+        if prefix:
+            own = as_own_output(prefix, request.prefix.opened, opened, text[-100:] * opened)
+            ids = await self._encode_unfinished(text + own)
         room = min(context, len(prompt) + (sampling.max_tokens or context)) - len(ids)
         if room <= 0:
             return Completion("", "length", len(ids), 0, opened=opened)

@@ -1,0 +1,46 @@
+"""What a pool reports of itself."""
+
+from dataclasses import dataclass, field
+
+from rollout.engines.contract import Completion
+from rollout.verifiers.contract import Scores
+
+
+@dataclass
+class PoolStats:
+    """Counts are since the run began."""
+
+    ready: int = 0
+    starting: int = 0
+    queued: int = 0
+    running: int = 0
+    tokens: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    retries: int = 0
+    deaths: int = 0
+    gpu_seconds: float = 0.0
+    gpus: float = 0.0
+    """Held now."""
+    request_seconds: float = 0.0
+    request_tokens: float = 0.0
+    """Of a generator's recent requests, on average."""
+    served: list[int] = field(default_factory=list)
+    parameters: int | None = None
+    loading: bool = False
+    """It has never had a replica ready."""
+
+    @property
+    def cache_hits(self) -> float:
+        return self.cached_tokens / self.prompt_tokens if self.prompt_tokens else 0.0
+
+    def count(self, result: object, seconds: float) -> None:
+        if type(result) is Completion:
+            self.prompt_tokens += result.prompt_tokens
+            self.cached_tokens += result.cached_tokens or 0
+            weight = 1 / 32 if self.request_tokens else 1
+            self.request_seconds += weight * (seconds - self.request_seconds)
+            self.request_tokens += weight * (result.generated_tokens - self.request_tokens)
+        elif type(result) is Scores:
+            self.prompt_tokens += result.tokens + result.cached_tokens
+            self.cached_tokens += result.cached_tokens
