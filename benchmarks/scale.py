@@ -1,4 +1,4 @@
-"""Time and memory of a simulated run at two sizes, ten times apart, and of resuming the larger.
+"""Time and memory of a simulated run at two sizes, ten times apart, and of resuming after a kill.
 
     python benchmarks/scale.py [PROBLEMS]      (the smaller size; 100,000 by default)
 
@@ -27,7 +27,9 @@ class Measured:
     peak_bytes: dict[str, int]
 
 
-def run(output: Path, problems: int) -> Measured:
+def run(output: Path, problems: int, kill: bool = False) -> Measured:
+    """With `kill`, it ends in SIGKILL a few seconds after its first results."""
+
     def attempts() -> int:
         return len(list(output.glob("attempts/*.json")))
 
@@ -47,8 +49,12 @@ def run(output: Path, problems: int) -> Measured:
                 peaks[name] = max(peaks.get(name, 0), memory.rss - getattr(memory, "shared", 0))
         if first_work is None and attempts() > earlier:
             first_work = time.monotonic() - began
+        if kill and first_work and time.monotonic() - began > first_work + 5:
+            for process in [driver, *driver.children(recursive=True)]:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
         time.sleep(0.25)
-    if driver.returncode:
+    if driver.returncode and not (kill and first_work):
         sys.exit(f"the run ended with status {driver.returncode}")
     seconds = time.monotonic() - began
     return Measured(seconds, first_work or seconds, peaks)
@@ -59,7 +65,8 @@ def main(small: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         outputs = {size: Path(folder, str(size)) for size in (small, large)}
         runs = {size: run(output, size) for size, output in outputs.items()}
-        resumed = run(outputs[large], large + 100)
+        run(outputs[large], large + small, kill=True)
+        resumed = run(outputs[large], large + small, kill=True)
         began = time.monotonic()
         status = json.loads(subprocess.check_output([ROLLOUT, "status", outputs[large], "--json"]))
         status_seconds = time.monotonic() - began
@@ -76,7 +83,9 @@ def main(small: int) -> None:
     for name, peak in runs[small].peak_bytes.items():
         growth = (runs[large].peak_bytes[name] - peak) / (large - small)
         print(f"The {name} grew by {growth:.0f} bytes a problem")
-    print(f"Resuming with 100 more problems gave results after {resumed.first_work:.0f} s")
+    print(
+        f"Killed while growing by a tenth, it resumed with results after {resumed.first_work:.0f} s"
+    )
     print(
         f"Status of {status['problems_done']:,} problems in {shards} shards: {status_seconds:.1f} s"
     )
