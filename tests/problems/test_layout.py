@@ -148,7 +148,10 @@ def test_golds_that_csv_spelled_out(load, cell, gold):
     assert load(f'problem,answer\nQ,"{cell}"\n', "p.csv")[0].gold == gold
 
 
-@pytest.mark.parametrize("cell", ["02-Jan", "1.23457E+11", "#NAME?", "(7)", "2.5-"])
+@pytest.mark.parametrize(
+    "cell",
+    ["02-Jan", "Jan-32", "2-Jan-26", "01. Feb", "1/2/2026", "1.23457E+11", "#NAME?", "(7)", "2.5-"],
+)
 def test_a_gold_that_a_spreadsheet_rewrote(load, cell):
     with pytest.raises(UsageError, match=r"row 2: .*spreadsheet"):
         load(f"problem,answer\nQ,{cell}\n", "p.csv")
