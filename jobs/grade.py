@@ -1,17 +1,20 @@
 """`rollout grade FILE`: judge outputs that were made elsewhere. It needs no Ray."""
 
 import asyncio
+import io
 import sys
 from collections import Counter, deque
+from contextlib import suppress
 
 from rollout.config.grader import GraderConfig
 from rollout.errors import RequestError, UsageError
 from rollout.grading.contract import Graded, GradeRequest, Output
 from rollout.grading.grader import Grader
 from rollout.grading.graders import check_grader
+from rollout.problems.choices import read_options
 from rollout.problems.conversation import conversation
 from rollout.problems.gold import read_gold
-from rollout.problems.layout import GOLD_COLUMNS, PROBLEM_COLUMNS
+from rollout.problems.layout import CHOICES_COLUMNS, GOLD_COLUMNS, PROBLEM_COLUMNS
 from rollout.problems.problem import Problem
 from rollout.problems.row import Row, fold
 from rollout.problems.rows import read_rows
@@ -31,6 +34,8 @@ ENDINGS = {
 def grade_file(path: str, config: GraderConfig) -> int:
     """Print each row with its answer and verdict. Returns 1 if some row could not be judged."""
     check_grader(config)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # JSONL is UTF-8 in every locale.
     verdicts = asyncio.run(_grade_rows(path, config))
     if not verdicts:
         raise UsageError(f"{path}: there are no rows to grade")
@@ -88,7 +93,12 @@ def _request(row: Row) -> GradeRequest:
     if isinstance(cell, list | dict):
         raise row.error('"output" must be one text; give each output a row of its own')
     text = clean(cell).replace("\r\n", "\n") if isinstance(cell, str) else cell_text(cell)
-    problem = Problem(row.where, _problem(row, columns), _gold(row, columns), to_json(row.values))
+    question = _problem(row, columns)
+    with suppress(UsageError):  # Such a column may hold something else.
+        listed = next((row.get(columns[name]) for name in CHOICES_COLUMNS if name in columns), None)
+        if options := read_options(listed):
+            question = options.appended_to(question)
+    problem = Problem(row.where, question, _gold(row, columns), to_json(row.values))
     return GradeRequest(problem, (Output(text, _finished(row, columns)),))
 
 

@@ -17,6 +17,8 @@ class GroupRequest:
     """Sort outputs into groups of equivalent answers. Answered with one `Grouped` per output."""
 
     outputs: tuple[Output, ...]
+    problem: str = ""
+    """The problem's text, which says what an option's letter stands for."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Task(Protocol):
         """Comparisons finished in child processes."""
         ...
 
-    def extract(self, output: Output) -> Found | None: ...
+    def extract(self, output: Output, problem: str) -> Found | None: ...
 
     async def group(self, answers: list[str]) -> list[int]:
         """Number distinct answers from 0, with one number for those that mean the same."""

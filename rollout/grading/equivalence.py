@@ -12,6 +12,7 @@ from rollout.grading.values import (
     Amount,
     Clock,
     Collection,
+    Measured,
     Named,
     Numeral,
     Option,
@@ -66,7 +67,7 @@ def _amounts(first: Amount, second: Amount, symbolic: Symbolic) -> bool:
             return first.number == second.number
         if first.number == second.number and set(scales) == {PERCENT, None}:
             # 25% may be written 25, but 0.4 is far more likely to mean 40% than 0.4%.
-            return not 0 < abs(first.number) < 1
+            return not (0 < abs(first.number) < 1 or (second if scales[0] else first).unit.measure)
         return first.number * (scales[0] or 1) == second.number * (scales[1] or 1)
     if scales[0] != scales[1]:
         return symbolic(_latex(first, scales[0]), _latex(second, scales[1]))
@@ -92,13 +93,17 @@ def _wrapped(one: Value, other: Value, symbolic: Symbolic) -> bool | None:
             return one.letter == other.letter
         case Option(), _:
             return equal(one.letter, other, symbolic) or equal(one.value, other, symbolic)
+        case Measured(), Measured():
+            return agree(one.unit, other.unit) and equal(one.value, other.value, symbolic)
+        case Measured(), Amount() | Collection() | Clock() | Numeral() | Relation():
+            return equal(one.value, other, symbolic)
         case Named(), Named() if one.name == other.name:
             return equal(one.value, other.value, symbolic)
         case Named(), Named() | Relation():
             return symbolic(one.text, other.text)
         case Named(), Collection(brackets="") if any(isinstance(i, Named) for i in other.items):
             return _each(one, other.items, symbolic) or equal(one.value, other, symbolic)
-        case Named(), Amount() | Collection() | Clock() | Numeral() | Words():
+        case Named(), Amount() | Collection() | Clock() | Numeral() | Words() | Measured():
             return equal(one.value, other, symbolic)
         case Relation(), Relation() | Collection():
             return _squeezed(one.text) == _squeezed(other.text) or symbolic(one.text, other.text)
@@ -187,7 +192,9 @@ def _literals(one: Value, other: Value, symbolic: Symbolic) -> bool | None:
         case Clock(), Clock():
             halves = {one.afternoon, other.afternoon}
             same = one.hour == other.hour and (*one.rest, 0)[:2] == (*other.rest, 0)[:2]
-            on_24_hours = any(re.match(r"1[3-9]|2\d|0?0", clock.text) for clock in (one, other))
+            # 07:45 may be 7:45 a.m., but not 7:45 p.m.
+            late = r"1[3-9]|2\d|0" if True in halves else r"0?0\b"
+            on_24_hours = any(re.match(late, clock.text) for clock in (one, other))
             return same and (len(halves) == 1 or (None in halves and not on_24_hours))
         case Clock(), Amount() if terms := _ratio(one):
             return terms == _ratio(other)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rollout.grading.boxes import Box, boxes
 from rollout.grading.contract import Found, Output
 from rollout.grading.prose import closing_answer, stated_answer
-from rollout.grading.sentences import first_sentence
+from rollout.grading.sentences import CONDITIONAL, first_sentence
 from rollout.grading.values import MAX_ANSWER
 from rollout.reasoning import split_reasoning
 
@@ -19,8 +19,9 @@ MAX_MARKERS = 4
 # Outputs made elsewhere may carry end-of-text tokens, HTML or terminal colours.
 DEBRIS = re.compile(
     r"<(?:\|\w{1,20}\||/s|/?(?:strong|em)|/b|(?<=[ \n]<)b|eos|end_of_turn)>"
-    r"|\x1b\[[\d;]{0,9}m|&nbsp;"
+    r"|\x1b\[[\d;]{0,9}m|\0"
 )
+HARD_SPACE = re.compile("[\u00a0\u202f]|&nbsp;")
 CUE = re.compile(r"nswer|NSWER|####|A:")
 ANSWER = re.compile(
     r"(?i)answer\b(?:>|[*_]* ?(?:(?:to|for) (?:th|your)[\w' ]{1,30}? |, [^,\n]{1,60}, )?"
@@ -28,26 +29,39 @@ ANSWER = re.compile(
 )
 HEADING = re.compile(r"(?i)(?:^|\n)[#*_ ]*(?:final )?a$")
 SUPPOSED = re.compile(
-    r"(?i)\b(?:if|whether|suppose|assum\w+|maybe|perhaps|possibly|unless|doubt"
+    r"(?i)\b(?:if|whether|suppose|assum\w+|maybe|perhaps|possibly|unless|doubt|thought"
     r"|find|get|calculate|compute|determine|obtain|check|verify)"
     r"(?: that)? (?:the|my|our) (?:\w+ )?a$"
-    r"|(?:not|n't) (?:think|sure|believe)(?: that)? the (?:\w+ )?a$"
+    r"|(?:not|n't|might|wrong to) (?:think|sure|believe|say|conclude)(?: that)? the (?:\w+ )?a$"
     r"|\b(?:wrong|incorrect|previous|earlier|first|your) a$"
 )
 DENIED = re.compile(
-    r"(?i)(?:\b(?:can)?not|n't|\bnever|\\neq?|≠)(?: be| equal(?: to)?)?[\s$*]*+(?:\\[(\[]\s*)?$"
+    r"(?i)(?:\b(?:can)?not|n't|\bnever|\\neq?|≠|rather than|instead of)(?: be| equal(?: to)?)?"
+    r"[\s$*]*+(?:\\[(\[]\s*)?$"
+)
+WRONG = r"(?:is|'s|was) (?:wrong|incorrect|not (?:right|correct|the answer)|a mistake)"
+REJECTED = re.compile(rf"(?:[ $*]|\\[)\]])*+{WRONG}")
+FAULT = (
+    rf"(?:that|this) ?(?:{WRONG}|missed|overcount)|(?:i )?made an? (?:mistake|error)"
+    r"|i (?:mis(?!sed no)[a-z]|forgot|overlooked|double.counted)"
+)
+DISOWNED = re.compile(rf"(?i)\W*+(?:(?:but|wait|no|oops|hmm|actually|however)\W++)*+(?:{FAULT})")
+UNDECIDED = re.compile(r"(?i)(?:not|n't|unable to) (?:tell|decide|say|sure|know) (?:which|between)")
+SECOND_GUESS = re.compile(
+    r"(?i)(?:\.\s+or(?: maybe| perhaps)?|[.,]\s+(?:but )?it (?:could|might|may)(?: also)? be)"
+    rf" \W*\d+\W*$|\d\W+no,? wait|{CONDITIONAL}"
 )
 RETRACTION = re.compile(
-    r"\b(?:No[:,]|(?i:wait ?[,.!:-]|oops|(?:my|made an?) (?:mistake|error)|correction|actually,"
-    r"|on second thought|(?:that|this)(?: is|'s| was) (?:wrong|incorrect|not right)|i mis[a-z]))"
+    r"\b(?:No[:,]|(?i:wait ?[,.!:-]|oops|my (?:mistake|error)|correction|actually,"
+    rf"|actually it|hmm+, no\b|no,? wait|sorry,? i meant?|on second thought|{FAULT}))"
 )
 OPENS_WORK = re.compile(r"\W*+(?:\d\. )?(?:[A-Za-z]{2}\w*+ |[^\n=]*+=[^=]*\n[^=]*+=)")
-NEGATED = re.compile(r"(?i)[\s*]*(?:not|never)\b(?! possible| defined)")
+NEGATED = re.compile(r"(?i)[\s*]*(?:not|never|at least|at most)\b(?! possible| defined)")
 MARKUP = re.compile(r"\\text\s*\{|\\q?quad|\\[()\[\],;! ]|[$*{}]")
-LISTING = re.compile(r"\s*(?:[,;]|,?\s*(?:and|or))\s*(?:\w+\s*=\s*)?")
+LISTING = re.compile(r" *|\s*(?:[,;/]|,?\s*(?:and|or))\s*(?:\w+\s*=\s*)?")
 HEDGING = re.compile(
-    r"(?i)[^.\n]{0,30}[.\s]*\b(?:or(?! rather)|maybe|perhaps|possibly|(?:might|may|could)"
-    r"(?: also| instead)? be)\b(?![^.\n]*(?:wrong|correct))[^.\n]{0,40}"
+    r"(?i)[^.\n]{0,30}[.\s]*\b(?:or(?! rather)|maybe|perhaps|possibly|alternatively"
+    r"|(?:might|may|could)(?: also| instead)? be)\b(?![^.\n]*(?:wrong|correct))[^.\n]{0,40}"
 )
 OR_BEFORE = re.compile(r"\b(?:is|be|either) +(-?\d+) *,? or *$")
 OR_AFTER = re.compile(r" *,? *\(?or (?:maybe |perhaps |possibly )?(-?\d+) *(?:[;,.)](?!\d)|$)")
@@ -73,33 +87,43 @@ def last_box(text: str) -> str | None:
 def extract(output: Output, style: Style = MATH) -> Found | None:
     """The final answer of the response. The reasoning before it is never read."""
     text = DEBRIS.sub("", split_reasoning(output.text).response)
+    if not text.isascii() or "&" in text:
+        text = HARD_SPACE.sub(" ", text)
     found = list(islice(boxes(text), MAX_BOXES)) if "box" in text else []
     for place, box in enumerate(found):
         if box.content is None or DENIED.search(text[max(0, box.start - 30) : box.start]):
+            continue
+        if REJECTED.match(text, box.end):
             continue
         if not output.finished and box.end == len(text) and not text.endswith("}"):
             return None
         retraction = RETRACTION.search(text, box.end, box.end + MAX_ANSWER)
         if retraction and (revised := _marked(text[retraction.start() :], output.finished, style)):
             return revised
+        if DISOWNED.match(text, box.end, box.end + 100):
+            return _concluded(text[box.end :], output.finished, style) if place == 0 else None
         answer = _boxed(text, box, found[place + 1 :])
         return Found(answer, "box") if len(answer) <= MAX_ANSWER else None
     if found and found[0].content is None:
         return None
-    if marked := _marked(text, output.finished, style):
-        return marked
-    closing = style.closing(text) if output.finished else None
+    return _marked(text, output.finished, style) or _concluded(text, output.finished, style)
+
+
+def _concluded(text: str, finished: bool, style: Style) -> Found | None:
+    closing = style.closing(text) if finished else None
     return Found(closing, "sentence") if closing and len(closing) <= MAX_ANSWER else None
 
 
 def _boxed(text: str, last: Box, earlier: list[Box]) -> str:
     """Boxes that are listed together, or offered as alternatives, make one answer."""
     contents, start = [last.content], last.start
+    undecided = UNDECIDED.search(text, last.end, last.end + 100)
     for box in earlier:
         if box.content is None or start - box.end > 100:
             break
         gap = MARKUP.sub(" ", text[box.end : start])
-        if RETRACTION.search(gap) or not (LISTING.fullmatch(gap) or HEDGING.fullmatch(gap.strip())):
+        hedged = undecided or gap.rstrip().endswith(" or") or HEDGING.fullmatch(gap.strip())
+        if RETRACTION.search(gap) or not (hedged or LISTING.fullmatch(gap)):
             break
         contents.insert(0, box.content)
         start = box.start
@@ -120,7 +144,7 @@ def _marked(text: str, finished: bool, style: Style) -> Found | None:
             continue  # The 12 that we see may be the start of 125.
         if text[start - 1] != ":" and NEGATED.match(sentence):
             return None
-        if after and RETRACTION.search(after):
+        if RETRACTION.search(after) or SECOND_GUESS.search(rest):
             return None
         if start < 12 and re.search(r"\d", after) and OPENS_WORK.match(rest):
             return None  # "Answer:" heads the whole solution.

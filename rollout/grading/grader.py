@@ -60,7 +60,7 @@ class Grader:
         await asyncio.to_thread(self._task.close)
 
     async def _group(self, request: GroupRequest) -> tuple[Grouped, ...]:
-        found = [await self._extract(output) for output in request.outputs]
+        found = [await self._extract(output, request.problem) for output in request.outputs]
         answers = list(dict.fromkeys(one.answer for one in found if one))
         groups = dict(zip(answers, await self._task.group(answers), strict=True))
         self._judged += len(found)
@@ -71,12 +71,12 @@ class Grader:
     async def _grade(self, request: GradeRequest) -> tuple[Graded, ...]:
         graded = []
         for output in request.outputs:
-            answer, rule = await self._extract(output) or (None, None)
+            answer, rule = await self._extract(output, request.problem.text) or (None, None)
             verdict = await self._task.judge(request.problem, output, answer)
             graded.append(Graded(answer, rule, verdict, LABELS.get(verdict)))
             self._judged += 1
         return tuple(graded)
 
-    async def _extract(self, output: Output) -> Found | None:
+    async def _extract(self, output: Output, problem: str) -> Found | None:
         await asyncio.sleep(0)  # A request of thousands of outputs must not hold the loop.
-        return self._task.extract(output)
+        return self._task.extract(output, problem)

@@ -42,7 +42,7 @@ RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"(?<=\d)(?:\{,\}|,\\!|\\[,;:! ]|\\thinspace|[~'_ ]) ?(?=\d{3}(?!\d))", ""),
     (r"(?<=\d)\{,\}(?=\d\d?(?![\d{]))", "."),
     (r"(?<=\d)\{,\}(?=\d)", ""),
-    (r"\{([,:.])\}", r"\1"),
+    (r"(?:\\text)?\{([,:.])\}", r"\1"),
     (r"(?<!\\)\\[()\[\]!]|\\(?:left|right|[bB]igg?[lr]?)(?![a-zA-Z])\.?", ""),
     (r"\\(?:displaystyle|textstyle|rm|bf)(?![a-zA-Z])|\\color\{\w+\}", ""),
     (r"\\\\(?:\[\w+\])?|(\\[,;: ]|\\q?quad|\\thinspace|~)", lambda m: " " if m[1] else r"\\ "),
@@ -61,6 +61,8 @@ RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\\([%\d])", r"\1"),
     (r"\\(?:text)?euro\b", "€"),
     (r"\\pounds\b", "£"),
+    (r"(?<=\d) (?:\\Omega|Ω)$", r"\\text{ ohm}"),
+    (r"\\mu ?\\text\{ ?", r"\\text{ micro"),
     (r"(?<=[\w)])\*\*(?=[\w(-])", "^"),
     (r"(?<![\\a-zA-Z])(?:pi|sin|cos|tan|ln|log)(?![a-zA-Z])", r"\\\g<0>"),
     (r"(?<![\\a-zA-Z])(sq|cb)rt ?(?:\(([^()]*)\)|\{([^{}]*)\}|([\d.]+|\w))", _root),
@@ -71,7 +73,7 @@ RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
 ]
 REWRITES = [(re.compile(pattern), replacement) for pattern, replacement in RULES]
 WRAPPERS = [("**", "**"), ("__", "__"), ("$$", "$$"), ("$", "$"), (r"\(", r"\)"), (r"\[", r"\]")]
-WRAPPERS += [("*", "*"), ("`", "`"), ('"', '"')]
+WRAPPERS += [("*", "*"), ("_", "_"), ("`", "`"), ('"', '"')]
 PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 
 

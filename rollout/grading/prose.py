@@ -42,9 +42,14 @@ ENGLISH = re.compile(r"(?<![\\a-zA-Z{])(?!sqrt|sin|cos|tan|log|pi)[a-zA-Z]{2,}(?
 QUALIFIER = re.compile(r"\W*(?:\w+ly |about |either |that )?\W*")
 JOINED = re.compile(r"(?:,|,? and|(?: [a-z]+)?,? \(?or(?: maybe| perhaps| possibly)?) ")
 DENIAL = re.compile(
-    r"(?i)(?:\b(?:can)?not|n't|\bnever|\bnor|rather than|instead of)(?: be| equal| to)* \W*$"
+    r"(?i)(?:\b(?:can)?not|n't|\bnever|\bn(?:or|either)|\\neq?|rather than|instead of"
+    r"|anything but|rule[sd]? out"
+    r"|(?:^|\bis |\bbe )(?:no )?(?:greater|less|more|fewer|larger|smaller) than)"
+    r"(?: be| equal| to)* \W*$"
 )
-REJECTED = re.compile(r"(?i)\W*(?:is (?:not|wrong|incorrect|too)|isn't|does(?: not|n't)|fails)\b")
+REJECTED = re.compile(
+    r"(?i)\W*(?:is (?:not|wrong|incorrect|too|impossible)|isn't|does(?: not|n't)|fails)\b"
+)
 
 # What surrounds a number says how likely it is to be the answer.
 COPULA = r"is|are|was|were|be|equals?|total of|gets?|gives?(?: us)?"

@@ -12,6 +12,7 @@ from rollout.grading.values import (
     Amount,
     Clock,
     Collection,
+    Measured,
     Named,
     Numeral,
     Option,
@@ -27,10 +28,12 @@ def _pattern(*parts: str) -> re.Pattern[str]:
     return re.compile("".join(parts))
 
 
-VARIABLE = r"(?:[a-zA-Z]|\\(?!pi|infty)[a-z]+)(?:_\w|_\{[^{}]*\})?"
+FUNCTION = r"(?:arc)?(?:sin|cos|tan|cot|sec|csc)|log|ln|exp|sqrt"
+VARIABLE = rf"(?:[a-zA-Z]|\\(?!pi|infty|{FUNCTION})[a-z]+)(?:_\w|_\{{[^{{}}]*\}})?"
 NAME = _pattern(
     rf"(?:{VARIABLE}|\\text\{{[^{{}}]*\}}|(?:m? ?\\angle ?)?[A-Z]{{1,4}}|[A-Za-z][a-z]{{2,}}",
-    r"(?: [A-Za-z]+)*|\\(?:overline|vec|hat) ?\{\w+\})(?:'|\^\{-1\})?(?: ?\((?:[^()]*)\))?",
+    r"(?: [A-Za-z]+)*|\\(?:overline|vec|hat) ?\{\w+\})(?:'|\^\{-1\})?",
+    r"(?: ?\((?![^()]*(?:[a-z] ?[-+]|[\w}] ?[-+] ?\d*[a-z]))[^()]*\))?",  # x(x+1) is a product.
     rf"|\({VARIABLE}(?:, ?{VARIABLE})+\)",
 )
 ARITHMETIC = _pattern(r"(?:[^a-zA-Z\\]|\\(?:times|cdot|div|frac|sqrt|binom|pi)|\\text\{[^{}]*\})+")
@@ -52,13 +55,17 @@ MATRIX = _pattern(
 )
 CLOCK = _pattern(r"(?i)([01]?\d|2[0-4])((?: ?: ?[0-5]\d){0,2}) ?(?:([ap])\.? ?m\.?|(o'clock))?")
 NUMERAL = _pattern(
-    r"\(?([\dA-Za-z]+(?:\.[\dA-Z]+)?) ?\)? ?",
-    r"(?:_ ?\{? ?(\d{1,2}|[a-z]{3,}) ?\}?|\(?(?:in )?base[ -](\d{1,2}|[a-z]+)\)?)",
+    r"\(?(-?[\dA-Za-z]+(?:\.[\dA-Z]+)?) ?\)? ?",
+    r"(?:_ ?\{? ?\(?(\d{1,2}|[a-z]{3,})\)? ?\}?|\(?(?:in )?base[ -](\d{1,2}|[a-z]+)\)?)",
 )
+DATE = _pattern(r"\d{4}([-/])\d\d\1\d\d|\d\d?([-/])\d\d?\2(?:19|20)\d\d")
 OPTION = _pattern(r"(?:\\text\{ ?)?\(([A-J])\)(?:\}|(?= )) ?(?![-+*/^])(.+)")
 LETTER = _pattern(r"(?i:(?:option|choice) )?\(? ?([A-J]) ?\)?")
 WORDY = _pattern(r"(?:[^\W\d_]|[ '.,!-])+")
-HEDGE = _pattern(r"(?i)(?:\\text\{ ?)?(?:approximately|about|roughly|exactly)(?: ?\}| ) ?")
+HEDGE = _pattern(
+    r"(?i)(?:\\text\{ ?)?(?:approximately|about|roughly|exactly",
+    r"|(?:the )?(?:final )?answer(?: is:?|:))(?: ?\}| ) ?",
+)
 SYNONYMS = {
     r"(-\infty,\infty)": r"\\mathbb ?\{?R\}?|(?i:all real(?:s| numbers))",
     r"\{\}": r"\\emptyset|\\varnothing|(?i:(?:the )?empty set|no (?:real )?solutions?)",
@@ -92,8 +99,10 @@ def _read(text: str, depth: int) -> Value:
 
 
 def _literal(text: str, depth: int) -> Value | None:
-    """Times and numerals, whose digits are no quantity."""
+    """Dates, times and numerals, whose digits are no quantity."""
     plain = bare(text)
+    if DATE.fullmatch(plain):
+        return Words(re.sub(r"\b0", "", plain))
     plain = {"noon": "12 pm", "midnight": "12 am"}.get(plain.lower(), plain)
     # 2am could be a product, but no one means that.
     if (match := CLOCK.fullmatch(plain)) and (match[2] or match[3] or match[4]):
@@ -102,7 +111,7 @@ def _literal(text: str, depth: int) -> Value | None:
         if hour > 12 or hour == 0:
             afternoon = 12 < hour < 24
         return Clock(plain.replace(" ", ""), hour % 12, rest, afternoon)
-    if (match := NUMERAL.fullmatch(plain)) and len(match[1]) > match[1].isalpha():
+    if (match := NUMERAL.fullmatch(plain)) and not re.fullmatch("-?[A-Za-z]", match[1]):
         base = read_number(match[2] or match[3]) or read_spelled(match[2] or match[3])
         if base == 10 and (number := read_number(match[1])) is not None:
             return Amount(text, number)
@@ -282,7 +291,7 @@ def _amount(text: str, depth: int) -> Value:
         if isinstance(value, Amount) and value.unit == NO_UNIT:
             return replace(value, unit=unit)
         if isinstance(value, Collection | Numeral | Clock) and not unit.scale:
-            return value
+            return Measured(text, value, unit)
     if RELATION.search(text):
         return Relation(text)
     if len(terms := split(text, re.compile(":"))) > 1:

@@ -27,15 +27,21 @@ PLAN = re.compile(
     r"|remains to)\b"
     r"|^\W*(?:(?:now|next|then),? )?(?:suppose|assume|consider|try|check|test|let(?! me know))\b"
 )
+CONDITIONAL = r"\d\W* if\b[^.]{0,80}\botherwise\b"
 DOUBT = re.compile(
     r"(?i)\b(?:i (?:cannot|can't|can not|could not|couldn't|do(?:n't| not) (?:know|think))"
     r"|i give up|not (?:sure|certain)|unsure|unable to|no idea"
     r"|(?:cannot|can't) (?:be determined|tell|decide)"
-    r"|not enough information|maybe|perhaps|possibly|(?:might|may) be|guess)\b|\?\W*$"
+    r"|not enough information|maybe|perhaps|possibly|(?:might|may|could also) be|guess"
+    r"|answer is at (?:least|most)|might (?:think|say)|wrong to (?:say|conclude))\b|\?\W*$"
+    rf"|\d\W+no,? wait|{CONDITIONAL}"
 )
+GAVE_UP = re.compile(r"(?i)\bI (?:can ?not|can't|could(?: not|n't)|\w+ unable to) (?:solve|finish)")
 EARLY = re.compile(
     r"(?i)^\W*(?:first|second|next|now|step|case|(?:to )?(?:start|begin))"
-    r"|\bfirst (?:two|three|part|case)"
+    r"|\bfirst (?:two|three|part|case)|\bto (?:examine|check|test|try) is|and now \d+$"
+    r"|^\W*(?:substitut|plugg|sett|check|test|try)ing\b(?!.*\b(?:gives|gets?|yields|have|is)\b)"
+    r"|\b(?:multiply|divide|add|subtract)\b(?!.*(?:=|\b(?:gives|gets?|is)\b))"
 )
 NARRATION = re.compile(r"(?i)\b(?:first|second|next|then|step|case|if|when|while|we|i)\b")
 SOLVED = re.compile(r"= ?(?:<<[^<>]*>>)?\W{0,3}\d[\d.,/]*%?(?:[ /][a-zA-Z'-]+)*$")
@@ -107,6 +113,8 @@ def unclosed(text: str) -> bool:
 def concludes(sentence: str, before: str) -> bool:
     """Whether a response could end on this sentence, having settled on an answer."""
     if PLAN.search(sentence) or DOUBT.search(sentence) or unclosed(sentence):
+        return False
+    if GAVE_UP.search(before[-200:]) and not INFERENCE.match(sentence):
         return False
     end = CLOSERS.sub("", sentence[-60:])
     if end.endswith((".", "!", "\u3002")) and not end.endswith(".."):

@@ -53,8 +53,8 @@ CLARIFICATIONS: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\\gamma", r"\\chi_{9}"),
     (r"(?<=[a-zA-Z])'", "_{99}"),
 ]
-NO_FORMULA = re.compile(r"\d \d|\d.*(?<![\\a-zA-Z])[a-zA-Z]{2,} ?\}? ?\d")
-"""Numbers with only a space or words between them, which the parser would add or multiply."""
+NO_FORMULA = re.compile(r"\d \d|\d_|\d.*(?<![\\a-zA-Z])[a-zA-Z]{2,} ?\}? ?\d")
+"""The parser would add or multiply numbers with a space or words between them, and drop a base."""
 
 
 @lru_cache(maxsize=4096)
@@ -91,8 +91,7 @@ def _same(first: str, second: str) -> bool:
         return False
     try:
         if isinstance(one, sympy.Expr) and isinstance(other, sympy.Expr):
-            rounded = any(re.search(r"\.\d", latex) for latex in (first, second))
-            return _expressions(one, other, rounded)
+            return _expressions(one, other, max(map(_rounding, (first, second))))
         if isinstance(one, Relational) and isinstance(other, Relational):
             return _relations(one, other)
         if isinstance(one, sympy.Expr) or isinstance(other, sympy.Expr):
@@ -113,7 +112,13 @@ def _verified(one: Any, other: Any) -> bool:
     )
 
 
-def _expressions(one: Any, other: Any, rounded: bool) -> bool:
+def _rounding(latex: str) -> float:
+    """How much rounding may have changed it: its last place, if it is a lone decimal."""
+    decimal = re.fullmatch(r"-?\d*\.(\d+)", latex)
+    return 10.0 ** -len(decimal[1]) if decimal else 0
+
+
+def _expressions(one: Any, other: Any, rounding: float) -> bool:
     if one.has(sympy.nan, sympy.zoo) or other.has(sympy.nan, sympy.zoo):
         return False
     if one == other or (one.is_Rational and other.is_Rational):
@@ -126,7 +131,7 @@ def _expressions(one: Any, other: Any, rounded: bool) -> bool:
     if not gap.evalf().is_finite:
         return _verified(one, other)
     size = min(abs(one.evalf(30)), abs(other.evalf(30)))
-    return not _nonzero(gap) or (rounded and bool(abs(gap.evalf(30)) <= TOLERANCE * size))
+    return not _nonzero(gap) or bool(abs(gap.evalf(30)) < min(rounding, TOLERANCE * size))
 
 
 @lru_cache(maxsize=4096)

@@ -46,7 +46,8 @@ TRAILER = re.compile(
     r"(?: ?(?:/|\\cdot))? ?$"
 )
 # Any other pair of letters that touches a number is a product of variables, such as 5mg or 2ab.
-TOUCHING = ("cm", "km", "mm", "kg", "ft", "lb", "oz", "ml", "mL", "st", "nd", "rd", "th")
+TOUCHING = ("cm", "km", "mm", "kg", "ft", "lb", "oz", "ml", "mL")
+ORDINAL = re.compile(r"\d*(?:1st|2nd|3rd|[04-9]th|1\dth)")
 
 
 class Unit(NamedTuple):
@@ -56,6 +57,8 @@ class Unit(NamedTuple):
     """Known units, each in one spelling: ("mi", "/", "h")."""
     nouns: frozenset[str] = frozenset()
     """Any other words: what is being counted."""
+    per: tuple[str, ...] = ()
+    """The "day" of "apples per day", which may be left out."""
 
 
 NO_UNIT = Unit()
@@ -100,6 +103,8 @@ def _is_unit(match: re.Match[str]) -> bool:
     if word is None or "/" in word:
         return word is None or bool(measure_of(word.partition("/")[0]))
     if match.start() and match.string[match.start() - 1] != " ":
+        if ORDINAL.fullmatch(match.string, 0, match.end("word")):
+            return True
         return word in TOUCHING or (len(word) > 2 and bool(measure_of(word) or word in SCALES))
     return bool(measure_of(word) or word in POWERS or FILLER.fullmatch(word)) or not is_product(
         word
@@ -129,18 +134,22 @@ def _read_unit(words: list[str]) -> Unit | None:
             return None
         elif not FILLER.fullmatch(word) and word != "in":
             nouns.add(re.sub(r"(?:ie|e|y)?s?$", "", word))
+    per: list[str] = []
     if measure[:1] == ["/"] or measure[-1:] == ["/"] or (measure and measure[0] in CURRENCIES):
         # "Apples per day" and "$ per day" still count apples and dollars.
-        measure = measure[: measure.index("/")] if "/" in measure else measure
+        cut = measure.index("/") if "/" in measure else len(measure)
+        measure, per = measure[:cut], measure[cut + 1 :]
     if measure[:1] == ["°"] and len(measure) == 2:
         nouns.add(measure.pop())
-    return Unit(scale, tuple(measure), frozenset(nouns))
+    return Unit(scale, tuple(measure), frozenset(nouns), tuple(per))
 
 
 def agree(first: Unit, second: Unit) -> bool:
     """A unit may be left out. Where both sides give one, it must be the same."""
     if first == NO_UNIT or second == NO_UNIT:
         return True
+    if first.per and second.per and first.per != second.per:
+        return False
     same_things = first.nouns <= second.nouns or second.nouns <= first.nouns
     if first.measure and second.measure:
         return first.measure == second.measure and same_things

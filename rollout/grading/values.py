@@ -37,6 +37,14 @@ class Named(Value):
 
 
 @dataclass(frozen=True)
+class Measured(Value):
+    """A time, a tuple or a numeral with a unit after it."""
+
+    value: Value
+    unit: Unit
+
+
+@dataclass(frozen=True)
 class Option(Value):
     """`(C) 12`, which stands for both its letter and its value."""
 
@@ -77,7 +85,7 @@ def formulas(value: Value) -> Iterator[str]:
     match value:
         case Amount(number=None) | Relation():
             yield value.text
-        case Named() | Option():
+        case Named() | Option() | Measured():
             yield from formulas(value.value)
         case Collection():
             for item in value.items:

@@ -37,9 +37,15 @@ def test_pairs(math, first, second, same):
         ("52_8", "52", "", True),
         ("52", "52_8", "", False),
         ("52_8", "42", "", False),
+        ("204", "m + n = 200 + 4 = 204", "The ratio is m/n. Find $m+n$.", True),
+        ("3/5", r"\sin(\theta) = 0.6", r"What is the value of $\sin \theta$?", True),
+        ("5", "3x + y = 5", "Given 3x + y = 5 and y = -10, find $x$.", False),
+        ("3", "x = 2, x = 3", "Find x.", False),
     ],
 )
-def test_the_question_may_supply_a_scale_or_a_base(math, gold, answer, problem, correct):
+def test_the_question_may_supply_a_scale_a_base_or_a_left_side(
+    math, gold, answer, problem, correct
+):
     assert grade(math, gold, boxed(answer), problem=problem).correct is correct
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from rollout.errors import RequestError
-from tests.support.grading import grade, groups
+from tests.support.grading import boxed, grade, groups
 
 QUESTION = "Which city is in France?\n\nA. Rome\nB. Paris\nC. Oslo\nD. 42"
 
@@ -34,7 +34,9 @@ QUESTION = "Which city is in France?\n\nA. Rome\nB. Paris\nC. Oslo\nD. 42"
         ("B\n\nParis lies on the Seine.", "B"),
         ("B. Paris\n\nIt lies on the Seine.", "B"),
         ("<think>The answer is A.</think>B is correct.", "B"),
-        ("The answer is Paris.", "Paris"),
+        ("The answer is Paris.", "B"),
+        ("So there are 42 of them.", "D"),
+        ("The answer is Lima.", "Lima"),
         ("The answer is A or B.", "A, B"),
         ("The answer is (A) Rome or (B) Paris.", "A, B"),
         (r"Either \boxed{A} or \boxed{B}.", "A, B"),
@@ -47,9 +49,40 @@ QUESTION = "Which city is in France?\n\nA. Rome\nB. Paris\nC. Oslo\nD. 42"
         ("", None),
     ],
 )
-def test_choice(make_grader, text, answer):
-    graded = grade(make_grader("choice"), "B", text, problem=QUESTION)
-    assert (graded.answer, graded.correct) == (answer, answer in ("B", "Paris"))
+@pytest.mark.parametrize("name", ["choice", "math"])
+def test_choice(make_grader, name, text, answer):
+    graded = grade(make_grader(name), "B", text, problem=QUESTION)
+    assert (graded.answer, graded.correct) == (answer, answer == "B")
+
+
+LISTED = "Which?\n\nA. 6 km\nB. 6 cm\nC. 3\\sqrt{7}\nD. e\nE. 5"
+INLINE = r"Which? $\textbf{(A)}\ 12 \qquad \textbf{(B)}\ 15 \qquad \textbf{(C)}\ 18$"
+
+
+@pytest.mark.parametrize(
+    ("problem", "gold", "answer", "correct"),
+    [
+        (LISTED, "C", r"\sqrt{63}", True),
+        (LISTED, "C", r"\sqrt{62}", False),
+        (LISTED, "B", "6 centimetres", True),
+        (LISTED, "B", "6", False),
+        (LISTED, "D", "e", True),
+        (LISTED, "E", "e", False),
+        (LISTED, "6 cm", "A", False),
+        (INLINE, "15", r"\textbf{(B)}", True),
+        (INLINE, "15", "C", False),
+        (INLINE, "18", "18", True),
+        ("Let x = 5.\nA. Find x.\nB. Find x + 2.", "5", "A", False),
+    ],
+)
+def test_math_knows_an_option_by_its_letter_or_its_value(math, problem, gold, answer, correct):
+    assert grade(math, gold, boxed(answer), problem=problem).correct is correct
+
+
+@pytest.mark.parametrize("name", ["choice", "math"])
+def test_an_options_letter_and_its_text_vote_together(make_grader, name):
+    texts = ("Answer: B", "The answer is Rome.", boxed("Paris"), "(A)")
+    assert groups(make_grader(name), *texts, problem=QUESTION) == [0, 1, 0, 1]
 
 
 def test_a_choice_gold_names_one_option(make_grader):
@@ -75,6 +108,10 @@ def test_a_choice_gold_names_one_option(make_grader):
         ("J. K. Rowling", "Answer: J. K. Rowling", True),
         ("not guilty", "Answer: not guilty", True),
         ("New York", "new york", False),
+        ("1000", "#### 1,000", True),
+        ("18", "#### 18.0", True),
+        ("18", "#### 18.5", False),
+        ("3.10", "#### 3.1", False),
         ("007", "#### 7", False),
         ("1/2", "#### 0.5", False),
     ],

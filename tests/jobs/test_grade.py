@@ -1,3 +1,4 @@
+import io
 import json
 
 import pytest
@@ -29,6 +30,20 @@ def test_rows_come_back_whole_and_in_order(run):
     assert [row["id"] for row in graded] == list(range(600))
     assert [row["id"] for row in graded if row["correct"]] == [0, 18]
     assert err == "600 graded: 598 wrong, 2 correct; accuracy 0.3%\n"
+
+
+def test_options_in_their_own_column_are_known(run):
+    row = {"question": "Which?", "choices": ["12", "15"], "gold": "B"}
+    _, graded, _ = run([row | {"output": f"#### {answer}"} for answer in (15, 12)])
+    assert [row["correct"] for row in graded] == [True, False]
+
+
+def test_rows_are_utf8_in_any_locale(tmp_path, monkeypatch):
+    (path := tmp_path / "outputs.jsonl").write_text(json.dumps({"gold": "1", "output": "\u2212"}))
+    monkeypatch.setattr("sys.stdout", out := io.TextIOWrapper(io.BytesIO(), encoding="ascii"))
+    grade_file(str(path), GraderConfig())
+    out.flush()
+    assert json.loads(out.buffer.getvalue())["output"] == "\u2212"
 
 
 def test_a_cut_off_output_has_no_answer(run):

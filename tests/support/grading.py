@@ -19,5 +19,6 @@ def grade(grader, gold, text, **details):
     return asyncio.run(grader.run(grading(gold, text, **details)))[0]
 
 
-def groups(grader, *texts):
-    return [one.group for one in asyncio.run(grader.run(GroupRequest(tuple(map(Output, texts)))))]
+def groups(grader, *texts, problem=""):
+    request = GroupRequest(tuple(map(Output, texts)), problem)
+    return [one.group for one in asyncio.run(grader.run(request))]

@@ -9,12 +9,14 @@ from rollout.grading.notation import unwrap
 from rollout.grading.sentences import last_line
 from rollout.grading.tasks.literal import Literal
 from rollout.problems.problem import Problem
+from rollout.problems.values import gold_text
 
 
 def _tidy(text: str) -> str:
     text = unwrap(" ".join(unicodedata.normalize("NFC", text).split()))
     wrapped = re.fullmatch(r"\\(?:text\w*|mathrm) ?\{([^{}]*)\}", text)
-    return wrapped[1].strip() if wrapped else text
+    # The readers turn a gold of `1,000` or `18.0` into its plain digits, so the answer must follow.
+    return gold_text(wrapped[1] if wrapped else text) or ""
 
 
 def _stated(sentence: str) -> str:
@@ -27,7 +29,7 @@ STYLE = Style(_stated, last_line)
 
 
 class Exact(Literal):
-    def extract(self, output: Output) -> Found | None:
+    def extract(self, output: Output, problem: str) -> Found | None:
         found = extract(output, STYLE)
         answer = found and _tidy(found.answer)
         return Found(answer, found.rule) if found and answer else None

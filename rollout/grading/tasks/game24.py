@@ -47,7 +47,7 @@ STYLE = Style(str.strip, last_line)
 
 
 class Game24(Literal):
-    def extract(self, output: Output) -> Found | None:
+    def extract(self, output: Output, problem: str) -> Found | None:
         found = extract(output, STYLE)
         answer = found and expression(found.answer)
         return Found(answer, found.rule) if found and answer else None

@@ -13,10 +13,11 @@ from rollout.errors import RequestError
 from rollout.grading.contract import Found, Output, Overran, Verdict
 from rollout.grading.equivalence import plainly_equal
 from rollout.grading.extraction import extract
+from rollout.grading.options import extract_choice, letters, listed_options, option_saying
 from rollout.grading.reading import read_value
 from rollout.grading.sandbox import Sandbox
 from rollout.grading.units import NO_UNIT, SCALES
-from rollout.grading.values import Amount, Numeral, Value, Words, formulas
+from rollout.grading.values import Amount, Numeral, Relation, Value, Words, formulas
 from rollout.problems.problem import Problem
 
 CACHED_CHECKS = 16_384
@@ -27,6 +28,10 @@ PLACEHOLDER = re.compile(r"(?i)n/a|nan|null|tbd|todo|#[a-z/0]+[!?]?|[-?.*_\s]*")
 # What JSON makes of \boxed, \frac, \right and \text when the backslash is not doubled.
 LOST_BACKSLASH = re.compile(r"[\x08\f\r\t][a-z]|^(?:rac|ext)\{")
 SENTENCE = re.compile(r"(?<![\\a-zA-Z])[a-zA-Z]{2,} [a-zA-Z]{2,}(?![^{]*\})")
+ASKED_FORMULA = re.compile(
+    r"(?is).*\b(?:find|compute|what is|value of|evaluate|determine|calculate) (.+?)(?:[.?,]|$)"
+)
+SPACING = re.compile(r"[\s${}()]|\\[()\[\],;!]")
 ASKED_SCALE = re.compile(
     r"(?i)\b(?:what|how many|in|as an?|nearest|the) (percent|\w+ion|dozen|thousand)"
 )
@@ -41,8 +46,12 @@ class Math:
     def progress(self) -> int:
         return self._sympy.finished
 
-    def extract(self, output: Output) -> Found | None:
-        return extract(output)
+    def extract(self, output: Output, problem: str) -> Found | None:
+        options = listed_options(problem)
+        found = extract_choice(output, options) if options else extract(output)
+        if found and "=" in found.answer and _answers(problem, found.answer):
+            return found._replace(answer=found.answer.rpartition("=")[2].strip())
+        return found
 
     async def group(self, answers: list[str]) -> list[int]:
         """Each answer joins the first group whose first answer it equals.
@@ -84,7 +93,12 @@ class Math:
             return "no_gold"
         if answer is None:
             return "unanswered"
-        gold = _final_gold(problem.gold)
+        gold, options = _final_gold(problem.gold), listed_options(problem.text)
+        if options and (letter := letters(gold) or gold) in options:
+            return await self._judge_choice(options, letter, answer)
+        if answer in options and option_saying(options, gold) not in (None, answer):
+            return "wrong"
+        answer = options.get(answer, answer)
         expected, given = read_value(gold), read_value(answer)
         same = plainly_equal(expected, given)
         if same or _implied(expected, given, problem.text):
@@ -98,6 +112,18 @@ class Math:
         if same is None and readable and await self._is_tame(answer):
             same = await self._check(*sorted((gold, answer)))
         return "timeout" if same is None else "correct" if same else "wrong"
+
+    async def _judge_choice(self, options: dict[str, str], gold: str, answer: str) -> Verdict:
+        """An answer that is no letter must equal the gold's option, and no other."""
+        if answer in options:
+            return "correct" if answer == gold else "wrong"
+        for letter in (gold, *sorted(options.keys() - {gold})):
+            same = plainly_equal(read_value(options[letter]), read_value(answer))
+            if same is None and await self._is_tame(answer):
+                same = await self._check(*sorted((options[letter], answer)))
+            if same != (letter == gold):
+                return "timeout" if same is None else "wrong"
+        return "correct"
 
     def close(self) -> None:
         self._sympy.close()
@@ -120,6 +146,14 @@ class Math:
         if not future.done():
             await asyncio.shield(asyncio.wrap_future(future))
         return None if isinstance(result := future.result(), Overran) else bool(result)
+
+
+def _answers(problem: str, equation: str) -> bool:
+    """Whether the problem ends by asking for the left side, so that `m + n = 7` answers 7."""
+    if not isinstance(read_value(equation), Relation):
+        return False
+    asked = ASKED_FORMULA.match(problem[-200:].strip())
+    return bool(asked and SPACING.sub("", asked[1]) == SPACING.sub("", equation.partition("=")[0]))
 
 
 @lru_cache(maxsize=1024)
