@@ -1,14 +1,16 @@
 """Scoring on vLLM. Each score is one request that ends at its position, so it uses the cache.
 
-vLLM's routes that return every position at once skip the prefix cache, and none of them is used.
+To return every position at once, vLLM would have to skip its prefix cache.
 """
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from numpy import logaddexp
 
+from rollout.config.fields import BadValue
 from rollout.config.verifier import VerifierConfig
 from rollout.models.files import fetch
 from rollout.models.resolve import in_section
@@ -20,6 +22,13 @@ from rollout.verifiers.scoring import Logits, ModelVerifier, Text, load_format
 _POOLED = {"llama": "Llama", "mistral": "Mistral", "qwen2": "Qwen2", "qwen3": "Qwen3"}
 """Model types that vLLM pools with its prefix cache on, and their architectures' names."""
 
+_HEAD_WEIGHTS = {
+    "sequence": ("score.weight",),
+    "token_classifier": ("score.weight", "score.bias"),
+    "qwen_prm": ("score.0.weight", "score.0.bias", "score.2.weight", "score.2.bias"),
+}
+_OUTPUT_LAYERS = {"lm_head", "embed_out", "output", "output_layer"}
+
 
 def has_route(head: Head, settings: Mapping[str, Any]) -> bool:
     return head == "tokens" or (head != "skywork_prm" and settings.get("model_type") in _POOLED)
@@ -30,10 +39,33 @@ def build(config: VerifierConfig) -> ModelVerifier:
         folder = fetch(config)
         format = load_format(config, folder)
         labels = format.labels if format.head == "tokens" else None
+        _check_head(format, folder)
         engine = Vllm(config, folder, **_arguments(format))
     reader = VllmReader(engine, labels, _task(format.head))
     # A read-out generates one token, which needs a place in the context.
     return ModelVerifier(format, reader, engine.context_length - (labels is not None))
+
+
+def _check_head(format: Format, folder: Path) -> None:
+    """vLLM would start without the head's weights, and score with whatever the memory held."""
+    names = set(_weight_names(folder))
+    missing = [name for name in _HEAD_WEIGHTS.get(format.head, ()) if name not in names]
+    untied = format.head == "tokens" and format.settings.get("tie_word_embeddings") is False
+    if untied and all(_OUTPUT_LAYERS.isdisjoint(name.split(".")) for name in names):
+        missing.append("lm_head.weight")
+    if missing:
+        raise BadValue("model", f"{format.config.model} has no weights for {', '.join(missing)}")
+
+
+def _weight_names(folder: Path) -> Iterator[str]:
+    import torch
+    from safetensors import safe_open
+
+    for path in (paths := list(folder.glob("*.safetensors"))):
+        with safe_open(path, framework="pt") as file:
+            yield from file.keys()
+    for path in () if paths else folder.glob("pytorch_model*.bin"):
+        yield from torch.load(path, map_location="meta", weights_only=True)
 
 
 def _task(head: Head) -> str:
@@ -41,9 +73,12 @@ def _task(head: Head) -> str:
 
 
 def _arguments(format: Format) -> dict[str, Any]:
-    # bfloat16 logits are so coarse that many solutions would tie.
-    overrides = {"head_dtype": "float32", **format.config.engine_args.get("hf_overrides", {})}
+    overrides = dict(format.config.engine_args.get("hf_overrides", {}))
     if format.head == "tokens":
+        # bfloat16 logits are so coarse that many solutions would tie. vLLM cannot widen an output
+        # layer that is quantised, and its pooling heads are float32 already.
+        if not (format.config.quantization or format.settings.get("quantization_config")):
+            overrides.setdefault("head_dtype", "float32")
         return {"runner": "generate", "hf_overrides": overrides}
     from vllm.config import PoolerConfig
 

@@ -1,17 +1,21 @@
 import asyncio
+import shutil
+from dataclasses import replace
 
 import pytest
+import torch
+from safetensors.torch import load_file, save_file
 
 from rollout.config.verifier import VerifierConfig
+from rollout.errors import UsageError
 from rollout.verifiers import build_verifier, resolve_verifier
 from rollout.verifiers.contract import ScoreRequest
 from tests.verifiers.trees import search
 
-pytestmark = pytest.mark.vllm
-
 BLOCK, WINDOW = 32, 512
 
 
+@pytest.mark.vllm
 @pytest.mark.parametrize("format", ["math_shepherd", "qwen_prm", "trl"])
 def test_each_route_agrees_with_transformers_and_reads_from_the_cache(
     format, folder_of, verifier_of, monkeypatch
@@ -42,3 +46,24 @@ def test_each_route_agrees_with_transformers_and_reads_from_the_cache(
     assert sum(r.cached_tokens for _, r in scored) > 2 * sum(r.tokens for _, r in scored)
     assert (statuses[0], statuses[2]) == ("scored", "too_long")
     assert verifier.progress > 0
+
+
+@pytest.mark.parametrize(
+    ("format", "lost", "pickled"),
+    [
+        ("sequence_classifier", "score.weight", False),
+        ("trl", "score.bias", True),
+        ("judge", "lm_head.weight", False),
+    ],
+)
+def test_a_missing_head_is_refused_before_vllm_starts(format, lost, pickled, folder_of, tmp_path):
+    path = shutil.copytree(folder_of(format), tmp_path / "model") / "model.safetensors"
+    weights = {name: tensor.clone() for name, tensor in load_file(path).items() if name != lost}
+    path.unlink()
+    if pickled:
+        torch.save(weights, path.with_name("pytorch_model.bin"))
+    else:
+        save_file(weights, path)
+    config = resolve_verifier(VerifierConfig(str(path.parent), engine="transformers"))
+    with pytest.raises(UsageError, match=f"has no weights for {lost}$"):
+        build_verifier(replace(config, engine="vllm"))

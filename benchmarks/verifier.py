@@ -1,0 +1,153 @@
+"""Scores one search tree incrementally and by whole prefixes, and compares time and memory.
+
+    python benchmarks/verifier.py
+
+It needs only torch and transformers, and downloads nothing. The weights are random: on a GPU they
+have Qwen2.5-7B's shape in bfloat16, and on a CPU a tiny shape in float32.
+"""
+
+import argparse
+import random
+import resource
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModel, Qwen2Config
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from rollout.models.forward import Forward, Row
+from rollout.models.prefix_cache import Ids, PrefixCache
+
+SHAPES = {
+    # Vocabulary, hidden size, feed-forward size, layers, heads, key-value heads.
+    "cpu": (4096, 256, 1024, 4, 4, 2),
+    "cuda": (152_064, 3584, 18_944, 28, 28, 4),
+}
+PROBLEM_TOKENS, STEP_TOKENS, WIDTH = 120, (20, 80), 4
+WHOLE_BATCH_TOKENS = {"cpu": 2048, "cuda": 16_384}
+TOLERANCE = {"cpu": 1e-4, "cuda": 0.05}
+
+Reader = Callable[[list[Ids]], tuple[torch.Tensor, int]]
+"""From texts to the hidden state of each one's last token, and the number of tokens computed."""
+
+
+def random_model(device: str) -> Any:
+    vocabulary, hidden, inner, layers, heads, shared = SHAPES[device]
+    config = Qwen2Config(
+        vocab_size=vocabulary,
+        hidden_size=hidden,
+        intermediate_size=inner,
+        num_hidden_layers=layers,
+        num_attention_heads=heads,
+        num_key_value_heads=shared,
+    )
+    dtype = torch.bfloat16 if device == "cuda" else torch.float32
+    with torch.device(device):
+        return AutoModel.from_config(config, dtype=dtype).eval()
+
+
+def search_tree(problems: int, n: int, depth: int) -> list[list[Ids]]:
+    """For each round of a beam search, the texts that it scores."""
+    rng = random.Random(0)
+
+    def tokens(count: int) -> Ids:
+        return tuple(rng.choices(range(4096), k=count))
+
+    beams = [[tokens(PROBLEM_TOKENS)] for _ in range(problems)]
+    rounds = []
+    for _ in range(depth):
+        children = [
+            [kept[index % len(kept)] + tokens(rng.randint(*STEP_TOKENS)) for index in range(n)]
+            for kept in beams
+        ]
+        rounds.append([text for texts in children for text in texts])
+        beams = [rng.sample(texts, max(n // WIDTH, 1)) for texts in children]
+    return rounds
+
+
+def incremental(model: Any, cache_gib: float) -> Reader:
+    forward = Forward(model, PrefixCache(int(cache_gib * 2**30)))
+
+    def read(texts: list[Ids]) -> tuple[torch.Tensor, int]:
+        readings = forward.read([Row(ids, (len(ids) - 1,)) for ids in texts])
+        return torch.cat([r.hidden for r in readings]), sum(r.computed for r in readings)
+
+    return read
+
+
+def whole_prefixes(model: Any) -> Reader:
+    """The usual way, done well: sorted batches, no mask, no cache and no vocabulary logits."""
+
+    def read(texts: list[Ids]) -> tuple[torch.Tensor, int]:
+        states, waiting = {}, sorted(texts, key=len, reverse=True)
+        while waiting:
+            width = len(waiting[0])
+            size = max(WHOLE_BATCH_TOKENS[model.device.type] // width, 1)
+            batch, waiting = waiting[:size], waiting[size:]
+            padded = [ids + (0,) * (width - len(ids)) for ids in batch]
+            output = model(torch.tensor(padded, device=model.device), use_cache=False)
+            for ids, hidden in zip(batch, output.last_hidden_state, strict=True):
+                states[ids] = hidden[len(ids) - 1].clone()
+        return torch.stack([states[ids] for ids in texts]), sum(map(len, texts))
+
+    return read
+
+
+def measure(
+    name: str, read: Reader, rounds: list[list[Ids]], head: torch.Tensor
+) -> tuple[torch.Tensor, float]:
+    """Prints one line, and returns the scores and the seconds."""
+    if head.is_cuda:
+        torch.cuda.reset_peak_memory_stats()
+    started = time.perf_counter()
+    results = [read(texts) for texts in rounds]
+    scores = (torch.cat([hidden for hidden, _ in results]).float() @ head).sigmoid().cpu()
+    seconds = time.perf_counter() - started
+    if head.is_cuda:
+        memory = f"{torch.cuda.max_memory_allocated() / 2**30:.2f} GiB peak on the GPU"
+    else:
+        unit = 1 if sys.platform == "darwin" else 1024
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+        memory = f"{peak / 2**30:.2f} GiB peak of the process so far"
+    tokens = sum(count for _, count in results)
+    print(f"{name:<15}{tokens:>10,} tokens{seconds:>9.2f} s   {memory}")
+    return scores, seconds
+
+
+@torch.inference_mode()
+def main() -> int:
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--problems", type=int, default=16 if device == "cuda" else 4)
+    parser.add_argument("--n", type=int, default=8, help="steps scored per problem and round")
+    parser.add_argument("--depth", type=int, default=12)
+    parser.add_argument("--cache-gib", type=float, default=4.0)
+    args = parser.parse_args()
+
+    torch.manual_seed(0)
+    model = random_model(device)
+    head = torch.randn(model.config.hidden_size, device=device) / model.config.hidden_size**0.5
+    rounds = search_tree(args.problems, args.n, args.depth)
+    where = torch.cuda.get_device_name() if device == "cuda" else f"{torch.get_num_threads()} cores"
+    print(f"{model.num_parameters() / 1e6:,.0f}M random parameters in {model.dtype} on {where}")
+    for warm_up in (whole_prefixes(model), incremental(model, 0)):
+        warm_up(rounds[0])[0].cpu()
+
+    plain, slow = measure("whole prefixes", whole_prefixes(model), rounds, head)
+    ours, fast = measure("incremental", incremental(model, args.cache_gib), rounds, head)
+    gap = (ours - plain).abs().max().item()
+    print(f"speed-up {slow / fast:.1f}; scores differ by at most {gap:.1e}")
+    if agree := gap <= TOLERANCE[device]:
+        print(f"the scores agree within {TOLERANCE[device]}")
+    else:
+        print(f"the scores DO NOT agree within {TOLERANCE[device]}")
+    return 0 if agree else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
