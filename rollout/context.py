@@ -209,7 +209,9 @@ class Context:
     async def group(self, samples: Iterable[Sample]) -> None:
         """Set `answer` and `answer_group`, without the gold. Groups are numbered anew each call."""
         if ordered := in_order(samples):
-            grouped = await self._calls.start("grader", GroupRequest(_outputs(ordered)))
+            grouped = await self._calls.start(
+                "grader", GroupRequest(_outputs(ordered), self.problem)
+            )
             for sample, (answer, group) in zip(ordered, grouped, strict=True):
                 sample.answer, sample.answer_group = answer, group
 

@@ -59,6 +59,8 @@ class Unit(NamedTuple):
     """Any other words: what is being counted."""
     per: tuple[str, ...] = ()
     """The "day" of "apples per day", which may be left out."""
+    direction: int = 0
+    """1 for "more", and -1 for "fewer"."""
 
 
 NO_UNIT = Unit()
@@ -68,6 +70,8 @@ def is_product(word: str) -> bool:
     """Whether bare letters are variables: a pair, neighbours such as `cab`, or no vowel: `mgh`."""
     letters = word.lower()
     neighbours = word.islower() and "".join(sorted(word)) in ascii_lowercase
+    if len(word) > 2 and word.isupper():
+        return False  # A name or an ordering, such as XYZ.
     return (
         len(word) < 3
         or neighbours
@@ -88,7 +92,8 @@ def split_unit(text: str) -> tuple[str, Unit]:
     end = len(body)
     while (match := TRAILER.search(body, max(0, end - 80), end)) and _is_unit(match):
         end = match.start()
-    words = WORD.findall(f"{currency} {bare(body[end:])}".replace(r"\cdot", " ").lower())
+    spelled = re.sub(r"\bM(?=(?:W|J|V|N|Pa)\b)", "mega", bare(body[end:]))  # MW is not mW.
+    words = WORD.findall(f"{currency} {spelled}".replace(r"\cdot", " ").lower())
     quantity = body[:end].strip()
     if not words or not quantity or quantity.endswith(tuple("+-*/^_=(")):
         return text, NO_UNIT
@@ -141,13 +146,16 @@ def _read_unit(words: list[str]) -> Unit | None:
         measure, per = measure[:cut], measure[cut + 1 :]
     if measure[:1] == ["°"] and len(measure) == 2:
         nouns.add(measure.pop())
-    return Unit(scale, tuple(measure), frozenset(nouns), tuple(per))
+    direction = ("more" in words) - ("fewer" in words or "less" in words)
+    return Unit(scale, tuple(measure), frozenset(nouns), tuple(per), direction)
 
 
 def agree(first: Unit, second: Unit) -> bool:
     """A unit may be left out. Where both sides give one, it must be the same."""
     if first == NO_UNIT or second == NO_UNIT:
         return True
+    if first.direction * second.direction < 0:
+        return False
     if first.per and second.per and first.per != second.per:
         return False
     same_things = first.nouns <= second.nouns or second.nouns <= first.nouns

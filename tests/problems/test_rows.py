@@ -57,6 +57,7 @@ def test_files_as_people_save_them(save, name, content):
         ("p.csv", "q,a\n".encode("utf-16-le"), "line 1: .*the encoding is not UTF-8"),
         ("p.csv", "q,a\nx,1\n\ny,1,000\n", "row 4: 3 cell"),
         ("p.csv", "q,a\nfirst half\nsecond half,4\n", "row 2: 1 cell"),
+        ("p.tsv", 'q\ta\n"open\t1\nis 5"\t2\n', "row 2: a quote opens a cell"),
         ("p.csv", 'q,a\n"open,1\nnext,2\n', "row 2: a quote is not closed"),
         ("p.csv", "Homework\nq,a\nx,1\n", "row 2: .*no title"),
         ("p.csv", "Homework,\nq,a\nx,1\n", "row 2: column 2 has no name.*no title"),

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rollout.errors import StorageError, UsageError
+from rollout.locations import locate
 from rollout.problems.problem import Problem
 from rollout.sample import Sample
 from rollout.store.folder import Folder
@@ -55,7 +56,8 @@ def test_other_writers_files_are_seen_at_once(url):
 
 def test_the_probe_leaves_nothing(url):
     Folder(url).check_writable()
-    assert Folder(url.removesuffix("/run")).names("", "") == []
+    filesystem, path = locate(url.removesuffix("/run"))
+    assert filesystem.find(path) == []
 
 
 def test_racing_writers_commit_each_problem_once(url):

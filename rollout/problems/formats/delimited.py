@@ -28,6 +28,11 @@ def delimited_rows(source: TextSource) -> Iterator[Row]:
                 f"{where}: {len(cells)} cell(s) under a header of {len(header)}; put quotes around "
                 f"text that holds {delimiter!r} or a line break; {_HEADER_FIRST}"
             )
+        if delimiter == "\t" and any(_holds_rows(cell, len(header)) for cell in cells):
+            raise UsageError(
+                f"{where}: a quote opens a cell that takes in the rows below; put quotes around "
+                "the whole cell and write each quote inside it twice, or use JSONL"
+            )
         values = {}
         for place, (name, cell) in enumerate(zip(header, cells, strict=False)):
             if name:
@@ -35,6 +40,11 @@ def delimited_rows(source: TextSource) -> Iterator[Row]:
             elif place and stripped[place]:  # An unnamed first column is the index of pandas.
                 raise UsageError(f"{where}: column {place + 1} has no name; {_HEADER_FIRST}")
         yield Row(values, where, delimiter)
+
+
+def _holds_rows(cell: str, columns: int) -> bool:
+    """TSV is often written with no quoting, and two stray quotes then join the rows between."""
+    return 0 < cell.count("\t") == cell.count("\n") * (columns - 1)
 
 
 def _records(source: TextSource) -> Iterator[tuple[list[str], str, str]]:
