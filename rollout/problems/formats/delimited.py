@@ -28,7 +28,7 @@ def delimited_rows(source: TextSource) -> Iterator[Row]:
                 f"{where}: {len(cells)} cell(s) under a header of {len(header)}; put quotes around "
                 f"text that holds {delimiter!r} or a line break; {_HEADER_FIRST}"
             )
-        if delimiter == "\t" and any(_holds_rows(cell, len(header)) for cell in cells):
+        if delimiter == "\t" and any(_holds_rows(*cell, len(header)) for cell in enumerate(cells)):
             raise UsageError(
                 f"{where}: a quote opens a cell that takes in the rows below; put quotes around "
                 "the whole cell and write each quote inside it twice, or use JSONL"
@@ -42,9 +42,12 @@ def delimited_rows(source: TextSource) -> Iterator[Row]:
         yield Row(values, where, delimiter)
 
 
-def _holds_rows(cell: str, columns: int) -> bool:
+def _holds_rows(place: int, cell: str, columns: int) -> bool:
     """TSV is often written with no quoting, and two stray quotes then join the rows between."""
-    return 0 < cell.count("\t") == cell.count("\n") * (columns - 1)
+    lines = ("x\t" * place + cell + "\tx" * (columns - 1 - place)).split("\n")
+    rows = [line.split("\t") for line in lines]
+    whole = all(len(row) == columns and all(map(str.strip, row)) for row in rows)
+    return whole and len(rows) > 1 and columns > 1
 
 
 def _records(source: TextSource) -> Iterator[tuple[list[str], str, str]]:
