@@ -17,7 +17,7 @@ from jobs.modules import module_files
 from rollout import engines, plugins, verifiers
 from rollout.config.load import load
 from rollout.config.run import RunConfig
-from rollout.config.settings import read_settings, split_recipe
+from rollout.config.settings import merge, read_settings, split_recipe
 from rollout.errors import RolloutError, UsageError
 from rollout.grading.graders import check_grader
 from rollout.locations import absolute, is_local
@@ -31,10 +31,10 @@ MAX_BYTES = 64 << 20
 """Every node downloads the bundle, and Ray's dashboard takes no upload beyond 100 MiB."""
 
 _ELSEWHERE = "_elsewhere"
-_FOLDER_OPTIONS = ("pilot", "to")
+_PATH_OPTIONS = ("pilot", "larger", "to", "html", "svg")
 _FOLDER_KEYS = re.compile(r"output|reuse|(generator|completer|verifier)\.weights")
 _MODEL_KEYS = re.compile(r"(generator|completer|verifier)\.model")
-_TEMPLATE_KEYS = re.compile(r"prompts\..+|verifier\.prompt")
+_FILE_KEYS = re.compile(r"prompts\..+|verifier\.prompt|strategy\.policy")
 _PLUGIN_KEYS = re.compile(r"(strategy|grader)\.name|\w+\.engine|verifier\.format")
 _SECRET_IN_URL = re.compile(r"\w+://[^/\s]*:[^/\s]*@|https?://([^/\s]*@|\S*\?)")
 
@@ -57,7 +57,8 @@ def bundle(command: Sequence[str]) -> Bundle:
     settings = read_settings(arguments)
     values = dict(_leaves(settings))
     _refuse_secrets([*command, *values.values()])
-    config = load(settings)
+    implied = {"strategy.name": "compute_optimal"} if command[0] == "sweep" else {}
+    config = load(merge(merge({}, implied), settings))
     _check_names(config)
 
     files = _Files()
@@ -149,7 +150,7 @@ def _on_cluster(url: str, fault: str) -> str:
 def _placed(key: str, value: str, config: RunConfig, files: _Files) -> str:
     if key == "problems.path":
         return files.rows(key, value)
-    if _TEMPLATE_KEYS.fullmatch(key):
+    if _FILE_KEYS.fullmatch(key):
         return files.file(key, value)
     is_users = key.startswith("strategy.") and plugins.is_plugin(config.strategy.name)
     if is_users and not value.startswith(("/", "..")) and os.path.isfile(value):
@@ -161,9 +162,11 @@ def _placed(key: str, value: str, config: RunConfig, files: _Files) -> str:
 
 def _with_paths(words: list[str], options: Namespace, files: _Files) -> list[str]:
     """The command's own arguments. Of two equal options, the later one counts."""
-    for path in [*getattr(options, "paths", []), *filter(None, [getattr(options, "path", None)])]:
+    if path := getattr(options, "path", None):
         words[words.index(path, 1)] = files.rows(words[0], path)
-    for name in _FOLDER_OPTIONS:
+    for run in getattr(options, "runs", []):
+        words[words.index(run, 1)] = absolute(run)
+    for name in _PATH_OPTIONS:
         if (path := getattr(options, name, None)) and absolute(path) != path:
             words.append(f"--{name}={absolute(path)}")
     return words

@@ -126,6 +126,17 @@ def test_runs_and_models_stay_where_they_are_under_absolute_paths(project):
     assert bundle(["status", "runs/old"]).command == ["status", f"{project}/runs/old"]
 
 
+def test_the_paths_of_reports_and_policies_are_settled(project):
+    report = parse(bundle(["report", "a", "s3://b/c", "--larger", "d", "--html=e.html"]).command)
+    assert report.runs == [f"{project}/a", "s3://b/c"]
+    assert (report.larger, report.html) == (f"{project}/d", f"{project}/e.html")
+    assert parse(bundle(["fit", "a", "--to", "p.json"]).command).to == f"{project}/p.json"
+    write(".", {"p.json": "{}"})
+    applying = bundle(["run", "strategy.name=compute_optimal", "strategy.policy=p.json"])
+    assert shipped(applying) == {"p.json"}
+    assert bundle(["sweep", "strategy.bins=3"]).command == ["sweep", "strategy.bins=3"]
+
+
 def test_revisiting_a_run_ships_the_modules_that_it_was_made_with():
     write(".", {"mine.py": "async def one(ctx, cfg):\n    return await ctx.sample(1)"})
     simulate("old", "problems.limit=1", "strategy.name=mine:one")
