@@ -124,7 +124,6 @@ class OpenAIGenerator:
             return Completion("", "length", len(ids), 0, opened=opened)
         body = {
             "prompt": ids,
-            "include_stop_str_in_output": True,
             "skip_special_tokens": False,
             "spaces_between_special_tokens": False,
             **{name: getattr(sampling, name) for name in _VLLM_SAMPLING},
@@ -169,11 +168,14 @@ class OpenAIGenerator:
         reply = await self._client.post(f"{self._client.base_url}/{route}", body)
         try:
             choice, usage = reply["choices"][0], reply["usage"]
-            finish = _finish(choice, "length" if limit == room else "pause")
-            if finish == "pause" and usage["completion_tokens"] == room:
-                finish = "length"
+            text, finish = _text(choice), _finish(choice, "length" if limit == room else "pause")
+            # Servers leave the stop string out. vLLM names it; asked to keep it, it would keep
+            # the end-of-sequence token too.
+            if (stop := choice.get("stop_reason")) in sampling.stop:
+                text += stop
+                finish = "length" if usage["completion_tokens"] == room else "pause"
             return Completion(
-                text=_text(choice),
+                text=text,
                 finish=finish,
                 prompt_tokens=int(usage["prompt_tokens"]),
                 generated_tokens=int(usage["completion_tokens"]),
@@ -195,8 +197,6 @@ def _finish(choice: dict[str, Any], at_limit: Finish) -> Finish:
     if reason == "length":
         return at_limit
     if reason in ("stop", "eos"):
-        # A generic endpoint leaves the stop string out, so its text is finished.
-        string = choice.get("stop_reason")
-        return "pause" if isinstance(string, str) and _text(choice).endswith(string) else "stop"
+        return "stop"
     failure = RequestError if reason in ("content_filter", "tool_calls") else ConnectionError
     raise failure(f'the endpoint ended the answer with "{reason}"')
