@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
 from tokenizers import Tokenizer
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, TokenizersBackend
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from rollout.config.fields import BadValue
@@ -41,7 +41,17 @@ class ChatTokenizer:
     def __init__(
         self, folder: Path, chat: bool | None = None, trust_remote_code: bool = False
     ) -> None:
-        self.tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+        # A named class replaces the rules in tokenizer.json with its own, and some checkpoints
+        # name the wrong one: DeepSeek's Llama models would lose every space and line break.
+        kind: Any = TokenizersBackend if Path(folder, "tokenizer.json").exists() else AutoTokenizer
+        try:
+            self.tokenizer = kind.from_pretrained(folder, trust_remote_code=trust_remote_code)
+            if not self.tokenizer.encode("a", add_special_tokens=False):
+                raise ValueError("it has no vocabulary")
+        except (OSError, ValueError) as error:
+            cause = str(error).strip().partition("\n")[0]
+            fix = "save a tokenizer.json with the model"
+            raise BadValue("model", f"cannot load its tokenizer ({cause}); {fix}") from error
         if not hasattr(self.tokenizer, "backend_tokenizer"):
             raise BadValue("model", "its tokenizer has no tokenizer.json form; save it with one")
         template = settings.chat_template(folder)
@@ -198,7 +208,7 @@ def _without_prefix_space(part: Any) -> Any:
         return [_without_prefix_space(item) for item in part]
     if not isinstance(part, dict):
         return part
-    if part.get("type") == "Prepend":
+    if part.get("type") == "Prepend" or part.get("pattern") == {"Regex": r"\A▁"}:
         return {"type": "Sequence", "normalizers": []}
     off = {"prepend_scheme": "never", "add_prefix_space": False}
     return {key: off.get(key, _without_prefix_space(value)) for key, value in part.items()}

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -21,6 +22,19 @@ HOSTILE = [
 ]
 texts = st.lists(st.sampled_from(HOSTILE), max_size=5).map(lambda parts: f"A{''.join(parts)}.")
 JUDGE = {"prompt_text": "{{ problem }} {{ solution }} Right?", "separator": "\n\n"}
+
+MARK = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+PREPEND = {"type": "Prepend", "prepend": "▁"}
+DOUBLE = {"type": "Replace", "pattern": {"Regex": r"\A▁"}, "content": "▁▁"}
+SPACINGS = {
+    "metaspace": {},
+    "prepend": {
+        "normalizer": {"type": "Sequence", "normalizers": [PREPEND, MARK]},
+        "pre_tokenizer": None,
+    },
+    "from tokenizer.model": {"normalizer": {"type": "Sequence", "normalizers": [MARK, DOUBLE]}},
+}
+"""The ways in which a sentencepiece tokenizer puts a space before a text."""
 
 
 @pytest.fixture(scope="module")
@@ -66,11 +80,36 @@ def test_hostile_text_moves_no_position_and_writes_no_control_token(
             assert steps[count - 1] in text_of(format, hostile.ids[: end + 1])
 
 
-def test_math_shepherd_on_sentencepiece_equals_the_text_encoded_whole(tokenizer_of):
-    tokenizer = tokenizer_of(sentencepiece=True, bos=True, chat=False)
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize("spacing", SPACINGS)
+def test_math_shepherd_on_sentencepiece_equals_the_text_encoded_whole(spacing, tmp_path):
+    save_tokenizer(tmp_path, sentencepiece=True, bos=True, chat=False)
+    edit_json(tmp_path / "tokenizer.json", **SPACINGS[spacing])
+    tokenizer = ChatTokenizer(tmp_path)
     encoded = build("math_shepherd", tokenizer).encode("Ada has 6?", ["Step 1: Ada gets 5.", "11"])
     whole = tokenizer.tokenizer.encode("Ada has 6? Step 1: Ada gets 5. ки\nStep 2: 11 ки")
     assert list(encoded.ids) == whole
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [("llama", "LlamaTokenizer"), ("qwen2", "Qwen2Tokenizer")]
+)
+def test_ids_follow_tokenizer_json_whatever_class_is_named(kind, name, tmp_path):
+    text = "So x = 12.\n\nThen y."
+    expected = save_tokenizer(tmp_path).encode(text)
+    edit_json(tmp_path / "tokenizer_config.json", tokenizer_class=name)
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": kind}))
+    assert ChatTokenizer(tmp_path).encode_text(text, start=True) == expected
+
+
+@pytest.mark.parametrize("kind", ["llama", "mistral", "qwen2"])
+def test_a_checkpoint_saved_without_its_tokenizer_is_refused(kind, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": kind}))
+    with pytest.raises(UsageError, match="cannot load its tokenizer"):
+        ChatTokenizer(tmp_path)
 
 
 def test_labels_that_are_not_single_tokens_are_refused(tokenizer_of):
