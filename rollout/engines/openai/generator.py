@@ -181,7 +181,7 @@ class OpenAIGenerator:
                 generated_tokens=int(usage["completion_tokens"]),
                 cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
             )
-        except (LookupError, TypeError) as error:
+        except (LookupError, TypeError, AttributeError) as error:
             raise ConnectionError("the endpoint's reply lacks its text or its usage") from error
 
 
