@@ -55,6 +55,8 @@ def load_reward_model(format: Format, folder: Path) -> tuple[Any, HeadFunction]:
     layers = dict(model.named_modules())
     if not (found := [layers[name] for name in names if name in layers]):
         raise format.misfit(f'a {type(model).__name__} has no layer named "{names[0]}"')
+    if format.head in ("sequence", "token_classifier"):
+        _check_classifier(model, format, found[0])
     layer = found[0].float()
     return model, lambda hidden: log_odds(layer(hidden))
 
@@ -62,6 +64,17 @@ def load_reward_model(format: Format, folder: Path) -> tuple[Any, HeadFunction]:
 def log_odds(logits: torch.Tensor) -> torch.Tensor:
     """Of one label, its logit. Of two, the second against the first."""
     return logits[..., 0] if logits.shape[-1] == 1 else logits[..., 1] - logits[..., 0]
+
+
+@torch.inference_mode()
+def _check_classifier(model: Any, format: Format, layer: nn.Module) -> None:
+    """A model's own code may pool or rescale, and then its layer alone gives other scores."""
+    ids = format.ids("It is 2", start=True)
+    probe = {"input_ids": torch.tensor([ids], device=model.device), "use_cache": False}
+    ours = layer(model.base_model(**probe).last_hidden_state[0])[-1].float()
+    theirs = model(**probe).logits.float().reshape(-1, len(ours))[-1]
+    if (ours - theirs).abs().max() > 0.03 * theirs.abs().max() + 0.01:
+        raise format.misfit("its scores are not those of its head at the last token")
 
 
 @torch.inference_mode()

@@ -36,7 +36,7 @@ _ARCHITECTURES: dict[str, tuple[Head, str]] = {
 """How an architecture's name ends, with its head and its usual format."""
 
 _LABELS = {"sequence": 1, "token_classifier": 2}
-_REWARD_NAME = re.compile(r"(?<![a-z])(prm|orm)(?![a-z])")
+_REWARD_NAME = re.compile(r"prm|reward|(?<![a-z])o?rm(?![a-z])")
 _ENCODER = re.compile(r"bert|electra|longformer|bart|t5")
 
 
@@ -85,8 +85,8 @@ def _with_published(config: VerifierConfig, settings: dict[str, Any]) -> Verifie
 
 
 def _name(config: VerifierConfig) -> str:
-    """The last part of the model's name or path, also of a snapshot in the hub's cache."""
-    path = re.sub(r"/snapshots/\w+$", "", config.model or "")
+    """The last part of the model's name or path, passing over a snapshot or a checkpoint."""
+    path = re.sub(r"/(snapshots/\w+|checkpoint-\d+)$", "", config.model or "")
     return path.rpartition("/")[2].lower()
 
 

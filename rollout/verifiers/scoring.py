@@ -15,6 +15,8 @@ from rollout.verifiers.contract import ScoreRequest, Scores
 from rollout.verifiers.formats import Encoded, Format, find_format
 from rollout.verifiers.formats.format import Ids
 
+_TOO_LONG = Scores("too_long", None, None, 0)
+
 
 class Text(NamedTuple):
     ids: Ids
@@ -63,10 +65,13 @@ class ModelVerifier:
 
     async def run(self, request: ScoreRequest) -> Scores:
         config = self.format.config
+        # Encoding megabytes would hold up every other request.
+        if sum(map(len, request.steps)) > self._window * self.format.tokenizer.longest_token:
+            return _TOO_LONG
         loop = asyncio.get_running_loop()
         ids, reads, question = await loop.run_in_executor(self._encoder, self._encode, request)
         if reads[-1] + 1 + len(question) > self._window:
-            return Scores("too_long", None, None, 0)
+            return _TOO_LONG
 
         known = request.known if config.level == "step" else ()
         scores, computed, cached = list(known), 0, 0

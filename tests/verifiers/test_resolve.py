@@ -16,6 +16,7 @@ from rollout.verifiers.formats import Encoded, Format
 CAUSAL, SEQUENCE = "LlamaForCausalLM", "LlamaForSequenceClassification"
 TOKEN, QWEN = "Qwen2ForTokenClassification", "Qwen2ForProcessRewardModel"
 VALUE = "Qwen2ForRewardModel"
+REWARD_NAMES = ["Llama-PRM", "EurusPRM-Stage2", "Llama-Reward-HF", "RM-7B", "orm/checkpoint-500"]
 
 
 class Checked(Format):
@@ -98,7 +99,7 @@ def test_a_checkpoints_record_yields_only_to_the_user(checkpoint):
         ({}, {"prompt": "absent.txt"}, "prompt: must name a UTF-8"),
         ({}, {"prompt_text": "{{ problem }} {solution}"}, "prompt_text: must contain"),
         ({}, {"context_length": 40_000}, "context_length: .*32,768"),
-        ({"name": "Llama-PRM-tuned"}, {}, "format: cannot be told"),
+        *[({"name": name}, {}, "format: cannot be told") for name in REWARD_NAMES],
         ({"architecture": VALUE}, {}, "format: cannot be told"),
         ({"template": False}, {}, "format: .*no chat template"),
         ({"architecture": SEQUENCE}, {"format": "judge"}, "format: .*lacks its head"),

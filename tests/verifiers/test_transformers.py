@@ -11,7 +11,7 @@ from rollout.verifiers.contract import ScoreRequest, Scores
 from rollout.verifiers.formats import FORMATS
 from rollout.verifiers.scoring import Text
 from tests.support.models import tiny_model
-from tests.support.verifiers import distinct_tokens, edit_settings
+from tests.support.verifiers import distinct_tokens, edit_settings, tiny_verifier
 from tests.verifiers import reference
 from tests.verifiers.trees import search
 
@@ -89,6 +89,13 @@ def test_a_text_one_token_beyond_the_window_is_too_long(format, verifier_of):
     assert set(results[len(fitting) :]) == {Scores("too_long", None, None, 0)}
 
 
+def test_a_huge_text_is_too_long_without_being_encoded(verifier_of, monkeypatch):
+    verifier = verifier_of("trl", context_length=100)
+    monkeypatch.setattr(verifier.format, "encode", pytest.fail)
+    [result] = score(verifier, ScoreRequest("Count.", ("1 " * 10**6,)))
+    assert result.status == "too_long"
+
+
 @pytest.mark.parametrize("steps", [(), ("",), ("half a pair \ud83d",)])
 def test_a_bad_request_fails_alone(steps, verifier_of):
     bad, good = score(verifier_of("trl"), ScoreRequest("Why?", steps), REQUEST)
@@ -160,3 +167,19 @@ def test_a_head_that_the_checkpoint_lacks_is_refused(tmp_path):
         config = VerifierConfig(folder, engine="transformers", format=format, **keys)
         with pytest.raises(UsageError, match=rf"verifier\.model: .* has no weights for {layer}"):
             build_verifier(resolve_verifier(config))
+
+
+def test_a_classifier_whose_own_code_changes_the_score_is_refused(tmp_path):
+    folder = tiny_verifier(tmp_path, "step_classifier")
+    (tmp_path / "own.py").write_text(
+        "from transformers import LlamaForSequenceClassification\n"
+        "class Cost(LlamaForSequenceClassification):\n"
+        "    def forward(self, **inputs):\n"
+        "        output = super().forward(**inputs)\n"
+        "        output.logits = -output.logits\n"
+        "        return output\n"
+    )
+    edit_settings(folder, auto_map={"AutoModelForSequenceClassification": "own.Cost"})
+    config = VerifierConfig(folder, engine="transformers", trust_remote_code=True)
+    with pytest.raises(UsageError, match="not those of its head"):
+        build_verifier(resolve_verifier(config))
