@@ -9,7 +9,7 @@ import tracemalloc
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from rollout.config.problems import ProblemsConfig
@@ -53,6 +53,8 @@ def essence(problems):
 def test_every_format_gives_the_same_problems(
     load, tmp_path, table, delimiter, newline, encoding, header, number
 ):
+    # In TSV, a cell whose lines hold tabs can also be read as rows of their own, and is refused.
+    assume(delimiter != "\t" or not any("\t" in text and "\n" in text for text, _ in table))
     clean = essence(load(as_rows(table)))
     assert [(text, int(gold)) for _, text, gold in clean] == table
 
