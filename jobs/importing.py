@@ -33,7 +33,7 @@ _KEYS = (
 def prepare_import(path: str, columns: Columns, settings: Mapping[str, Any]) -> Prepared:
     config = _config(settings)
     folder = output_folder(config)
-    file = SampleFile(path, columns, config.problems, config.steps)
+    file = SampleFile(path, columns, config.problems, config.steps, config.strategy.name == "beam")
     survey = file.survey(equal_counts=config.strategy.name == "best_of_n")
     if survey.most > MAX_N:
         raise UsageError(f"{path}: a problem has {survey.most:,} completions, over {MAX_N:,}")
@@ -69,9 +69,10 @@ def _config(settings: Mapping[str, Any]) -> RunConfig:
     check_grader(config.grader)
     if config.strategy.name == "beam":
         return load(merge(settings, {"strategy.width": 1}))  # Any count is a multiple of this.
-    if config.strategy.name != "best_of_n":
+    if config.strategy.name not in ("best_of_n", "adaptive"):
         raise UsageError(
-            "strategy.name: an import is best_of_n if its samples are independent, and else beam"
+            "strategy.name: an import is best_of_n if its samples are independent, adaptive if "
+            "sampling stopped early, and else beam"
         )
     return config
 

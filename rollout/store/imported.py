@@ -73,6 +73,8 @@ class SampleFile:
     columns: Columns
     problems: ProblemsConfig
     steps: StepRule
+    searched: bool
+    """The file lacks the branches that a search pruned, so a length is not a cost."""
 
     def survey(self, equal_counts: bool) -> Survey:
         """Read and check the whole file."""
@@ -156,7 +158,7 @@ class SampleFile:
         sample.finish_reason = "length" if completion.cut_off else "stop"
         # Some tools write 0 for a count that they did not take.
         tokens = None if text and not completion.tokens else completion.tokens
-        sample.length_tokens = sample.generated_tokens = tokens
+        sample.length_tokens, sample.generated_tokens = tokens, None if self.searched else tokens
         return sample
 
     def _of_steps(

@@ -155,10 +155,16 @@ def test_a_cut_off_sample_is_marked(read):
     assert [sample.cut_off for sample in samples] == [False, True, False]
 
 
-def test_the_results_of_a_search_are_one_point(tmp_path):
-    lists = [{"problem": f"Q{n}", "answer": 1, "completions": ["\\boxed{1}"] * n} for n in (3, 5)]
-    run = imported(write_rows(tmp_path / "in.jsonl", lists), tmp_path / "run", "strategy.name=beam")
-    assert {(point.n, point.samples) for point in report_on(run).curves} == {(5, 4)}
+@pytest.mark.parametrize(("strategy", "tokens"), [("adaptive", 40), ("beam", None)])
+def test_dependent_samples_are_one_point_and_a_search_has_no_cost(tmp_path, strategy, tokens):
+    lists = [
+        {"problem": n, "answer": 1, "completions": ["\\boxed{1}"] * n, "lengths": [10] * n}
+        for n in (3, 5)
+    ]
+    file, setting = write_rows(tmp_path / "in.jsonl", lists), f"strategy.name={strategy}"
+    run = imported(file, tmp_path / "run", setting, completion_tokens="lengths")
+    assert {(p.n, p.samples, p.tokens) for p in report_on(run).curves} == {(5, 4, tokens)}
+    assert set(run.table()["length_tokens"].to_pylist()) == {10}
 
 
 @pytest.mark.parametrize(
