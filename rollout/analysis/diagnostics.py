@@ -76,9 +76,11 @@ def revisions(measured: Measured) -> Revisions | None:
 
 def trace_error(measured: Measured) -> Share | None:
     """Right answers reached through a step labelled wrong (Uesato et al., 2022)."""
-    rows = measured.rows
+    rows, strategy = measured.rows, measured.run.config["strategy"]
     labelled = rows.candidate & (rows.steps_label != UNKNOWN)
-    if not labelled.any():
+    # A search for the first error assumes that every step before a right answer is good.
+    assumed = strategy["name"] == "shepherd" and strategy["search"] != "all"
+    if assumed or not labelled.any():
         return None
     return Share.among(rows.steps_label == WRONG, labelled & (rows.label == RIGHT))
 

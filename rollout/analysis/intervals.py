@@ -17,19 +17,22 @@ class Estimate(NamedTuple):
 
 
 class Bootstrap:
-    """One set of resamples for every figure on the same problems, which must be in random order.
+    """One set of resamples for every figure on the same problems.
 
-    Many problems are resampled in batches. That gives the same interval in constant time.
+    Copies of a problem are resampled together. Many problems are resampled in batches, which gives
+    the same interval in constant time.
     """
 
-    def __init__(self, problems: int) -> None:
-        clusters = min(problems, _CLUSTERS)
-        self._starts = np.arange(clusters) * problems // clusters
+    def __init__(self, hashes: Array) -> None:
+        """`hashes` has one for each problem, and is equal for copies."""
+        distinct, ranks = np.unique(hashes, return_inverse=True)
+        clusters = min(len(distinct), _CLUSTERS)
+        self._cluster = ranks * clusters // len(distinct)
         random = np.random.default_rng(0)
         self._weights = random.multinomial(clusters, [1 / clusters] * clusters, RESAMPLES) * 1.0
-        self._sizes = self._weights @ np.diff(self._starts, append=problems)
+        self._sizes = self._weights @ np.bincount(self._cluster)
 
     def estimate(self, values: Array) -> Estimate:
-        sums = np.add.reduceat(values, self._starts, dtype=float)
+        sums = np.bincount(self._cluster, values)
         low, high = np.quantile(self._weights @ sums / self._sizes, [0.025, 0.975])
         return Estimate(float(sums.sum() / len(values)), float(low), float(high))

@@ -58,6 +58,8 @@ class Summary:
     parameters: dict[str, int]
     problems_done: int
     problems_failed: int
+    problems_unfinished: int
+    """Neither done nor failed. The quickest problems finish first."""
     problems_without_gold: int
     problems_not_shared: int
     solutions: int
@@ -136,6 +138,8 @@ def make_report(
     inference_ratios: Sequence[float] = INFERENCE_RATIOS,
 ) -> Report:
     """`budgets` are values of n beside the usual ones. `larger` is the path of one of the runs."""
+    if larger and len(runs) == 1:
+        raise UsageError(f"--larger: {larger} is the only run; name the smaller model's run too")
     shared = len(shared_keys(runs, graded=False))
     if not shared:
         raise UsageError("the runs have no problem in common; report on them one at a time")
@@ -165,6 +169,7 @@ class _Part:
     ) -> None:
         status, measured = whole.run.status(), whole.only(keys)
         self.ids: list[str] = measured.problems.id.tolist()
+        self.contents = measured.problems.content
         self.scaling = Scaling(measured, scored="weighted_vote" in status.accuracy)
         # An import need not say which samples were cut off.
         cut_off_known = status.cut_off_rate or not np.isnan(whole.rows.prompt).all()
@@ -180,6 +185,9 @@ class _Part:
             parameters=dict(sizes),
             problems_done=len(whole.problems.key),
             problems_failed=status.problems_failed,
+            problems_unfinished=max(
+                status.problems_total - status.problems_failed - len(whole.problems.key), 0
+            ),
             problems_without_gold=int((~whole.problems.graded).sum()),
             problems_not_shared=len(whole.problems.key) - shared,
             solutions=status.solutions,
@@ -205,7 +213,7 @@ class _Figures:
         )
         self._bins = np.array([bins[problem_id] - 1 for problem_id in judge.ids])
         self._sizes = np.bincount(self._bins)
-        self.bootstrap = Bootstrap(len(rates))
+        self.bootstrap = Bootstrap(judge.contents)
         self.difficulty = Difficulty(judge.summary.run, self._sizes.tolist(), self.by_bin(rates))
 
     def by_bin(self, values: Array) -> list[float]:

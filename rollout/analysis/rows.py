@@ -1,4 +1,4 @@
-"""The numbers that a report needs from a run, at some 60 bytes a row and with no text."""
+"""The numbers that a report needs from a run, at some 70 bytes a row and with no text."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -24,6 +24,7 @@ _COLUMNS = (
     *("problem_id", "problem", "gold", "sample_id", "parent_id", "kind", "origin", "candidate"),
     *("selected", "answer_group", "verdict", "correct", "score", "step_labels", "length_tokens"),
     *("prompt_tokens", "cached_tokens", "generated_tokens", "verifier_tokens", "score_status"),
+    "verifier_cached_tokens",
 )
 
 
@@ -43,6 +44,8 @@ class Problems(_Arrays):
     id: Array
     key: Array
     """A hash of the text and the gold, so that runs are matched whatever ids their inputs had."""
+    content: Array
+    """The same, but equal for the copies of a problem."""
     graded: Array
     shard: Array
     size: Array
@@ -57,6 +60,8 @@ class Rows(_Arrays):
     """The first number of the position."""
     first_turn: Array
     """Whether that is its only number."""
+    solution: Array
+    """Drafts count, and so do samples that were pruned or drawn after a stop."""
     candidate: Array
     selected: Array
     supplied: Array
@@ -73,6 +78,7 @@ class Rows(_Arrays):
     """Computed, as `verifier` is. Cached tokens are left out."""
     cached: Array
     verifier: Array
+    verifier_cached: Array
 
 
 @dataclass(frozen=True)
@@ -124,7 +130,8 @@ def _problems(table: pa.Table, sizes: Array, shard: int) -> Problems:
     ids, texts, golds = table.select(_COLUMNS[:3]).take(starts).to_pydict().values()
     keys = [hash63(f"{text}\0{gold or ''}") for text, gold in zip(texts, golds, strict=True)]
     graded = ~np.logical_or.reduceat(_equal(table["verdict"], "no_gold"), starts)
-    return Problems(np.array(ids, object), np.array(keys), graded, np.full(len(ids), shard), sizes)
+    hashes = np.array(keys)
+    return Problems(np.array(ids, object), hashes, hashes, graded, np.full(len(ids), shard), sizes)
 
 
 def _distinct(problems: Problems) -> Array:
@@ -148,6 +155,7 @@ def _rows(table: pa.Table, sizes: Array) -> Rows:
     return Rows(
         branch=_filled(pc.cast(pc.list_element(positions, 0), pa.int64()), 0),
         first_turn=_equal(pc.list_value_length(positions), 1),
+        solution=_equal(table["kind"], "solution"),
         candidate=_filled(table["candidate"], False) & _equal(table["kind"], "solution"),
         selected=_filled(table["selected"], False),
         supplied=_equal(table["origin"], "supplied"),
@@ -163,6 +171,7 @@ def _rows(table: pa.Table, sizes: Array) -> Rows:
         verifier=np.where(
             _equal(table["score_status"], "scored"), verifier, np.nan_to_num(verifier)
         ),
+        verifier_cached=counts("verifier_cached_tokens", 0).astype(np.float32),
     )
 
 

@@ -7,12 +7,14 @@ may also be cut short. Any other run is one point, at its whole cost.
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from rollout.analysis.ballots import NONE, Ballots
 from rollout.analysis.rows import RIGHT, Array, Measured, starts_of
+from rollout.analysis.verifier_cost import VerifierCost
 from rollout.selection import pass_at_k
 from rollout.stopping import RULES
 
@@ -154,6 +156,8 @@ class Scaling:
                 right[method].append(self._right[winners].reshape(len(sets), -1).mean(axis=1))
 
         outcomes, full = [], self._cost(units, length)
+        if self._scored and self.unit != "subtree":
+            full = full._replace(verifier=self._verifier_cost.of(cells, units))
         for method, parts in right.items():
             verified = self.unit == "subtree" or method in _SCORED
             cost = full if verified else full._replace(verifier=0.0)
@@ -226,7 +230,11 @@ class Scaling:
         # A labelled solution's prompt tokens are mostly those of its rollouts.
         prompt = math.nan if self._labelling else mean(rows.prompt)
         prompt += (1 - share) * self._read_once()
-        return Cost(mean(rows.candidate), mean(self._generated), prompt, mean(rows.verifier))
+        return Cost(mean(rows.solution), mean(self._generated), prompt, mean(rows.verifier))
+
+    @cached_property
+    def _verifier_cost(self) -> VerifierCost:
+        return VerifierCost(self._rows, self._owners)
 
     def _read_once(self) -> float:
         """Prompt tokens that a problem's first sample computed and the others found cached."""

@@ -66,6 +66,8 @@ def printable(text: str) -> str:
 def basis(report: Report, runs: Sequence[Summary]) -> str:
     """What an accuracy is over, and what it leaves out."""
     parts = [f"{report.problems:,} problems", f"{sum(r.problems_failed for r in runs):,} failed"]
+    if unfinished := sum(run.problems_unfinished for run in runs):
+        parts.append(f"{unfinished:,} unfinished")
     if others := sum(run.problems_done - report.problems for run in runs):
         parts.append(f"{others:,} more not shared or without a gold")
     if rates := [run.unscored_rate for run in runs if run.unscored_rate is not None]:
@@ -147,6 +149,7 @@ def _health(report: Report) -> Table:
             "State": run.state,
             "Problems done": _count(run.problems_done),
             "Failed": _count(run.problems_failed),
+            "Unfinished": _count(run.problems_unfinished),
             "Without a gold": _count(run.problems_without_gold),
             "Not shared": _count(run.problems_not_shared),
             "Solutions": _count(run.solutions),

@@ -1,6 +1,6 @@
 import itertools
 import random
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from statistics import fmean
 
 import numpy as np
@@ -9,11 +9,13 @@ from pytest import approx
 
 from rollout.analysis.flops import allowance, model_sizes
 from rollout.analysis.intervals import Bootstrap
+from rollout.analysis.tables import basis
 from rollout.errors import UsageError
 from rollout.problems.problem import Problem
 from rollout.solving import Failure
 from rollout.store.failures import write_failures
 from rollout.store.schema import Record
+from tests.support.local import simulate
 from tests.support.reports import points, report_on, solution, solutions, stored
 
 
@@ -54,9 +56,29 @@ def test_the_order_of_the_shards_changes_nothing(tmp_path):
 @pytest.mark.parametrize("problems", [400, 50_000])
 def test_an_interval_is_as_wide_as_theory_says(problems):
     values = np.random.default_rng(0).random(problems) < 0.3
-    mean, low, high = Bootstrap(problems).estimate(values)
+    mean, low, high = Bootstrap(np.arange(problems)).estimate(values)
     assert low < mean == values.mean() < high
     assert high - low == approx(2 * 1.96 * values.std() / problems**0.5, rel=0.1)
+
+
+def test_copies_of_a_problem_do_not_narrow_an_interval(tmp_path):
+    def interval(copies):
+        records = [
+            Record(Problem(f"p{i}#{copy}", f"Q{i}", "0"), solutions([i % 2]))
+            for i, copy in itertools.product(range(30), range(copies))
+        ]
+        point = points(report_on(stored(tmp_path / str(copies), records)))["pass", 1]
+        return point.low, point.high
+
+    assert interval(16) == interval(1) == approx((1 / 3, 2 / 3), abs=0.04)
+
+
+def test_a_curve_states_the_problems_that_are_not_finished(tmp_path, monkeypatch):
+    run = stored(tmp_path, [solutions([0])] * 3)
+    status = replace(run.status(), problems_total=10, problems_failed=1)
+    monkeypatch.setattr(run, "status", lambda: status)
+    report = report_on(run)
+    assert basis(report, report.runs) == "3 problems, 1 failed, 6 unfinished"
 
 
 def test_bins_come_from_the_independent_run_and_are_called_oracle(tmp_path):
@@ -113,6 +135,14 @@ def test_trace_error_leaves_out_solutions_whose_labels_do_not_decide_it(tmp_path
     assert (error.count, error.of) == (1, 2)
 
 
+@pytest.mark.parametrize("search", ["all", "binary", "omega"])
+def test_trace_error_is_not_given_where_good_steps_are_assumed(tmp_path, search):
+    settings = ("problems.limit=4", "strategy.name=shepherd", "strategy.n=4", "strategy.rollouts=2")
+    run = simulate(tmp_path, *settings, f"strategy.search={search}", "strategy.skip_uniform=false")
+    assert run.status().step_labels["good"]
+    assert (report_on(run).runs[0].trace_error is None) == (search != "all")
+
+
 def test_the_allowance_is_that_of_snell_et_al():
     found = [allowance(14, ratio) for ratio in (0.16, 0.79, 22, None)]
     assert found == approx([257.75, 63.37, 15.77, 14], abs=0.005)
@@ -134,6 +164,8 @@ def test_a_larger_model_is_matched_with_the_verifier_counted(tmp_path):
         report_on(small, big, larger=big.path)
     with pytest.raises(UsageError, match="has no larger model"):
         report_on(small, big, parameters=sizes, larger=small.path)
+    with pytest.raises(UsageError, match="is the only run"):
+        report_on(big, parameters=sizes[2:], larger=big.path)
 
 
 def test_a_size_fills_a_gap_and_overrides_only_a_named_run(tmp_path):

@@ -171,3 +171,34 @@ def test_flops_count_a_cached_prompt_once_and_the_verifier_only_where_it_is_used
     curve = points(report_on(run, parameters=["generator=1B"]))
     assert math.isfinite(curve["majority", 2].flops) and curve["weighted", 2].flops is None
     assert {point.flops for point in report_on(run).curves} == {None}
+
+
+def test_a_subset_pays_the_verifier_for_what_other_samples_had_paid(tmp_path):
+    # The problem is 20 tokens long, and the three different solutions 10, 30 and 50.
+    lengths = {0.1: 10, 0.2: 30, 0.3: 50}
+    paid = [(0.1, 30, 0), (0.1, 0, 0), (0.2, 30, 20), (0.1, 0, 0), (0.3, 50, 20), (0.2, 0, 0)]
+    samples = [
+        solution(i, 0, score, verifier_tokens=computed, verifier_cached_tokens=cached)
+        for i, (score, computed, cached) in enumerate(paid)
+    ]
+    curve = points(report_on(stored(tmp_path, [samples, samples])))
+    for n in (1, 2, 4, 6):
+        subsets = itertools.combinations([sample.score for sample in samples], n)
+        exact = fmean(20 + sum(map(lengths.get, set(subset))) for subset in subsets)
+        assert curve["weighted", n].verifier_tokens == approx(exact)
+
+
+def test_a_chain_pays_once_for_an_attempt_that_it_repeats(tmp_path):
+    samples = [
+        solution((chain, turn), 0, 0.5, verifier_tokens=0 if chain or turn else 30)
+        for chain, turn in itertools.product(range(2), range(4))
+    ]
+    report = report_on(stored(tmp_path, [samples], *REVISION))
+    assert {point.verifier_tokens for point in report.ratios} == {30}
+
+
+def test_samples_drawn_after_a_stop_are_charged(tmp_path):
+    settings = ("problems.limit=5", "strategy.name=adaptive", "strategy.n=8", "strategy.wave=8")
+    run = simulate(tmp_path, *settings)
+    assert not all(run.table()["candidate"].to_pylist())
+    assert {point.samples for point in report_on(run).curves} == {8}
