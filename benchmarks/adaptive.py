@@ -102,13 +102,13 @@ def main() -> None:
         losses, savings = zip(*(loss_and_saving(rule, files, 40) for files in tuning), strict=True)
         return min(savings) if max(losses) <= ALLOWED_LOSS else 0
 
-    print("Margin and deviations that save most on every other file:", max(GRID, key=saving))
+    print("Margin and deviations that save most on the tuning files:", max(GRID, key=saving))
     print(f"{'':<46}{'accuracy in %':^27}{'default: times fewer tokens':>27}")
     print(f"{'':<42} cap full vote    beta  default than full vote than beta")
     for name, named in sets.items():
         files = list(named.values())
         show(f"{name}, all {len(files)} files", files)
-        show("  the files that chose the constants", files[::2])
+        show("  the tuning files", files[::2])
         show("  the held-out files", files[1::2])
         for cap in (8, 16, 80):
             show("  all files", files, cap)

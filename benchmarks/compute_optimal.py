@@ -1,6 +1,6 @@
 """A compute-optimal policy on simulated problems that its fit never saw.
 
-    python benchmarks/compute_optimal.py mixed|noisy|alike FOLDER
+    python benchmarks/compute_optimal.py mixed|noisy|votes|alike FOLDER
 
 The policy is fitted to a sweep with seed 0, and then run at each budget with seed 1, which gives
 other problems. A second sweep measures every single strategy on those. The same command resumes.
@@ -49,6 +49,13 @@ SETTINGS = {
         "problems": {"min_operations": 1, "max_operations": 12},
         "generator.simulation.step_error": 0.1,
         "verifier.simulation.noise": 2.0,
+    },
+    # The problems and model of `noisy` with no verifier, so there is only a vote to allocate.
+    "votes": {
+        "problems": {"min_operations": 1, "max_operations": 12},
+        "generator.simulation.step_error": 0.1,
+        "verifier": None,
+        "strategy": {"max_probe": 4, "sweep": [{"name": "best_of_n", "n": 32}]},
     },
     # Every problem is as hard as the next, and the verifier is weak.
     "alike": {
