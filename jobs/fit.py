@@ -16,8 +16,12 @@ from rollout.store.run import Run
 
 
 def fit_policy(runs: Sequence[Run], to: str, max_probe: int, bins: int, as_json: bool) -> None:
-    fitted = fit(read_outcomes(runs, max_probe), bins)
     parent, name = os.path.split(absolute(to))
+    if not name.endswith((".yaml", ".yml")):
+        raise UsageError(f"--to: a policy is a .yaml file, not {to}")
+    if (old := Folder(parent).read(name)) and b"\nbudgets:" not in old:
+        raise UsageError(f"--to: {to} exists and is not a policy; name another file")
+    fitted = fit(read_outcomes(runs, max_probe), bins)
     try:
         Folder(parent).put(name, to_yaml(fitted.policy).encode())
     except StorageError as error:
@@ -38,6 +42,10 @@ def _lines(fitted: Fit) -> Iterator[str]:
     yield "budget" + "".join(f"{method:>17}" for method in METHODS)
     for budget, figures in itertools.groupby(fitted.figures, lambda figure: figure.budget):
         yield f"{budget:>6}" + "".join(f"{f.accuracy:>8.1%}{f.tokens:>9,.0f}" for f in figures)
+    if any(figure.verifier_tokens for figure in fitted.figures):
+        yield "\nVerifier tokens per problem, which the budget does not count"
+        for budget, figures in itertools.groupby(fitted.figures, lambda figure: figure.budget):
+            yield f"{budget:>6}" + "".join(f"{f.verifier_tokens:>17,.0f}" for f in figures)
     yield ""
     yield from (f"{method}: {meaning}" for method, meaning in METHODS.items())
     yield "\nFitted on all problems, from the easiest bin to the hardest:"

@@ -23,7 +23,7 @@ METHODS = {
     "best_of_n": "independent samples",
     "best_single": "the best one strategy for all problems, with no probe",
     "probe_free": "the policy, charged only for the strategy that it chose; no run gets this",
-    "oracle": "bins by the gold, from further samples that are not charged; no run gets this",
+    "oracle": "bins by the gold, from half the samples, neither used nor charged; no run gets this",
 }
 
 Indices = npt.NDArray[np.intp]

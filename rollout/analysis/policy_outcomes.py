@@ -146,13 +146,17 @@ def _replay(
 ) -> Results:
     """What the strategy achieves after each of the probes."""
     if any(sample.generated_tokens is None for sample in samples):
-        raise UsageError("a policy weighs tokens; import the samples with their completion_tokens")
+        raise UsageError(
+            "a policy weighs tokens, and an import has none without completion_tokens, or if it "
+            "is of a search"
+        )
     method = config.select if config.select != "auto" else "weighted" if scored else "vote"
     results = []
     for probe in probes:
-        shared = {(sample.position, sample.request_key) for sample in probe}
+        # Imported rows have no key, so only the very same row is the same sample.
+        shared = {(sample.position, sample.request_key or sample) for sample in probe}
         rows = _regrouped(probe, samples)
-        rows += (s for s in samples if (s.position, s.request_key) not in shared)
+        rows += (s for s in samples if (s.position, s.request_key or s) not in shared)
         chosen = config.choose([row for row in rows if row.candidate], method)
         generated = sum(row.generated_tokens or 0 for row in rows)
         read = sum(row.verifier_tokens or 0 for row in rows)

@@ -141,4 +141,7 @@ def test_a_completer_elsewhere_is_not_sent_the_generators_key():
         "generator.trust_remote_code=true",
     )
     other = config(*base, "completer.base_url=http://b/v1", "completer.model=b").completer
-    assert (other.api_key_env, other.trust_remote_code) == (RunConfig().generator.api_key_env, False)
+    assert (other.api_key_env, other.trust_remote_code) == (
+        RunConfig().generator.api_key_env,
+        False,
+    )

@@ -74,6 +74,9 @@ def test_a_finished_sweep_starts_nothing_and_fit_gives_the_same(swept, tmp_path,
     printed = json.loads(capsys.readouterr().out)
     assert (printed["problems"], printed["simulated"]) == (20, True)
     paths = [run.path for run in runs(swept)]
+    (tmp_path / "recipe.yaml").write_text("seed: 1\n")
+    for precious in (f"{paths[0]}/run.json", tmp_path / "recipe.yaml"):
+        assert main(["fit", *paths, "--to", str(precious)]) == 2
     assert main(["fit", *paths, "--to", str(tmp_path / "mine.yaml")]) == 0
     assert read_policy(str(tmp_path / "mine.yaml")) == read_policy(str(swept))
     assert "(simulated), 5-fold cross-validated" in capsys.readouterr().out
