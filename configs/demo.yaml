@@ -2,13 +2,13 @@
 output: runs/demo
 problems:
   path: builtin:arithmetic
-  limit: 12
+  limit: 8
 strategy:
   name: best_of_n
   n: 8
 generator:
   model: HuggingFaceTB/SmolLM2-360M-Instruct
-  max_tokens: 160
+  max_tokens: 200
 verifier:
   model: HuggingFaceTB/SmolLM2-360M-Instruct
   format: judge

@@ -55,15 +55,25 @@ class ProgressDisplay:
         if self._first_work is None or any(pool.loading for pool in progress.pools.values()):
             self._first_work = (now, progress)  # Loading says nothing of the time left.
 
+    def _seconds_left(self, now: float, progress: Progress) -> float | None:
+        assert self._first_work is not None
+        began, at_first = self._first_work
+        earlier, tally = at_first.done + at_first.failed, progress.tally
+        worked: float = progress.done + progress.failed - earlier
+        if worked <= 0:
+            return None
+        work = progress.total - earlier
+        if tally.generated_tokens:  # Many problems are part done, and their tokens show how far.
+            by_tokens = progress.tokens * tally.problems / tally.generated_tokens
+            worked = max(worked, min(by_tokens, (worked + 3 * work) / 4))
+        return (work - worked) * (now - began) / worked
+
     def _describe(self, now: float, progress: Progress) -> list[list[str]]:
         tally = progress.tally
         problems = [f"{progress.done:,} of {progress.total:,} problems"]
         if progress.failed:
             problems.append(f"{progress.failed:,} failed")
-        assert self._first_work is not None
-        began, at_first = self._first_work
-        if (finished := progress.done + progress.failed - at_first.done - at_first.failed) > 0:
-            left = (progress.total - progress.done - progress.failed) * (now - began) / finished
+        if (left := self._seconds_left(now, progress)) is not None:
             problems.append(f"{timedelta(seconds=round(left))} left")
         if self._simulated:
             problems.append("simulated")

@@ -21,6 +21,9 @@ DEBRIS = re.compile(
     r"<(?:\|\w{1,20}\||/s|/?(?:strong|em)|/b|(?<=[ \n]<)b|eos|end_of_turn)>"
     r"|\x1b\[[\d;]{0,9}m|\0"
 )
+# A model may echo the prompt's empty box, or fill it with a placeholder.
+PLACEHOLDER = r" ?(?:\.\.\.|\\l?dots|\?|(?:your |final )?answer)? ?"
+BLANK_BOX = re.compile(rf"(?i)\\boxed ?\{{(?:{PLACEHOLDER}| ?\\text ?\{{{PLACEHOLDER}\}} ?)\}}")
 HARD_SPACE = re.compile("[\u00a0\u202f]|&nbsp;")
 CUE = re.compile(r"nswer|NSWER|####|A:")
 ANSWER = re.compile(
@@ -89,6 +92,7 @@ def extract(output: Output, style: Style = MATH) -> Found | None:
     text = DEBRIS.sub("", split_reasoning(output.text).response)
     if not text.isascii() or "&" in text:
         text = HARD_SPACE.sub(" ", text)
+    text = BLANK_BOX.sub("", text) if "box" in text else text
     found = list(islice(boxes(text), MAX_BOXES)) if "box" in text else []
     for place, box in enumerate(found):
         if box.content is None or DENIED.search(text[max(0, box.start - 30) : box.start]):

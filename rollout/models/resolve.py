@@ -70,7 +70,7 @@ def refuse_unsupported(config: ModelConfig, *keys: str) -> None:
 def _pick_engine(config: ModelConfig) -> str:
     installed = util.find_spec("vllm") is not None
     if config.engine == "vllm" and not installed:
-        raise BadValue("engine", 'vLLM is not installed; run pip install "rollout[vllm]"')
+        raise BadValue("engine", 'vLLM is not installed; in a clone, run pip install ".[vllm]"')
     if config.engine != "auto":
         return config.engine
     return "vllm" if installed and (config.gpus != 0 or _vllm_runs_on_cpu()) else "transformers"

@@ -340,3 +340,14 @@ def test_hostile_text_takes_little_time(piece):
 @pytest.mark.parametrize("answer", ["1e999999999", "10^{10^9}", r"1\times10^{999999999}", "9^9^9"])
 def test_huge_numbers_are_left_to_a_child(answer):
     assert plainly_equal(read_value(answer), read_value("7")) is None
+
+
+@pytest.mark.parametrize(
+    "blank", ["", " ", "...", "?", "answer", r"\text{}", r"\text{Your answer}"]
+)
+def test_an_echo_of_the_prompts_box_is_no_answer(blank):
+    echo = f"The final answer is \\boxed{{{blank}}}."
+    check(f"So, the final answer is 6 + 12 = 18.\n\n{echo}", "18", "marker")
+    check(f"It is \\boxed{{18}}. {echo}", "18", "box")
+    assert extract(Output(echo)) is None
+    assert extract(Output(f"The final answer is $\\boxed{{{blank}}}$")) is None
