@@ -156,8 +156,10 @@ def test_a_stop_string_inside_a_token_keeps_the_token_whole(local, tokenizer):
 
 @pytest.mark.parametrize("only_best", [{"top_k": 1}, {"top_p": 1e-6}, {"min_p": 1.0}])
 def test_each_filter_reaches_the_sampler(local, only_best):
-    hot = request(PROBLEM, temperature=2.0, max_tokens=3, **only_best)
-    assert local.run(hot).text == local.run(request(PROBLEM, max_tokens=3)).text
+    def text(**sampling):  # Each token has a clear favourite: filters break a tie differently.
+        return local.run(request("What is the capital of France?", max_tokens=4, **sampling)).text
+
+    assert text(temperature=2.0, **only_best) == text() != text(temperature=2.0)
 
 
 def test_an_earlier_output_is_not_read_again(local):
