@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 JOURNAL_SECONDS = 2.0
 MAX_COMMIT_SECONDS = 300.0
+WORTH_A_SHARD = 0.25
+"""This much is committed and not journalled, so that a fast run does not write everything twice."""
 COMPARE_SECONDS = 10.0
 MIN_HANG_SECONDS = 60.0
 
@@ -50,7 +52,7 @@ class Flusher:
         now, full = self._clock(), self._writer.backlog >= 1
         if full or now - self._flushed >= JOURNAL_SECONDS:
             wait = min((now - self._began) / 20, MAX_COMMIT_SECONDS)
-            commit = full or now - self._committed >= wait
+            commit = self._writer.backlog >= WORTH_A_SHARD or now - self._committed >= wait
             self._flushing = asyncio.create_task(self._flush(commit))
 
     async def commit(self, attempt: Attempt) -> None:

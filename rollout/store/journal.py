@@ -46,14 +46,14 @@ class Journal:
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._segments: dict[str, set[str]] = {}
+        self._segments: dict[str, list[str]] = {}
 
     def load(self, wanted: Callable[[str], bool]) -> dict[str, dict[str, Result]]:
         """Results by problem and key, from the segments of every writer."""
         replay: dict[str, dict[str, Result]] = {}
         for name, data in self._folder.read_all("journal", _SUFFIX):
             rows = pq.ParquetFile(pa.BufferReader(data)).read().to_pylist()
-            self._segments[name] = {row["problem_id"] for row in rows}
+            self._segments[name] = list({row["problem_id"] for row in rows})
             for problem_id, key, completion, scores in (row.values() for row in rows):
                 if wanted(problem_id):
                     if scores and scores["step_scores"] is not None:
@@ -73,13 +73,13 @@ class Journal:
         pq.write_table(table, sink, compression="zstd", write_statistics=False)
         name = f"journal/{uuid.uuid4().hex}{_SUFFIX}"
         # Noted first: the write may land although it reports a failure.
-        self._segments[name] = set(problem_ids)
+        self._segments[name] = list(set(problem_ids))
         self._folder.put(name, bytes(sink.getvalue()))
 
     def sweep(self, settled: Callable[[str], bool]) -> None:
         for name, problem_ids in list(self._segments.items()):
-            while problem_ids and settled(last := next(iter(problem_ids))):
-                problem_ids.remove(last)
+            while problem_ids and settled(problem_ids[-1]):
+                problem_ids.pop()
             if not problem_ids:
                 self._folder.delete(name)
                 del self._segments[name]
