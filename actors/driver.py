@@ -14,7 +14,7 @@ from typing import Protocol
 from actors.breaker import Breaker
 from actors.flushing import Flusher
 from actors.scheduler import Report
-from actors.spending import Spending
+from actors.spending import GRACE, Spending
 from actors.stats import PoolStats
 from rollout.calls import Result
 from rollout.config.run import RunConfig
@@ -121,7 +121,7 @@ class Driver:
                     await self._flusher.commit(self._attempt)
 
     async def _feed(self, scheduler: SchedulerHandle) -> None:
-        self._check()
+        self._check(self._spending.spent(self._attempt))
         before, self._draining = self._attempt, None
         await scheduler.begin(self._config, self._stage, self._spending.tokens_left(before))
         batch = await self._prepare(list(self._unfinished.values()))
@@ -217,6 +217,6 @@ class Driver:
             await scheduler.drain()
 
     def _check(self, stopped: str | None = None) -> None:
-        stopped = stopped or self._spending.spent(self._attempt) or self._breaker.tripped
-        if cause := self._interrupted or stopped:
+        overspent = self._spending.spent(self._attempt, grace=GRACE)
+        if cause := self._interrupted or stopped or overspent or self._breaker.tripped:
             raise RunStopped(cause)

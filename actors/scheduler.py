@@ -143,8 +143,9 @@ class Scheduler:
         while True:
             await self._may_admit.wait()
             self._may_admit.clear()
-            if self._stopped() or (tokens is not None and self._tokens() >= tokens):
+            if self._stopped():
                 self._should_report.set()
+            if self._stopped() or (tokens is not None and self._tokens() >= tokens):
                 continue
             while self._inbox and len(self._active) < MAX_ACTIVE_PROBLEMS:
                 if any(pool.loading or pool.paused or not pool.has_room for pool in pools):

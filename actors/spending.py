@@ -6,6 +6,9 @@ from actors.stats import PoolStats
 from rollout.config.run import BudgetConfig
 from rollout.store.attempts import Attempt
 
+GRACE = 0.1
+"""The share by which running requests may pass a budget before they are cut short."""
+
 
 class Spending:
     def __init__(self, budget: BudgetConfig, others: Sequence[Attempt]) -> None:
@@ -19,7 +22,9 @@ class Spending:
         spent = sum(attempt.tokens for attempt in (own, *self.others))
         return self._budget.tokens and self._budget.tokens - spent
 
-    def spent(self, own: Attempt, finishing: Iterable[PoolStats] = ()) -> str | None:
+    def spent(
+        self, own: Attempt, finishing: Iterable[PoolStats] = (), grace: float = 0.0
+    ) -> str | None:
         """Why to stop, if the budget is gone once the running requests of `finishing` end."""
         tokens = sum(attempt.tokens for attempt in (own, *self.others))
         seconds = sum(attempt.gpu_seconds for attempt in (own, *self.others))
@@ -32,6 +37,6 @@ class Spending:
         ):
             if limit is not None:
                 cause = f"the budget of {limit:,} {unit} is spent; raise budget.{key}"
-                if 0 < used >= limit or cause in self._stopped_before:
+                if 0 < used >= limit * (1 + grace) or cause in self._stopped_before:
                     return cause
         return None

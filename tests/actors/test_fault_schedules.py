@@ -1,10 +1,12 @@
 """Seeded schedules of every fault at once. Each must end with an undisturbed run's rows."""
 
 import asyncio
+import contextlib
 import functools
 import logging
 import random
 from collections import Counter
+from types import SimpleNamespace
 
 import fsspec
 
@@ -28,6 +30,10 @@ FAULTS = (*REPLICA_FAULTS, "scheduler", "crash", "rival", "outage")
 def undisturbed(strategy):
     url = f"memory://undisturbed/{STRATEGIES.index(strategy)}"
     return rows(simulate(url, *RUN, *strategy, "generator.simulation.token_seconds=0"))
+
+
+def one_thread(workers):
+    return contextlib.nullcontext(SimpleNamespace(map=map))
 
 
 class Process:
@@ -99,7 +105,9 @@ class World:
                 await self.inject(faults.pop(), self.rng.choice(self.processes))
 
 
-def test_no_problem_is_lost_or_duplicated(caplog):
+def test_no_problem_is_lost_or_duplicated(caplog, monkeypatch):
+    for module in ("folder", "shards"):  # Threads would draw their faults in no fixed order.
+        monkeypatch.setattr(f"rollout.store.{module}.ThreadPoolExecutor", one_thread)
     caplog.set_level(logging.CRITICAL + 1, "rollout")
     happened = Counter()
     for seed in range(500):

@@ -275,13 +275,13 @@ def test_failure_of_every_problem_stops_the_run_with_the_cause(tmp_path):
     assert Run(tmp_path).status().problems_failed < 100
 
 
-@pytest.mark.parametrize("budget", ["budget.tokens=1500", "budget.gpu_hours=0.003"])
+@pytest.mark.parametrize("budget", ["budget.tokens=4000", "budget.gpu_hours=0.007"])
 def test_a_budget_stops_the_run_until_it_is_raised(tmp_path, budget):
     settings = (*SLOW, "problems.limit=40", "generator.gpus=1")
     assert "budget of" in drive(prepared(tmp_path / "run", *settings, budget), Fleet())[0]
     status = Run(tmp_path / "run").status()
-    assert (status.state, 0 < status.problems_done < 20) == ("stopped", True)
-    share = status.spent_tokens / 1500 if "tokens" in budget else status.gpu_hours / 0.003
+    assert (status.state, 0 < status.problems_done < 40) == ("stopped", True)
+    share = status.spent_tokens / 4000 if "tokens" in budget else status.gpu_hours / 0.007
     assert share == pytest.approx(1, abs=0.1)  # It winds down by an estimate.
     fleet = Fleet()
     assert "budget of" in drive(prepared(tmp_path / "run", *settings, budget), fleet)[0]

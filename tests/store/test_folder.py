@@ -57,7 +57,7 @@ def test_other_writers_files_are_seen_at_once(url):
 def test_the_probe_leaves_nothing(url):
     Folder(url).check_writable()
     filesystem, path = locate(url.removesuffix("/run"))
-    assert filesystem.find(path) == []
+    assert set(filesystem.find(path)) <= {path}  # SeaweedFS lists the emptied folder itself.
 
 
 def test_racing_writers_commit_each_problem_once(url):
