@@ -13,7 +13,7 @@ test: .venv/.installed-dev
 
 test-slow: .venv/.installed-dev .tools/seaweedfs/bin/weed .tools/vllm/.installed
 	$(BIN)/pytest -m "slow and not vllm"
-	.tools/vllm/bin/python -m pytest -m vllm
+	.tools/vllm/bin/python -m pytest -m vllm tests/engines tests/verifiers tests/jobs/test_on_vllm.py
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
