@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow lint bench
 
 demo: .venv/.installed
 	$(BIN)/rollout run configs/demo.yaml
@@ -20,6 +20,20 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv/.installed-dev .tools/vllm/.installed .tools/peers/.installed
+	$(BIN)/python -m benchmarks.scheduler
+	$(BIN)/python -m benchmarks.endpoint
+	$(BIN)/python -m benchmarks.fleet
+	$(BIN)/python -m benchmarks.verifier
+	$(BIN)/python -m benchmarks.generator --engine transformers
+	.tools/vllm/bin/python -m benchmarks.generator --engine vllm
+	.tools/vllm/bin/python -m benchmarks.shepherd
+	.tools/vllm/bin/python -m benchmarks.beam
+
+.tools/peers/.installed: .ci/peers-env constraints.txt
+	PYTHON=$(PYTHON) .ci/peers-env
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
