@@ -1,79 +1,91 @@
-"""Useful tokens per second of the transformers engine, beside batched `model.generate`.
+"""Best-of-N through the whole system, beside the engine's own batch call on the same prompts.
 
-    python benchmarks/generator.py [MODEL] [PROBLEMS] [PAIRS]
-
-Each side samples 8 solutions of each built-in problem, all at once. Loading is not timed.
+With `--engine vllm` that is `LLM.generate`, with Rollout's engine arguments and seeds. With
+`--engine transformers` it is one `model.generate`, whose tokens count up to each row's end.
 """
 
-import asyncio
-import itertools
-import sys
+import contextlib
 import time
 
-from rollout.config.generator import GeneratorConfig
-from rollout.engines import build_generator, resolve_generator
-from rollout.engines.contract import GenerateRequest, Sampling
-from rollout.messages import Message
+from benchmarks.harness import WARM_UP, Timed, compare, options
+from benchmarks.runs import SMALL, Workload, whole_system
 from rollout.models import files
-from rollout.problems import arithmetic
-
-SAMPLING = Sampling(temperature=0.7, max_tokens=256)
 
 
-async def engine(config: GeneratorConfig, prompts: list[str], seed: int) -> tuple[int, float]:
-    generator = build_generator(config)
-    start = time.perf_counter()
-    completions = await asyncio.gather(
-        *(
-            generator.run(GenerateRequest((Message("user", prompt),), SAMPLING, seed << 20 | index))
-            for index, prompt in enumerate(prompts)
-        )
-    )
-    seconds = time.perf_counter() - start
-    await generator.close()
-    return sum(completion.generated_tokens for completion in completions), seconds
+@contextlib.contextmanager
+def llm_generate(workload: Workload):
+    from rollout.models.chat import ChatTokenizer
+    from rollout.models.vllm import engine_arguments, prepare_process
+
+    def turn(pair: int) -> Timed:
+        requests = workload.requests(pair)
+        prompts = [{"prompt_token_ids": list(tokenizer.render(r.messages).ids)} for r in requests]
+        settings = {"temperature": config.temperature, "max_tokens": config.max_tokens}
+        sampling = [SamplingParams(seed=request.seed, **settings) for request in requests]
+        began = time.perf_counter()
+        outputs = llm.generate(prompts, sampling, use_tqdm=False)
+        seconds = time.perf_counter() - began
+        return Timed(sum(len(output.outputs[0].token_ids) for output in outputs), "tokens", seconds)
+
+    on_cpu = prepare_process()
+    from vllm import LLM, SamplingParams
+
+    config = workload.config.generator
+    folder = files.fetch(config)
+    tokenizer, llm = ChatTokenizer(folder), LLM(**engine_arguments(config, folder, on_cpu))
+    try:
+        turn(WARM_UP)
+        yield turn
+    finally:
+        llm.llm_engine.engine_core.shutdown()
 
 
-def baseline(config: GeneratorConfig, prompts: list[str], seed: int) -> tuple[int, float]:
+@contextlib.contextmanager
+def model_generate(workload: Workload):
     from transformers import AutoModelForCausalLM, AutoTokenizer, set_seed
 
     from rollout.models.loading import load_model
 
+    def turn(pair: int) -> Timed:
+        batch = tokenizer.apply_chat_template(
+            [[turn._asdict() for turn in request.messages] for request in workload.requests(pair)],
+            add_generation_prompt=True,
+            padding=True,
+            return_tensors="pt",
+        ).to(model.device)
+        set_seed(pair - WARM_UP)
+        began = time.perf_counter()
+        outputs = model.generate(
+            **batch,
+            do_sample=True,
+            temperature=config.temperature,
+            top_k=0,
+            top_p=1.0,
+            max_new_tokens=config.max_tokens,
+        )[:, batch.input_ids.shape[1] :].tolist()
+        seconds, end = time.perf_counter() - began, tokenizer.eos_token_id
+        useful = sum(ids.index(end) + 1 if end in ids else len(ids) for ids in outputs)
+        return Timed(useful, "tokens", seconds, f"{sum(map(len, outputs)) - useful:,} of padding")
+
+    config = workload.config.generator
     folder = files.fetch(config)
     model = load_model(AutoModelForCausalLM, config, folder)
     tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="left")
-    set_seed(seed)
-    start = time.perf_counter()
-    batch = tokenizer.apply_chat_template(
-        [[{"role": "user", "content": prompt}] for prompt in prompts],
-        add_generation_prompt=True,
-        padding=True,
-        return_tensors="pt",
-    ).to(model.device)
-    outputs = model.generate(
-        **batch,
-        do_sample=True,
-        temperature=SAMPLING.temperature,
-        top_k=0,
-        top_p=1.0,
-        max_new_tokens=SAMPLING.max_tokens,
-    )[:, batch.input_ids.shape[1] :].tolist()
-    seconds, end = time.perf_counter() - start, tokenizer.eos_token_id
-    return sum(ids.index(end) + 1 if end in ids else len(ids) for ids in outputs), seconds
+    turn(WARM_UP)
+    yield turn
 
 
-def main(
-    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct", problems: str = "8", pairs: str = "3"
-) -> None:
-    config = resolve_generator(GeneratorConfig(model, engine="transformers"))
-    texts = [each.text for each in itertools.islice(arithmetic.generate(0, 2, 3), int(problems))]
-    prompts = [f"{text}\n\nSolve this step by step." for text in texts for _ in range(8)]
-    for seed in range(int(pairs)):
-        ours, theirs = asyncio.run(engine(config, prompts, seed)), baseline(config, prompts, seed)
-        ratio = ours[0] / ours[1] / (theirs[0] / theirs[1])
-        sides = [f"{tokens:,} tokens in {seconds:.1f} s" for tokens, seconds in (ours, theirs)]
-        print(f"engine: {sides[0]}; generate: {sides[1]}; ratio {ratio:.2f}")
+def main() -> None:
+    args = options(__doc__, engine="transformers", model=SMALL, problems=0, n=8, max_tokens=256)
+    baseline, goal, problems = {
+        "vllm": (llm_generate, 0.95, 16),
+        "transformers": (model_generate, 1.5, 8),
+    }[args.engine]
+    args.problems = args.problems or problems
+    generator = {"engine": args.engine, "model": args.model, "max_tokens": args.max_tokens}
+    workload = Workload(args.problems, strategy={"n": args.n}, generator=generator | {"gpus": 0})
+    compare({"rollout": whole_system(workload), "bare": baseline(workload)}, args, {"bare": goal})
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -1,6 +1,6 @@
 """Answers graded per second, beside stock math-verify, on GSM8K outputs of GPT-3.
 
-    ROLLOUT_TEST_DATA=FOLDER python benchmarks/grading.py [FILE]
+    ROLLOUT_TEST_DATA=FOLDER python benchmarks/grading.py [--file FILE]
 
 FILE is JSONL of gold, output and correct; by default FOLDER/grading/gsm8k_gpt3.jsonl. The two
 graders take turns, three times each, and each turn is a new process, so every cache is cold.
@@ -8,16 +8,18 @@ Imports are not timed. Rollout gets one request for each output, which is its sl
 """
 
 import asyncio
+import contextlib
 import json
 import os
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
-from statistics import median
 
-PAIRS = 3
+from benchmarks.harness import Timed, compare, options
+
 Case = tuple[str, str]
 
 
@@ -47,26 +49,24 @@ def with_math_verify(cases: list[Case]) -> tuple[float, list[bool]]:
     return time.perf_counter() - start, labels
 
 
+def turn(grade, rows: list[dict], pair: int) -> Timed:
+    cases = [(row["gold"], row["output"]) for row in rows]
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        seconds, labels = process.submit(grade, cases).result()
+    differ = sum(label != row["correct"] for label, row in zip(labels, rows, strict=True))
+    return Timed(len(rows), "answers", seconds, f"{differ} disagree")
+
+
 def main() -> None:
     folder = os.environ.get("ROLLOUT_TEST_DATA")
-    if not folder and len(sys.argv) < 2:
-        sys.exit("name a file, or set ROLLOUT_TEST_DATA to the folder of public datasets")
-    path = Path(sys.argv[1] if len(sys.argv) > 1 else f"{folder}/grading/gsm8k_gpt3.jsonl")
-    with path.open() as lines:
+    args = options(__doc__, file=f"{folder}/grading/gsm8k_gpt3.jsonl" if folder else "")
+    if not args.file:
+        sys.exit("give --file, or set ROLLOUT_TEST_DATA to the folder of public datasets")
+    with Path(args.file).open() as lines:
         rows = [json.loads(line) for line in lines]
-    cases = [(row["gold"], row["output"]) for row in rows]
     graders = {"rollout": with_rollout, "math-verify": with_math_verify}
-    rates: dict[str, list[float]] = {name: [] for name in graders}
-    for _ in range(PAIRS):
-        for name, grade in graders.items():
-            with ProcessPoolExecutor(1, get_context("spawn")) as process:
-                seconds, labels = process.submit(grade, cases).result()
-            rates[name].append(len(cases) / seconds)
-            differ = sum(label != row["correct"] for label, row in zip(labels, rows, strict=True))
-            print(f"{name:12}{rates[name][-1]:9,.0f} answers/s, {differ} of {len(rows):,} disagree")
-    ours, theirs = rates.values()
-    ratio = median(one / other for one, other in zip(ours, theirs, strict=True))
-    print(f"median: {median(ours):,.0f} and {median(theirs):,.0f} answers/s; ratio {ratio:.1f}")
+    sides = {name: contextlib.nullcontext(partial(turn, g, rows)) for name, g in graders.items()}
+    compare(sides, args, {})
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ It needs only torch and transformers, and downloads nothing. The weights are ran
 have Qwen2.5-7B's shape in bfloat16, and on a CPU a tiny shape in float32.
 """
 
-import argparse
+import contextlib
 import random
 import resource
 import sys
@@ -20,6 +20,7 @@ from transformers import AutoModel, Qwen2Config
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from benchmarks.harness import Timed, compare, options
 from rollout.models.forward import Forward, Row
 from rollout.models.prefix_cache import Ids, PrefixCache
 
@@ -98,56 +99,57 @@ def whole_prefixes(model: Any) -> Reader:
     return read
 
 
-def measure(
-    name: str, read: Reader, rounds: list[list[Ids]], head: torch.Tensor
-) -> tuple[torch.Tensor, float]:
-    """Prints one line, and returns the scores and the seconds."""
-    if head.is_cuda:
-        torch.cuda.reset_peak_memory_stats()
-    started = time.perf_counter()
-    results = [read(texts) for texts in rounds]
-    scores = (torch.cat([hidden for hidden, _ in results]).float() @ head).sigmoid().cpu()
-    seconds = time.perf_counter() - started
-    if head.is_cuda:
-        memory = f"{torch.cuda.max_memory_allocated() / 2**30:.2f} GiB peak on the GPU"
-    else:
-        unit = 1 if sys.platform == "darwin" else 1024
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-        memory = f"{peak / 2**30:.2f} GiB peak of the process so far"
-    tokens = sum(count for _, count in results)
-    print(f"{name:<15}{tokens:>10,} tokens{seconds:>9.2f} s   {memory}")
-    return scores, seconds
+@contextlib.contextmanager
+def side(reader: Callable[[], Reader], rounds: list[list[Ids]], head: torch.Tensor):
+    """Each turn has a new reader, and so an empty cache."""
+
+    def turn(pair: int) -> Timed:
+        read = reader()
+        if head.is_cuda:
+            torch.cuda.reset_peak_memory_stats()
+        started = time.perf_counter()
+        results = [read(texts) for texts in rounds]
+        scores = (torch.cat([hidden for hidden, _ in results]).float() @ head).sigmoid().cpu()
+        seconds = time.perf_counter() - started
+        counts = f"{sum(count for _, count in results):,} tokens; {peak_memory(head.is_cuda)}"
+        return Timed(len(scores), "scores", seconds, counts, scores)
+
+    reader()(rounds[0])[0].cpu()
+    yield turn
+
+
+def peak_memory(on_gpu: bool) -> str:
+    if on_gpu:
+        return f"{torch.cuda.max_memory_allocated() / 2**30:.2f} GiB peak on the GPU"
+    unit = 1 if sys.platform == "darwin" else 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    return f"{peak / 2**30:.2f} GiB peak of the process so far"
 
 
 @torch.inference_mode()
-def main() -> int:
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--problems", type=int, default=16 if device == "cuda" else 4)
-    parser.add_argument("--n", type=int, default=8, help="steps scored per problem and round")
-    parser.add_argument("--depth", type=int, default=12)
-    parser.add_argument("--cache-gib", type=float, default=4.0)
-    args = parser.parse_args()
+def main() -> None:
+    on_gpu = torch.cuda.is_available()
+    device = "cuda" if on_gpu else "cpu"
+    args = options(__doc__, problems=16 if on_gpu else 4, n=8, depth=10, cache_gib=4.0)
 
     torch.manual_seed(0)
     model = random_model(device)
     head = torch.randn(model.config.hidden_size, device=device) / model.config.hidden_size**0.5
     rounds = search_tree(args.problems, args.n, args.depth)
-    where = torch.cuda.get_device_name() if device == "cuda" else f"{torch.get_num_threads()} cores"
+    where = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} cores"
     print(f"{model.num_parameters() / 1e6:,.0f}M random parameters in {model.dtype} on {where}")
-    for warm_up in (whole_prefixes(model), incremental(model, 0)):
-        warm_up(rounds[0])[0].cpu()
-
-    plain, slow = measure("whole prefixes", whole_prefixes(model), rounds, head)
-    ours, fast = measure("incremental", incremental(model, args.cache_gib), rounds, head)
-    gap = (ours - plain).abs().max().item()
-    print(f"speed-up {slow / fast:.1f}; scores differ by at most {gap:.1e}")
-    if agree := gap <= TOLERANCE[device]:
-        print(f"the scores agree within {TOLERANCE[device]}")
-    else:
-        print(f"the scores DO NOT agree within {TOLERANCE[device]}")
-    return 0 if agree else 1
+    sides = {
+        "incremental": side(lambda: incremental(model, args.cache_gib), rounds, head),
+        "whole-prefixes": side(lambda: whole_prefixes(model), rounds, head),
+    }
+    results = compare(sides, args, {"whole-prefixes": 6} if on_gpu else {})
+    if len(results) == len(sides):
+        pairs = zip(*results.values(), strict=True)
+        gap = torch.stack([a.output - b.output for a, b in pairs]).abs().max().item()
+        if not gap <= TOLERANCE[device]:
+            sys.exit(f"the scores differ by {gap:.1e}, which is more than {TOLERANCE[device]}")
+        print(f"the scores agree: they differ by at most {gap:.1e}")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

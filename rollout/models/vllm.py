@@ -117,22 +117,28 @@ def _prepare_environment() -> None:
         os.environ.setdefault(name, value)
 
 
+def prepare_process() -> bool:
+    """Set the variables that vLLM reads as it starts. True if it is a build for the CPU."""
+    _prepare_environment()
+    from vllm.platforms import current_platform
+
+    if on_cpu := bool(current_platform.is_cpu()):
+        os.environ.setdefault("VLLM_CPU_KVCACHE_SPACE", "4")
+        os.environ.setdefault("VLLM_CPU_NUM_OF_RESERVED_CPU", "0")
+        os.environ["OMP_NUM_THREADS"] = str(cores())
+    return on_cpu
+
+
 class Vllm:
     """One `AsyncLLM`. `overrides` are further fields of `AsyncEngineArgs`, such as `runner`."""
 
     def __init__(self, config: ModelConfig, folder: Path, **overrides: Any) -> None:
         check_engine_args(config)
-        _prepare_environment()
+        on_cpu = prepare_process()
         from vllm import AsyncEngineArgs
-        from vllm.platforms import current_platform
         from vllm.v1.engine.async_llm import AsyncLLM
 
-        on_cpu = current_platform.is_cpu()
-        if on_cpu:
-            os.environ.setdefault("VLLM_CPU_KVCACHE_SPACE", "4")
-            os.environ.setdefault("VLLM_CPU_NUM_OF_RESERVED_CPU", "0")
-            os.environ["OMP_NUM_THREADS"] = str(cores())
-        elif not config.gpus:
+        if not on_cpu and not config.gpus:
             raise BadValue("gpus", 'this vLLM needs a GPU; on a CPU, set engine to "transformers"')
         self._counter = _token_counter()
         self._names = map(str, itertools.count())

@@ -1,0 +1,113 @@
+"""How full beam search keeps many replicas, and how many cache hits it keeps (simulated).
+
+The real driver, scheduler, pools and replicas run in one process and in virtual time, so this
+measures routing and admission, and not the CPU. Each solution starts with log-normal reasoning.
+The ramp-up ends when the first problem is finished, and the tail starts when the last is admitted.
+"""
+
+import asyncio
+import contextlib
+import tempfile
+from dataclasses import replace
+from typing import NamedTuple
+
+from actors.scheduler import Scheduler
+from benchmarks.harness import Timed, alternate, options, report
+from benchmarks.runs import Workload
+from jobs.run import prepare
+from tests.support.local import LocalReplica, driver_of
+from tests.support.virtual import run_virtually
+
+TOKEN_SECONDS, NETWORK_SECONDS = 0.025, 0.002
+
+
+class Distant(LocalReplica):
+    async def submit(self, requests, cancelled):
+        await asyncio.sleep(NETWORK_SECONDS)
+        await super().submit(requests, cancelled)
+        await asyncio.sleep(NETWORK_SECONDS)
+
+    async def collect(self):
+        await asyncio.sleep(NETWORK_SECONDS)
+        collected = await super().collect()
+        await asyncio.sleep(NETWORK_SECONDS)
+        return collected
+
+
+class Watched(Scheduler):
+    """Notes the time and the tokens generated, at each report between ramp-up and tail."""
+
+    def __init__(self, problems: int) -> None:
+        super().__init__(Distant)
+        self.steady: list[tuple[float, int]] = []
+        self._to_come, self._finished_any = problems, False
+
+    async def exchange(self, tasks):
+        news = await super().exchange(tasks)
+        self._to_come -= len(tasks)
+        self._finished_any |= bool(news.outcomes)
+        if self._finished_any and self._to_come + news.waiting:
+            self.steady.append((asyncio.get_running_loop().time(), news.tokens))
+        return news
+
+
+class Shares(NamedTuple):
+    busy: float
+    """Between ramp-up and tail."""
+    busy_throughout: float
+    cache_hits: float
+
+
+async def search(workload: Workload, pair: int, replicas: int) -> Timed:
+    config = workload.of(pair, {"generator": {"min_replicas": replicas}})
+    with tempfile.TemporaryDirectory() as output:
+        job = prepare(replace(config, output=output))
+        driver, scheduler = driver_of(job), Watched(job.todo.total)
+        stopped = await driver.run(scheduler)
+        seconds = asyncio.get_running_loop().time()
+        await scheduler.close()
+    if stopped or driver.progress.failed or len(scheduler.steady) < 2:
+        raise SystemExit(stopped or "problems failed, or were too few to reach a steady state")
+    (began, before), *_, (ended, after) = scheduler.steady
+    tally, full = driver.progress.tally, replicas * config.generator.max_requests / TOKEN_SECONDS
+    shares = Shares(
+        (after - before) / (ended - began) / full,
+        tally.generated_tokens / seconds / full,
+        tally.cached_tokens / tally.prompt_tokens,
+    )
+    counts = (
+        f"{shares.busy:.1%} busy from {began:,.0f} to {ended:,.0f} s; "
+        f"{tally.cached_tokens:,} of {tally.prompt_tokens:,} prompt tokens cached"
+    )
+    return Timed(tally.generated_tokens, "tokens", seconds, counts, shares)
+
+
+def main() -> None:
+    args = options(__doc__, replicas=64, batch=32, problems=2000, thinking=200, spread=1.0)
+    lengths = {"thinking_tokens": args.thinking, "thinking_spread": args.spread}
+    workload = Workload(
+        args.problems,
+        strategy={"name": "beam", "n": 8, "width": 4},
+        generator={
+            "engine": "simulated",
+            "max_requests": args.batch,
+            "simulation": {"token_seconds": TOKEN_SECONDS, **lengths},
+        },
+        verifier={"engine": "simulated", "simulation": {"token_seconds": TOKEN_SECONDS / 25}},
+    )
+
+    def side(replicas: int):
+        return contextlib.nullcontext(lambda pair: run_virtually(search(workload, pair, replicas)))
+
+    results = alternate({"fleet": side(args.replicas), "one": side(1)}, args)
+    fleet, one = ([turn.output for turn in results.get(name, ())] for name in ("fleet", "one"))
+    if fleet:
+        report("busy outside ramp-up and tail", (shares.busy for shares in fleet), 0.9)
+        report("busy throughout", (shares.busy_throughout for shares in fleet))
+    if fleet and one:
+        kept = (a.cache_hits / b.cache_hits for a, b in zip(fleet, one, strict=True))
+        report("cache hits over one replica's", kept, 0.9)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""Math-Shepherd hard labels by binary search, beside N rollouts from every step.
+
+Both sides label the same solutions on the same replica. The solutions are sampled beforehand, and
+those that were cut off are left out. A step counts once it has a label, measured or inferred.
+"""
+
+import contextlib
+import functools
+import json
+from pathlib import Path
+
+from benchmarks.harness import WARM_UP, Timed, compare, options, report
+from benchmarks.runs import LARGER, Runs, Workload
+
+METHODS = {
+    "rollout": {"labels": "hard", "search": "binary"},
+    "every-step": {"labels": "soft", "search": "all"},
+}
+
+
+class Labelling:
+    def __init__(self, workload: Workload, runs: Runs, rollouts: int) -> None:
+        self._workload, self._runs, self._rollouts = workload, runs, rollouts
+        self._solutions = functools.cache(self._sample)
+
+    @contextlib.contextmanager
+    def side(self, method: str):
+        self._solutions(WARM_UP)
+        yield functools.partial(self._label, method)
+
+    def _sample(self, pair: int) -> Path:
+        run, _ = self._runs.execute(self._workload.of(pair))
+        rows = run.table(["problem_id", "problem", "gold", "text", "finish_reason"]).to_pylist()
+        ended = [row for row in rows if row["finish_reason"] == "stop"]
+        path = Path(self._runs.folder, f"solutions{pair}.jsonl")
+        path.write_text("".join(f"{json.dumps(row)}\n" for row in ended))
+        return path
+
+    def _label(self, method: str, pair: int) -> Timed:
+        columns = {"problem_column": "problem", "id_column": "problem_id"}
+        settings = {
+            "problems": {"path": str(self._solutions(pair)), "solutions_column": "text", **columns},
+            "strategy": {"name": "shepherd", "rollouts": self._rollouts, **METHODS[method]},
+        }
+        run, seconds = self._runs.execute(self._workload.of(pair, settings))
+        rows = run.table(["problem_id", "step_labels", "correct"]).to_pylist()
+        steps = {(r["problem_id"], i): x for r in rows for i, x in enumerate(r["step_labels"])}
+        labels = {step: label for step, label in steps.items() if label is not None}
+        counts = (
+            f"{run.status().generated_tokens:,} tokens; {len(rows)} solutions, "
+            f"{sum(row['correct'] is True for row in rows)} right; {len(steps)} steps, "
+            f"{sum(labels.values())} good"
+        )
+        return Timed(len(labels), "labels", seconds, counts, labels)
+
+
+def agreement(ours: Timed, theirs: Timed) -> float:
+    both = ours.output.keys() & theirs.output.keys()
+    return sum(ours.output[step] == theirs.output[step] for step in both) / len(both)
+
+
+def main() -> None:
+    args = options(
+        __doc__, engine="vllm", model=LARGER, problems=32, operations=5, rollouts=8, max_tokens=160
+    )
+    workload = Workload(
+        args.problems,
+        strategy={"n": 1},
+        generator={"engine": args.engine, "model": args.model, "max_tokens": args.max_tokens},
+        prompts={"solve": str(Path(__file__).with_suffix(".txt"))},
+        steps={"separator": "\n"},
+        operations=args.operations,
+    )
+    with Runs() as runs:
+        labelling = Labelling(workload, runs, args.rollouts)
+        sides = {method: labelling.side(method) for method in METHODS}
+        results = compare(sides, args, {"every-step": 2})
+    if len(results) == len(sides):
+        report("agreement on the steps that both label", map(agreement, *results.values()))
+
+
+if __name__ == "__main__":
+    main()
