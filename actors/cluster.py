@@ -45,10 +45,10 @@ def connect() -> Iterator[Cluster]:
         return
     address = os.environ.get("RAY_ADDRESS") or "local"
     with contextlib.ExitStack() as stack:
-        stack.callback(ray.shutdown)
         if address == "local":
             stack.enter_context(_start_private())
         else:
+            stack.callback(ray.shutdown)
             try:
                 ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
             except Exception as error:
@@ -78,15 +78,15 @@ def _start_private() -> Iterator[None]:
         private_environment() as daemons,
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
     ):
-        with mock.patch.dict(os.environ, daemons):
-            ray.init(
-                "local",
-                include_dashboard=False,
-                log_to_driver=False,
-                logging_level=logging.ERROR,
-                runtime_env=workers,
-            )
         try:
+            with mock.patch.dict(os.environ, daemons):
+                ray.init(
+                    "local",
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
+                    runtime_env=workers,
+                )
             yield
         finally:
             ray.shutdown()

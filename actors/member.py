@@ -15,6 +15,18 @@ QUEUE_FACTOR = 1.25
 _LOADING_POLL_SECONDS = 2.0
 
 
+class Fill:
+    """How many batches a replica is sent. A pool and its members share one."""
+
+    batches = QUEUE_FACTOR
+
+    def lower(self) -> None:
+        self.batches = max(0.7 * self.batches, QUEUE_FACTOR / 8)
+
+    def restore(self) -> None:
+        self.batches = QUEUE_FACTOR
+
+
 @dataclass(eq=False)
 class Client:
     """One problem's dealings with the pools."""
@@ -40,9 +52,9 @@ class Job:
 
 
 class Member:
-    def __init__(self, handle: Handle, config: ModelConfig) -> None:
+    def __init__(self, handle: Handle, config: ModelConfig, fill: Fill) -> None:
         self.handle = handle
-        self._config = config
+        self._config, self._fill = config, fill
         self._clock = asyncio.get_running_loop().time
         self.capacity: Capacity | None = None
         """None until it is ready."""
@@ -54,7 +66,6 @@ class Member:
         """It has given a result."""
         self.failing: set[int] = set()
         """The problems whose requests it has failed since its last result."""
-        self.fill = QUEUE_FACTOR
         self.jobs: dict[int, Job] = {}
         self.load = 0.0
         self.tokens = self.served = 0
@@ -136,4 +147,4 @@ class Member:
         assert self.capacity is not None
         self._held_tokens = self._held_tokens + tokens if self.jobs else 0.0
         by_tokens = self._held_tokens / self.capacity.tokens if self.capacity.tokens else 0.0
-        self.load = max(len(self.jobs) / self.capacity.requests, by_tokens) / self.fill
+        self.load = max(len(self.jobs) / self.capacity.requests, by_tokens) / self._fill.batches

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from actors.member import QUEUE_FACTOR, Client, Job, Member
+from actors.member import Client, Fill, Job, Member
 from actors.protocol import Collected, Fault, Handle, ReplicaLost
 from actors.routing import Footprints, route
 from actors.scaling import Scaling
@@ -44,7 +44,7 @@ class Pool:
         """It lets running requests finish, and starts no more."""
         self._name, self._launch, self._wake = name, launch, wake
         self._config = config = spec.replicas
-        self._most = config.max_replicas or max(config.min_replicas, 1)
+        self._most = config.most_replicas
         self._scaling = Scaling(config.min_replicas, self._most, config.idle_seconds)
         self._footprints = Footprints()
         self._capacity = Capacity(config.max_requests or 256)
@@ -56,7 +56,7 @@ class Pool:
         self._retries: list[tuple[int, int, Job]] = []
         self._suspects = Suspects()
         self._starts = Starts(config.start_seconds)
-        self._fill = QUEUE_FACTOR
+        self._fill = Fill()
         self._members: dict[Member, asyncio.Task[None]] = {}
         self._open: list[Member] = []
         self._stopping: set[asyncio.Task[None]] = set()
@@ -123,7 +123,7 @@ class Pool:
         requests: float = self._capacity.requests
         if self._capacity.tokens and self._typical_tokens:
             requests = max(1, min(requests, self._capacity.tokens / self._typical_tokens))
-        return max(1, requests * self._fill)
+        return max(1, requests * self._fill.batches)
 
     def _enqueue(self, job: Job) -> None:
         if is_suspect(job):
@@ -236,22 +236,17 @@ class Pool:
         jobs = list(member.jobs.values())
         if member.load > 0.5 and not (blameless or member.isolating) and any(map(is_suspect, jobs)):
             # Either one of them is to blame, or a full batch is more than the engine can bear.
-            self._set_fill(max(0.7 * self._fill, QUEUE_FACTOR / 8))
+            self._fill.lower()
             self.events.append(f"sending {self._name} replicas smaller batches")
         for job in reversed(jobs):
             if is_guilty(job):
-                self._set_fill(QUEUE_FACTOR)
+                self._fill.restore()
                 self._fruitless_deaths *= not self._has_served
                 killer = f"this request kills every {self._name} replica that runs it: {cause}"
                 job.future.set_exception(RequestError(killer))
             else:
                 self._stats.retries += 1
                 self._enqueue(job)
-
-    def _set_fill(self, fill: float) -> None:
-        self._fill = fill
-        for member in self._members:
-            member.fill = fill
 
     def _stop(self, cause: str) -> None:
         self.stopped = self.stopped or cause
@@ -307,6 +302,5 @@ class Pool:
                 self._remove(member, gently=True)
         if self._starts.may_launch(now) and (self._open or not self._starts.hopeless):
             while len(self._members) < target:
-                member = Member(self._launch(self.spec), self._config)
-                member.fill = self._fill
+                member = Member(self._launch(self.spec), self._config, self._fill)
                 self._members[member] = asyncio.create_task(self._live(member))

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -10,10 +11,11 @@ import ray
 from ray.exceptions import ActorUnavailableError, RayActorError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from actors import scheduler
 from actors.driver import SchedulerLost
 from actors.protocol import Batch, Collected, Fault, Ready, ReplicaLost
 from actors.replica import Replica
-from actors.scheduler import Report, Scheduler
+from actors.scheduler import Report
 from actors.specs import Spec
 from rollout.config.run import RunConfig
 from rollout.errors import RolloutError
@@ -23,6 +25,17 @@ _CLOSE_SECONDS = 15.0
 
 # Ray neither restarts nor retries: a call may have run although it reports a failure.
 _OPTIONS: Any = {"num_cpus": 0, "max_restarts": 0, "enable_task_events": False}
+
+
+class Scheduler(scheduler.Scheduler):
+    """The scheduler in a process of its own, on the `home` node."""
+
+    def __init__(self, home: str) -> None:
+        # Thousands of live coroutines make frequent collections slow, and they find little.
+        gc.set_threshold(50_000)
+        super().__init__(partial(RayReplica, home))
+
+
 _REPLICA: Any = ray.remote(**_OPTIONS)(Replica)
 _SCHEDULER: Any = ray.remote(**_OPTIONS)(Scheduler)
 
@@ -93,8 +106,7 @@ class RayScheduler:
     async def _call(self, method: str, *arguments: Any) -> Any:
         if self._actor is None:
             home = ray.get_runtime_context().get_node_id()
-            scheduler = _SCHEDULER.options(scheduling_strategy=_on(home))
-            self._actor = scheduler.remote(partial(RayReplica, home))
+            self._actor = _SCHEDULER.options(scheduling_strategy=_on(home)).remote(home)
         try:
             return await getattr(self._actor, method).remote(*arguments)
         except RayTaskError as error:

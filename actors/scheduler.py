@@ -6,7 +6,6 @@ It does no tokenizing, grading or storage I/O. Problems come in and results go o
 
 import asyncio
 import contextlib
-import gc
 import itertools
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -45,8 +44,6 @@ class Report:
 
 class Scheduler:
     def __init__(self, launch: Callable[[Spec], Handle]) -> None:
-        # Thousands of live coroutines make frequent collections slow, and they find little.
-        gc.set_threshold(50_000)
         self._launch = launch
         self._pools: dict[str, Pool] = {}
         self._inbox: deque[Task] = deque()

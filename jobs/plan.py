@@ -76,8 +76,8 @@ def make_plan(config: RunConfig, pilot: str | None) -> Plan:
         if role != "grader" and (role != "completer" or spec.key != specs["generator"].key):
             model = spec.replicas
             gpus = model.tensor_parallel * spec.loads_weights if model.gpus is None else model.gpus
-            most = model.max_replicas or max(model.min_replicas, 1)
-            pools[role] = PoolPlan(model.model, model.engine, model.min_replicas, most, gpus)
+            replicas = model.min_replicas, model.most_replicas
+            pools[role] = PoolPlan(model.model, model.engine, *replicas, gpus)
     projection = None
     if pilot or writer.log.tally.problems:
         projection = _project(Run(pilot or writer.folder.url), manifest, problems)

@@ -14,7 +14,6 @@ from rollout.analysis.policy_outcomes import check_baseline, check_enough
 from rollout.config.resolve import pinned
 from rollout.config.run import BudgetConfig, RunConfig
 from rollout.errors import RunStopped, UsageError
-from rollout.plugins import is_plugin
 from rollout.store.attempts import read_attempts
 from rollout.store.folder import Folder
 from rollout.store.manifest import read_manifest
@@ -44,7 +43,7 @@ def sweep(config: RunConfig, execute: Callable[[Prepared], str | None], as_json:
     for number, run in enumerate(runs, 1):
         share = _budget_left(config.budget, [other for other in runs if other is not run])
         prepared = prepare(run if number == 1 else _following(run, Run(runs[0].output or "")))
-        if run.grader.name != "game24" and not is_plugin(run.grader.name):
+        if run.grader.needs_gold:
             check_enough(prepared.todo.with_gold, f"{run.problems.path} has")
         if prepared.todo.remaining:
             if share is None:

@@ -20,3 +20,8 @@ class GraderConfig:
         within("memory_mb", self.memory_mb, 64, 1_000_000)
         within("min_replicas", self.min_replicas, 1)
         within("max_replicas", self.max_replicas, self.min_replicas)
+
+    @property
+    def needs_gold(self) -> bool:
+        """The others can judge by the problem alone."""
+        return self.name in ("math", "choice", "exact")

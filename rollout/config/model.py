@@ -68,6 +68,11 @@ class ModelConfig:
             raise BadValue("gpus", f"must equal tensor_parallel ({self.tensor_parallel})")
         _refuse_secrets("engine_args", self.engine_args)
 
+    @property
+    def most_replicas(self) -> int:
+        """A pool grows only where `max_replicas` asks it to."""
+        return self.max_replicas or max(self.min_replicas, 1)
+
 
 def _refuse_secrets(key: str, value: Any) -> None:
     """A run records its config, so a secret must not get into it."""

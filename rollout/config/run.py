@@ -48,4 +48,4 @@ class RunConfig:
     @property
     def needs_gold(self) -> bool:
         """Whether the strategy grades, with a grader that cannot judge by the problem alone."""
-        return self.grader.name in ("math", "choice", "exact") and self.strategy.needs().gold
+        return self.grader.needs_gold and self.strategy.needs().gold
