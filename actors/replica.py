@@ -7,6 +7,7 @@ import os
 import tempfile
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
@@ -77,24 +78,24 @@ class Replica:
         self._has_results.set()
 
     def _load(self) -> Ready:
-        spec, parameters = self._spec, None
+        spec, folder, parameters = self._spec, None, None
         if spec.loads_weights:
             from rollout.models.files import fetch, parameter_count
 
-            parameters = parameter_count(fetch(spec.config))
+            parameters = parameter_count(folder := fetch(spec.config))
         self._phase = "queueing"
         with _turn_on_gpu(spec.replicas.gpus or 0):
             self._phase = "loading"
-            self._engine = _build(spec)
+            self._engine = _build(spec, folder)
         return Ready(self._engine.capacity, parameters)
 
 
-def _build(spec: Spec) -> Engine[Any, Any]:
+def _build(spec: Spec, folder: Path | None) -> Engine[Any, Any]:
     if spec.kind == "grader":
         from rollout.grading.grader import Grader
 
         return Grader(spec.config)
-    return (build_generator if spec.kind == "generator" else build_verifier)(spec.config)
+    return (build_generator if spec.kind == "generator" else build_verifier)(spec.config, folder)
 
 
 def _turn_on_gpu(gpus: float) -> contextlib.AbstractContextManager[object]:

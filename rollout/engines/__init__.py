@@ -1,5 +1,7 @@
 """The generators, by name. Importing this loads none of them."""
 
+from pathlib import Path
+
 import rollout.models  # noqa: F401  It sets variables that torch reads as it loads.
 from rollout import plugins
 from rollout.config.fields import BadValue
@@ -55,7 +57,11 @@ def continues_prefix(config: GeneratorConfig) -> bool:
     return config.engine != "openai" or config.server == "vllm"
 
 
-def build_generator(config: GeneratorConfig) -> Generator:
-    """Load the engine of a resolved config. It blocks, so call it from a worker thread."""
-    generator: Generator = plugins.load("engine", config.engine, ENGINES)(config)
+def build_generator(config: GeneratorConfig, folder: Path | None = None) -> Generator:
+    """Load the engine of a resolved config. It blocks, so call it from a worker thread.
+
+    `folder` has the weights of a local engine, if the caller has fetched them already.
+    """
+    build = plugins.load("engine", config.engine, ENGINES)
+    generator: Generator = build(config, folder) if folder else build(config)
     return generator

@@ -1,5 +1,7 @@
 """The generator for GPUs: vLLM's async engine, with prefix caching."""
 
+from pathlib import Path
+
 from rollout.config.generator import GeneratorConfig
 from rollout.engines.contract import Completion, GenerateRequest
 from rollout.engines.turn import Turn
@@ -9,8 +11,8 @@ from rollout.models.vllm import Vllm
 
 
 class VllmGenerator:
-    def __init__(self, config: GeneratorConfig) -> None:
-        folder = fetch(config)
+    def __init__(self, config: GeneratorConfig, folder: Path | None = None) -> None:
+        folder = folder or fetch(config)
         self._tokenizer = ChatTokenizer(folder, config.chat, config.trust_remote_code)
         self.engine = Vllm(config, folder)
         self.capacity = self.engine.capacity

@@ -1,6 +1,7 @@
 """The verifiers, by name. Importing this loads none of them."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from rollout import plugins
 from rollout.config.verifier import VerifierConfig
@@ -39,7 +40,8 @@ def scores_steps(config: VerifierConfig) -> bool:
     return config.level != "solution"
 
 
-def build_verifier(config: VerifierConfig) -> Verifier:
-    """Load the engine of a resolved config. It blocks, so call it from a worker thread."""
-    verifier: Verifier = plugins.load("verifier.engine", config.engine, ENGINES)(config)
+def build_verifier(config: VerifierConfig, folder: Path | None = None) -> Verifier:
+    """As `build_generator`."""
+    build = plugins.load("verifier.engine", config.engine, ENGINES)
+    verifier: Verifier = build(config, folder) if folder else build(config)
     return verifier

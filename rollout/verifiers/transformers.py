@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -23,9 +24,9 @@ _BATCH_PASSES = 32
 """A batch holds the texts of about this many passes, so that none waits long for its answer."""
 
 
-def build(config: VerifierConfig) -> ModelVerifier:
+def build(config: VerifierConfig, folder: Path | None = None) -> ModelVerifier:
     with in_section("verifier"):
-        folder = fetch(config)
+        folder = folder or fetch(config)
         format = load_format(config, folder)
         model, head = load_reward_model(format, folder)
     gib = config.cache_gib

@@ -34,9 +34,9 @@ def has_route(head: Head, settings: Mapping[str, Any]) -> bool:
     return head == "tokens" or (head != "skywork_prm" and settings.get("model_type") in _POOLED)
 
 
-def build(config: VerifierConfig) -> ModelVerifier:
+def build(config: VerifierConfig, folder: Path | None = None) -> ModelVerifier:
     with in_section("verifier"):
-        folder = fetch(config)
+        folder = folder or fetch(config)
         format = load_format(config, folder)
         labels = format.labels if format.head == "tokens" else None
         _check_head(format, folder)

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from pathlib import Path
 
 from transformers import AutoModelForCausalLM
 
@@ -22,12 +23,14 @@ from rollout.serving import Capacity
 
 
 class TransformersGenerator:
-    def __init__(self, config: GeneratorConfig, max_bytes: int | None = None) -> None:
+    def __init__(
+        self, config: GeneratorConfig, folder: Path | None = None, max_bytes: int | None = None
+    ) -> None:
         """`max_bytes` bounds the keys and values. By default it follows the device's memory."""
-        kind = read_settings(files.fetch_settings(config)).get("model_type")
+        kind = read_settings(folder or files.fetch_settings(config)).get("model_type")
         if kind not in PACKABLE:
             raise _unsupported(f'"{kind}" models, only {", ".join(sorted(PACKABLE))}')
-        folder = files.fetch(config)
+        folder = folder or files.fetch(config)
         self._tokenizer = ChatTokenizer(folder, config.chat, config.trust_remote_code)
         self._context = loading.context_length(config, folder)
         model = loading.load_model(AutoModelForCausalLM, config, folder)
