@@ -12,7 +12,14 @@ from rollout.calls import Calls, GeneratorRole, Roles, score_key
 from rollout.config.run import RunConfig
 from rollout.engines.contract import Completion, Sampling
 from rollout.errors import RequestError
-from rollout.grading.contract import GradeRequest, GroupRequest, Output
+from rollout.grading.contract import (
+    Graded,
+    GradeRequest,
+    Grouped,
+    GroupRequest,
+    Output,
+    ReviewRequest,
+)
 from rollout.hashing import digest
 from rollout.messages import Message
 from rollout.problems.problem import Problem, Solution
@@ -212,14 +219,15 @@ class Context:
             grouped = await self._calls.start(
                 "grader", GroupRequest(_outputs(ordered), self.problem)
             )
-            for sample, (answer, group) in zip(ordered, grouped, strict=True):
-                sample.answer, sample.answer_group = answer, group
+            _set_groups(ordered, grouped)
 
     async def grade(self, samples: Iterable[Sample]) -> None:
         """Set `verdict` and `correct`. Only for a strategy whose `needs` declares the gold."""
         if not self._needs.gold:
             raise RequestError("the strategy called ctx.grade without declaring Needs(gold=True)")
-        await grade(self._calls, self._problem, samples)
+        if ungraded := [sample for sample in samples if sample.verdict is None]:
+            request = GradeRequest(self._problem, _outputs(ungraded))
+            _set_grades(ungraded, await self._calls.start("grader", request))
 
     async def _complete(
         self,
@@ -312,11 +320,24 @@ class Context:
         return ScoreRequest(self.problem, sample.steps, sample.finish_reason == "stop", known)
 
 
-async def grade(calls: Calls, problem: Problem, samples: Iterable[Sample]) -> None:
-    if ungraded := [sample for sample in samples if sample.verdict is None]:
-        graded = await calls.start("grader", GradeRequest(problem, _outputs(ungraded)))
-        for sample, result in zip(ungraded, graded, strict=True):
-            sample.answer, sample.answer_rule, sample.verdict, sample.correct = result
+async def review(calls: Calls, problem: Problem, solutions: Sequence[Sample]) -> None:
+    """Group solutions that are in order of position, and grade those that have no verdict."""
+    if solutions:
+        ungraded = tuple(i for i, sample in enumerate(solutions) if sample.verdict is None)
+        request = ReviewRequest(problem, _outputs(solutions), ungraded)
+        grouped, graded = await calls.start("grader", request)
+        _set_groups(solutions, grouped)
+        _set_grades([solutions[index] for index in ungraded], graded)
+
+
+def _set_groups(samples: Iterable[Sample], grouped: Iterable[Grouped]) -> None:
+    for sample, result in zip(samples, grouped, strict=True):
+        sample.answer, sample.answer_group = result
+
+
+def _set_grades(samples: Iterable[Sample], graded: Iterable[Graded]) -> None:
+    for sample, result in zip(samples, graded, strict=True):
+        sample.answer, sample.answer_rule, sample.verdict, sample.correct = result
 
 
 def _outputs(samples: Iterable[Sample]) -> tuple[Output, ...]:

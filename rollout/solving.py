@@ -8,7 +8,7 @@ from typing import Literal
 
 from rollout.calls import Calls, Journal, Result, Roles, Submit
 from rollout.config.run import RunConfig
-from rollout.context import Context, grade
+from rollout.context import Context, review
 from rollout.errors import RequestError, RolloutError
 from rollout.plugins import is_plugin
 from rollout.problems.problem import Problem
@@ -90,10 +90,11 @@ class Solver:
             raise RequestError("the strategy made no samples")
 
         solutions = [sample for sample in samples if sample.kind == "solution"]
-        work = [ctx.group(solutions), grade(calls, task.problem, solutions)]
+        reviewing = review(calls, task.problem, solutions)
         if self._scores and any(s.score_status is None for s in solutions):
-            work.append(ctx.score(solutions))
-        await asyncio.gather(*work)
+            await asyncio.gather(reviewing, ctx.score(solutions))
+        else:
+            await reviewing
         candidates = [sample for sample in solutions if sample.candidate]
         chosen = self._config.strategy.choose(candidates, self._method)
         for sample in samples:

@@ -29,6 +29,16 @@ class GradeRequest:
     outputs: tuple[Output, ...]
 
 
+@dataclass(frozen=True)
+class ReviewRequest:
+    """Both at once, so that each answer is found once. The groups still owe nothing to the gold."""
+
+    problem: Problem
+    outputs: tuple[Output, ...]
+    ungraded: tuple[int, ...]
+    """The indices of the outputs to judge."""
+
+
 class Grouped(NamedTuple):
     answer: str | None
     group: int | None
@@ -45,6 +55,12 @@ class Graded(NamedTuple):
     verdict: Verdict
     correct: bool | None
     """None for `timeout` and `no_gold`: neither may become a label."""
+
+
+class Reviewed(NamedTuple):
+    grouped: tuple[Grouped, ...]
+    graded: tuple[Graded, ...]
+    """One for each of the request's `ungraded`."""
 
 
 @dataclass(frozen=True)

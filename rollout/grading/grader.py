@@ -1,6 +1,7 @@
 """The engine that a grader replica hosts."""
 
 import asyncio
+from collections.abc import Iterable
 from typing import overload
 
 from rollout.config.grader import GraderConfig
@@ -11,12 +12,16 @@ from rollout.grading.contract import (
     Grouped,
     GroupRequest,
     Output,
+    Reviewed,
+    ReviewRequest,
     Task,
     Verdict,
 )
 from rollout.grading.graders import GRADERS
+from rollout.grading.pace import Pace
 from rollout.grading.tasks.custom import Custom
 from rollout.plugins import is_plugin, load
+from rollout.problems.problem import Problem
 from rollout.serving import Capacity
 
 LABELS: dict[Verdict, bool] = {"correct": True, "wrong": False, "unanswered": False}
@@ -35,6 +40,7 @@ class Grader:
         build = Custom if is_plugin(config.name) else load("grader.name", config.name, GRADERS)
         self._task: Task = build(config)
         self._judged = 0
+        self._pace = Pace()
 
     @property
     def progress(self) -> int:
@@ -46,37 +52,45 @@ class Grader:
     @overload
     async def run(self, request: GradeRequest) -> tuple[Graded, ...]: ...
     @overload
+    async def run(self, request: ReviewRequest) -> Reviewed: ...
     async def run(
-        self, request: GroupRequest | GradeRequest
-    ) -> tuple[Grouped, ...] | tuple[Graded, ...]: ...
-    async def run(
-        self, request: GroupRequest | GradeRequest
-    ) -> tuple[Grouped, ...] | tuple[Graded, ...]:
+        self, request: GroupRequest | GradeRequest | ReviewRequest
+    ) -> tuple[Grouped, ...] | tuple[Graded, ...] | Reviewed:
+        outputs = request.outputs
         if isinstance(request, GroupRequest):
-            return await self._group(request)
-        return await self._grade(request)
+            return await self._group(await self._extract(outputs, request.problem))
+        found = await self._extract(outputs, request.problem.text)
+        if isinstance(request, GradeRequest):
+            return await self._grade(request.problem, zip(outputs, found, strict=True))
+        ungraded = ((outputs[index], found[index]) for index in request.ungraded)
+        graded = await self._grade(request.problem, ungraded)
+        return Reviewed(await self._group(found), graded)
 
     async def close(self) -> None:
         await asyncio.to_thread(self._task.close)
 
-    async def _group(self, request: GroupRequest) -> tuple[Grouped, ...]:
-        found = [await self._extract(output, request.problem) for output in request.outputs]
-        answers = list(dict.fromkeys(one.answer for one in found if one))
-        groups = dict(zip(answers, await self._task.group(answers), strict=True))
-        self._judged += len(found)
-        return tuple(
-            Grouped(one.answer, groups[one.answer]) if one else Grouped(None, None) for one in found
-        )
+    async def _extract(self, outputs: Iterable[Output], problem: str) -> list[Found | None]:
+        found = []
+        for output in outputs:
+            await self._pace.share()
+            found.append(self._task.extract(output, problem))
+            self._judged += 1
+        return found
 
-    async def _grade(self, request: GradeRequest) -> tuple[Graded, ...]:
+    async def _group(self, found: list[Found | None]) -> tuple[Grouped, ...]:
+        answers = list(dict.fromkeys(one.answer for one in found if one))
+        numbers = await self._task.group(answers)
+        groups = {pair[0]: Grouped(*pair) for pair in zip(answers, numbers, strict=True)}
+        return tuple(groups[one.answer] if one else Grouped(None, None) for one in found)
+
+    async def _grade(
+        self, problem: Problem, outputs: Iterable[tuple[Output, Found | None]]
+    ) -> tuple[Graded, ...]:
         graded = []
-        for output in request.outputs:
-            answer, rule = await self._extract(output, request.problem.text) or (None, None)
-            verdict = await self._task.judge(request.problem, output, answer)
+        for output, found in outputs:
+            await self._pace.share()
+            answer, rule = found or (None, None)
+            verdict = await self._task.judge(problem, output, answer)
             graded.append(Graded(answer, rule, verdict, LABELS.get(verdict)))
             self._judged += 1
         return tuple(graded)
-
-    async def _extract(self, output: Output, problem: str) -> Found | None:
-        await asyncio.sleep(0)  # A request of thousands of outputs must not hold the loop.
-        return self._task.extract(output, problem)

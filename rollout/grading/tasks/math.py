@@ -14,6 +14,7 @@ from rollout.grading.contract import Found, Output, Overran, Verdict
 from rollout.grading.equivalence import plainly_equal
 from rollout.grading.extraction import extract
 from rollout.grading.options import extract_choice, letters, listed_options, option_saying
+from rollout.grading.pace import Pace
 from rollout.grading.reading import read_value
 from rollout.grading.sandbox import Sandbox
 from rollout.grading.units import NO_UNIT, SCALES
@@ -41,6 +42,7 @@ class Math:
     def __init__(self, config: GraderConfig) -> None:
         self._sympy = Sandbox("rollout.grading.symbolic:check", config)
         self._checks: OrderedDict[tuple[str, ...], Future[Any]] = OrderedDict()
+        self._pace = Pace()
 
     @property
     def progress(self) -> int:
@@ -61,7 +63,7 @@ class Math:
         groups: list[dict[str, Value]] = []
         numbers, strikes = [], Counter[str]()
         for answer in answers:
-            await asyncio.sleep(0)
+            await self._pace.share()
             value = read_value(answer)
             number = await self._place(answer, value, groups, strikes)
             if number == len(groups):
