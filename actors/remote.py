@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import pickle
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -11,10 +12,9 @@ import ray
 from ray.exceptions import ActorUnavailableError, RayActorError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from actors import scheduler
+from actors import replica, scheduler
 from actors.driver import SchedulerLost
 from actors.protocol import Batch, Collected, Fault, Ready, ReplicaLost
-from actors.replica import Replica
 from actors.scheduler import Report
 from actors.specs import Spec
 from rollout.config.run import RunConfig
@@ -22,17 +22,32 @@ from rollout.errors import RolloutError
 from rollout.solving import Stage, Task
 
 _CLOSE_SECONDS = 15.0
+_GC_ALLOCATIONS = 50_000
+"""Thousands of live coroutines make frequent collections slow, and they find little."""
 
 # Ray neither restarts nor retries: a call may have run although it reports a failure.
 _OPTIONS: Any = {"num_cpus": 0, "max_restarts": 0, "enable_task_events": False}
+
+
+class Replica(replica.Replica):
+    """Batches travel as plain pickles: Ray's own pickler calls back into Python for each object."""
+
+    def __init__(self, spec: Spec) -> None:
+        gc.set_threshold(_GC_ALLOCATIONS)
+        super().__init__(spec)
+
+    async def submit_pickled(self, mail: bytes) -> None:
+        await self.submit(*pickle.loads(mail))
+
+    async def collect_pickled(self) -> bytes:
+        return pickle.dumps(await self.collect())
 
 
 class Scheduler(scheduler.Scheduler):
     """The scheduler in a process of its own, on the `home` node."""
 
     def __init__(self, home: str) -> None:
-        # Thousands of live coroutines make frequent collections slow, and they find little.
-        gc.set_threshold(50_000)
+        gc.set_threshold(_GC_ALLOCATIONS)
         super().__init__(partial(RayReplica, home))
 
 
@@ -55,10 +70,10 @@ class RayReplica:
         return int(await _reply(self._actor.loading.remote()))
 
     async def submit(self, requests: Batch, cancelled: Sequence[int]) -> None:
-        await _reply(self._actor.submit.remote(requests, cancelled))
+        await _reply(self._actor.submit_pickled.remote(pickle.dumps((requests, cancelled))))
 
     async def collect(self) -> Collected:
-        collected: Collected = await _reply(self._actor.collect.remote())
+        collected: Collected = pickle.loads(await _reply(self._actor.collect_pickled.remote()))
         return collected
 
     async def stop(self, gently: bool) -> None:

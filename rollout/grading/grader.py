@@ -74,13 +74,13 @@ class Grader:
         for output in outputs:
             await self._pace.share()
             found.append(self._task.extract(output, problem))
-            self._judged += 1
         return found
 
     async def _group(self, found: list[Found | None]) -> tuple[Grouped, ...]:
         answers = list(dict.fromkeys(one.answer for one in found if one))
         numbers = await self._task.group(answers)
         groups = {pair[0]: Grouped(*pair) for pair in zip(answers, numbers, strict=True)}
+        self._judged += len(found)
         return tuple(groups[one.answer] if one else Grouped(None, None) for one in found)
 
     async def _grade(

@@ -1,0 +1,103 @@
+"""Each benchmark still runs, at a tiny size. No time is judged."""
+
+import importlib
+import json
+import re
+import subprocess
+from unittest import mock
+
+import pytest
+
+from actors.cluster import connect
+from benchmarks import peers
+from tests.support.cluster import ROOT, user_environment
+from tests.support.models import tiny_model
+
+VLLM = ROOT / ".tools/vllm/bin/python"
+HAS_PEERS = peers.PYTHON.exists()
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with connect():
+        yield
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return tiny_model(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture
+def benchmark(capsys):
+    def run(name, options):
+        with mock.patch("sys.argv", [name, "--pairs=1", *options.split()]):
+            importlib.import_module(f"benchmarks.{name}").main()
+        return capsys.readouterr().out
+
+    return run
+
+
+def work(output):
+    """Each side's amount of work."""
+    found = re.findall(r"^pair 1, ([\w-]+): ([\d,]+) ", output, re.MULTILINE)
+    return {side: int(amount.replace(",", "")) for side, amount in found}
+
+
+def test_the_scheduler_and_the_ray_loop_generate_the_same_tokens(benchmark, cluster):
+    output = benchmark("scheduler", "--problems 5 --window 16")
+    assert work(output) == {"rollout": 40, "ray-loop": 40}
+    ours, theirs = re.findall(r"; ([\d,]+) tokens", output)
+    assert ours == theirs
+
+
+def test_endpoint(benchmark, cluster):
+    sides = ["rollout", *["ray-data", "datatrove"] * HAS_PEERS]
+    output = benchmark("endpoint", f"--problems 2 --in-flight 4 --only {' '.join(sides)}")
+    assert work(output) == dict.fromkeys(sides, 16)
+    assert output.count("and 4 at most") == len(sides)
+
+
+def test_fleet(benchmark):
+    output = benchmark("fleet", "--replicas 2 --batch 8 --problems 30")
+    assert work(output)["fleet"] == work(output)["one"]
+    assert "cache hits over one replica's" in output
+
+
+def test_generator(benchmark, cluster, model):
+    output = benchmark("generator", f"--model {model} --problems 1 --max-tokens 4")
+    assert work(output) == {"rollout": 32, "bare": 32}
+
+
+@pytest.mark.skipif(not VLLM.exists(), reason="needs .tools/vllm")
+def test_bare_vllm(model):
+    options = f"--engine vllm --model {model} --problems 1 --max-tokens 4 --pairs 1 --only bare"
+    command = [VLLM, "-m", "benchmarks.generator", *options.split()]
+    environment = user_environment(VLLM_CPU_KVCACHE_SPACE="1")
+    assert work(subprocess.check_output(command, env=environment, text=True)) == {"bare": 32}
+
+
+def test_beam(benchmark, cluster, model):
+    sides = ["rollout", "one-at-a-time", *["its-hub"] * HAS_PEERS]
+    models = f"--engine transformers --generator {model} --verifier {model}"
+    output = benchmark("beam", f"{models} --problems 1 --max-tokens 4 --only {' '.join(sides)}")
+    assert work(output).keys() == set(sides)
+    assert output.count(" verifier tokens") == len(sides)
+
+
+def test_shepherd(benchmark, cluster):
+    output = benchmark("shepherd", "--engine simulated --problems 3")
+    assert work(output) == {"rollout": 15, "every-step": 15}
+    assert "agreement on the steps that both label: 1.000" in output
+
+
+def test_verifier(benchmark):
+    assert "the scores agree" in benchmark("verifier", "--problems 1 --depth 2")
+
+
+def test_grading(benchmark, tmp_path):
+    path = tmp_path / "answers.jsonl"
+    path.write_text(json.dumps({"gold": "4", "output": "#### 4", "correct": True}))
+    assert benchmark("grading", f"--file {path}").count("0 disagree") == 2
