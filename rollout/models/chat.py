@@ -131,6 +131,11 @@ class ChatTokenizer:
         parts[::2] = map(self.escape, parts[::2])
         return self._encode_unfinished("".join(parts), start=False)
 
+    def encode_prompt(self, markup: str) -> tuple[int, ...]:
+        """A model's whole input, with one BOS if its tokenizer adds one."""
+        ids = tuple(self._encode_unfinished(markup, start=True))
+        return ids if ids[:1] == self.bos else self.bos + ids
+
     def decoder(self, before: Sequence[int] = ()) -> "Decoder":
         """Decodes the ids that follow `before`, which may end inside a character."""
         decoder = Decoder(self)

@@ -61,12 +61,22 @@ def pin_copy(config: ModelConfig) -> str | None:
 
 def fetch(config: ModelConfig) -> Path:
     """A local folder that holds the pinned revision, whole."""
-    return _folder(config, settings_only=False)
+    return _folder(config)
 
 
 def fetch_settings(config: ModelConfig) -> Path:
     """A local folder with at least the model's config files and chat template."""
-    return _folder(config, settings_only=True)
+    return _folder(config, _SETTINGS)
+
+
+def fetch_tokenizer(config: ModelConfig) -> Path:
+    """A local folder with at least all of the model's files but its weights."""
+    return _folder(config, _SUPPORT)
+
+
+def support_files(folder: Path) -> list[Path]:
+    """What a model needs beside its weights."""
+    return [folder / name for name in _matching(sorted(os.listdir(folder)), _SUPPORT)]
 
 
 def fetched_bytes(config: ModelConfig) -> int:
@@ -96,12 +106,12 @@ def parameter_count(folder: Path) -> int | None:
     return total or None
 
 
-def _folder(config: ModelConfig, settings_only: bool) -> Path:
+def _folder(config: ModelConfig, only: Sequence[str] = ()) -> Path:
     assert config.model
     key, source = ("weights", config.weights) if config.weights else ("model", config.model)
     if key == "model" and on_hub(source):
-        if settings_only:
-            return _download(config, _SETTINGS)
+        if only:
+            return _download(config, only)
         folder = _download(config, _SUPPORT + _SAFETENSORS)
         return folder if any(folder.glob("*.safetensors")) else _download(config, _PICKLES)
     version = _version(key, source)
@@ -112,8 +122,8 @@ def _folder(config: ModelConfig, settings_only: bool) -> Path:
     if is_local(source):
         return Path(absolute(source))
     names = list(_listing(key, source))
-    if settings_only:
-        return _copy(source, _matching(names, _SETTINGS), f"{version}-settings")
+    if only:
+        return _copy(source, _matching(names, only), f"{version}-{digest(*only, size=4)}")
     return _copy(source, names, version)
 
 

@@ -2,8 +2,9 @@
 
 import contextlib
 import os
+import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
@@ -31,8 +32,8 @@ class Folder:
         """
         with self._reporting(name):
             if self.local:
-                with self._staged(name, data) as (staged, final):
-                    os.link(staged, final)
+                with self._staged(name, os.link) as file:
+                    file.write(data)
             else:
                 # A chunk as large as the data keeps it to one conditional PUT.
                 path, size = f"{self._path}/{name}", max(len(data), 8 << 20)
@@ -42,10 +43,42 @@ class Folder:
         """Write a file that has one writer, replacing any earlier version."""
         with self._reporting(name):
             if self.local:
-                with self._staged(name, data) as (staged, final):
-                    os.replace(staged, final)
+                with self._staged(name, os.replace) as file:
+                    file.write(data)
             else:
                 self._filesystem.pipe_file(f"{self._path}/{name}", data)
+
+    @contextlib.contextmanager
+    def writing(self, name: str) -> Iterator[BinaryIO]:
+        """As `put`, for a file too large for memory. It appears if the block raises nothing."""
+        with self._reporting(name):
+            if self.local:
+                with self._staged(name, os.replace) as file:
+                    yield file
+                return
+            upload = self._filesystem.open(f"{self._path}/{name}", "wb", autocommit=False)
+            try:
+                with upload:
+                    yield upload
+                upload.commit()
+            except BaseException:
+                with contextlib.suppress(Exception):
+                    upload.discard()
+                raise
+
+    def upload(self, name: str, source: Path) -> None:
+        with open(source, "rb") as file, self.writing(name) as copy:
+            shutil.copyfileobj(file, copy, 8 << 20)
+
+    def download(self, name: str, target: Path) -> None:
+        with self._reporting(name):
+            self._filesystem.get_file(f"{self._path}/{name}", str(target))
+
+    def exists(self, name: str) -> bool:
+        with self._reporting(name), contextlib.suppress(*_ABSENT):
+            self._filesystem.info(f"{self._path}/{name}")
+            return True
+        return False
 
     def read(self, name: str) -> bytes | None:
         with self._reporting(name), contextlib.suppress(*_ABSENT):
@@ -101,16 +134,16 @@ class Folder:
             )
 
     @contextlib.contextmanager
-    def _staged(self, name: str, data: bytes) -> Iterator[tuple[Path, Path]]:
+    def _staged(self, name: str, publish: Callable[[Path, Path], None]) -> Iterator[BinaryIO]:
         final = Path(self._path, name)
         final.parent.mkdir(parents=True, exist_ok=True)
         staged = final.with_name(f".{uuid.uuid4().hex}.tmp")
         try:
             with open(staged, "xb") as file:
-                file.write(data)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
-            yield staged, final
+            publish(staged, final)
         finally:
             staged.unlink(missing_ok=True)
         directory = os.open(final.parent, os.O_RDONLY)

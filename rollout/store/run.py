@@ -52,6 +52,10 @@ class Run:
         for table in self.tables(wanted):
             yield from to_records(table)
 
+    def has(self, column: str) -> bool:
+        """Whether any row has a value in this column."""
+        return any(table[column].null_count < len(table) for table in self.tables([column]))
+
     def failures(self) -> list[Failure]:
         """Problems that failed and have not succeeded since."""
         return self._survey()[1]

@@ -61,6 +61,15 @@ def load_reward_model(format: Format, folder: Path) -> tuple[Any, HeadFunction]:
     return model, lambda hidden: log_odds(layer(hidden))
 
 
+def output_logits(model: Any, raw: torch.Tensor) -> torch.Tensor:
+    """What a language model makes of its output layer's values: some scale them, or cap them."""
+    config = model.config.get_text_config()
+    scale = (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)
+    raw = raw if scale == 1 else raw * scale
+    cap = getattr(config, "final_logit_softcapping", None)
+    return cap * torch.tanh(raw / cap) if cap else raw
+
+
 def log_odds(logits: torch.Tensor) -> torch.Tensor:
     """Of one label, its logit. Of two, the second against the first."""
     return logits[..., 0] if logits.shape[-1] == 1 else logits[..., 1] - logits[..., 0]
@@ -80,16 +89,13 @@ def _check_classifier(model: Any, format: Format, layer: nn.Module) -> None:
 @torch.inference_mode()
 def _label_head(model: Any, format: Format, labels: Labels) -> HeadFunction:
     """Only the labels' rows of the output layer, checked once against the model's own logits."""
-    ids, config = [*labels.good, *labels.bad], model.config.get_text_config()
+    ids = [*labels.good, *labels.bad]
     layer = model.get_output_embeddings()
     weight = layer.weight[ids].float()
     bias = None if layer.bias is None else layer.bias[ids].float()
-    scale = (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)
-    cap = getattr(config, "final_logit_softcapping", None)
 
     def logits(hidden: torch.Tensor) -> torch.Tensor:
-        raw = nn.functional.linear(hidden, weight, bias) * scale
-        return cap * torch.tanh(raw / cap) if cap else raw
+        return output_logits(model, nn.functional.linear(hidden, weight, bias))
 
     probe = {"input_ids": torch.tensor([ids], device=model.device), "use_cache": False}
     ours = logits(model.base_model(**probe).last_hidden_state[0].float())
