@@ -42,8 +42,9 @@ def specs_of(config: RunConfig, stage: Stage) -> dict[str, Spec]:
     specs = {}
     if stage == "generate":
         specs["generator"] = Spec("generator", config.generator)
-        if config.completer:
-            specs["completer"] = Spec("generator", config.completer)
+        for role, model in (("completer", config.completer), ("teacher", config.teacher)):
+            if model:
+                specs[role] = Spec("generator", model)
     if config.verifier and stage != "grade":
         specs["verifier"] = Spec("verifier", config.verifier)
     return specs | {"grader": Spec("grader", config.grader)}

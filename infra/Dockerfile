@@ -19,7 +19,7 @@ COPY configs /opt/rollout/configs
 
 # Naming vLLM makes the install fail rather than replace the torch that vLLM was built for.
 # The autoscaler needs boto3 on AWS.
-RUN uv pip install --system --no-cache /opt/rollout boto3 \
+RUN uv pip install --system --no-cache "/opt/rollout[train]" boto3 \
         "vllm==${VLLM_VERSION}" "ray[default]==${RAY_VERSION}" \
     && rollout --version
 

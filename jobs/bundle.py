@@ -15,9 +15,11 @@ from typing import Any
 from jobs.cli import parse
 from jobs.modules import module_files
 from rollout import engines, plugins, verifiers
-from rollout.config.load import load
+from rollout.config.load import build, load
 from rollout.config.run import RunConfig
+from rollout.config.self_training import load_self_training
 from rollout.config.settings import merge, read_settings, split_recipe
+from rollout.config.training import TrainConfig
 from rollout.errors import RolloutError, UsageError
 from rollout.grading.graders import check_grader
 from rollout.locations import absolute, is_local
@@ -25,6 +27,7 @@ from rollout.models.files import on_hub
 from rollout.problems.files import find_files
 from rollout.store.run import Run
 from rollout.store.source import is_run
+from rollout.training.splits import find_export
 from rollout.verifiers.formats import find_format
 
 MAX_BYTES = 64 << 20
@@ -32,8 +35,8 @@ MAX_BYTES = 64 << 20
 
 _ELSEWHERE = "_elsewhere"
 _PATH_OPTIONS = ("pilot", "larger", "to", "html", "svg")
-_FOLDER_KEYS = re.compile(r"output|reuse|(generator|completer|verifier)\.weights")
-_MODEL_KEYS = re.compile(r"(generator|completer|verifier)\.model")
+_FOLDER_KEYS = re.compile(r"output|reuse|((generator|completer|teacher|verifier)\.)?weights")
+_MODEL_KEYS = re.compile(r"((generator|completer|teacher|verifier)\.)?model")
 _FILE_KEYS = re.compile(r"prompts\..+|verifier\.prompt|strategy\.policy")
 _PLUGIN_KEYS = re.compile(r"(strategy|grader)\.name|\w+\.engine|verifier\.format")
 _SECRET_IN_URL = re.compile(r"\w+://[^/\s]*:[^/\s]*@|https?://([^/\s]*@|\S*\?)")
@@ -57,9 +60,7 @@ def bundle(command: Sequence[str]) -> Bundle:
     settings = read_settings(arguments)
     values = dict(_leaves(settings))
     _refuse_secrets([*command, *values.values()])
-    implied = {"strategy.name": "compute_optimal"} if command[0] == "sweep" else {}
-    config = load(merge(merge({}, implied), settings))
-    _check_names(config)
+    config = _checked(command[0], settings)
 
     files = _Files()
     words = [command[0], *(word for word in command[1:] if word not in arguments)]
@@ -74,11 +75,22 @@ def bundle(command: Sequence[str]) -> Bundle:
     named = [*values.items(), *_leaves(_stored_config(command[0], options))]
     modules = [name for key, name in named if _PLUGIN_KEYS.fullmatch(key) and ":" in name]
     files.found |= module_files(name.partition(":")[0] for name in modules)
-    writes = None
+    writes = absolute(options.to) if command[0] == "export" else None
     if config.output and command[0] != "plan":
         index, count = config.problems.share()
         writes = absolute(config.output) + (f" (partition {index}/{count})" if count > 1 else "")
     return Bundle(words, files.archive(), writes)
+
+
+def _checked(name: str, settings: Mapping[str, Any]) -> RunConfig:
+    """The command's settings as a run's. A training shares only its output with one."""
+    if name == "train":
+        return RunConfig(output=build(TrainConfig, settings).output)
+    implied = {"strategy.name": "compute_optimal"} if name == "sweep" else {}
+    read = load_self_training if name == "self-train" else load
+    config = read(merge(merge({}, implied), settings))
+    _check_names(config)
+    return config
 
 
 class _Files:
@@ -105,6 +117,19 @@ class _Files:
         except OSError as error:
             cause = "no such file or folder" if isinstance(error, FileNotFoundError) else error
             return _on_cluster(url, f"{key}: {url}: {cause}")
+
+    def data(self, key: str, url: str) -> str:
+        """As `rows`, but an export goes with its card and its validation file."""
+        if (
+            not _is_ours(url)
+            or not os.path.exists(absolute(url))
+            or not (export := find_export(url))
+        ):
+            return self.rows(key, url)
+        names = [
+            name for name in (export.card, *export.files.values()) if export.folder.exists(name)
+        ]
+        return self._add(url, [f"{export.folder.url}/{name}" for name in names])
 
     def archive(self) -> bytes | None:
         if not self.found:
@@ -148,8 +173,10 @@ def _on_cluster(url: str, fault: str) -> str:
 
 
 def _placed(key: str, value: str, config: RunConfig, files: _Files) -> str:
-    if key == "problems.path":
+    if key in ("problems.path", "validation.path", "validation"):
         return files.rows(key, value)
+    if key == "data":
+        return files.data(key, value)
     if _FILE_KEYS.fullmatch(key):
         return files.file(key, value)
     is_users = key.startswith("strategy.") and plugins.is_plugin(config.strategy.name)
@@ -166,6 +193,14 @@ def _with_paths(words: list[str], options: Namespace, files: _Files) -> list[str
         words[words.index(path, 1)] = files.rows(words[0], path)
     for run in getattr(options, "runs", []):
         words[words.index(run, 1)] = absolute(run)
+    for path in getattr(options, "exclude", None) or ():
+        shipped = files.rows("--exclude", path)
+        typed = {path: shipped, f"--exclude={path}": f"--exclude={shipped}"}
+        words[1:] = [typed.get(word, word) for word in words[1:]]
+    if path := getattr(options, "revise_prompt", None):
+        words.append(f"--revise-prompt={files.file('--revise-prompt', path)}")
+    if (model := getattr(options, "model", None)) and not on_hub(model):
+        words.append(f"--model={absolute(model)}")
     for name in _PATH_OPTIONS:
         if (path := getattr(options, name, None)) and absolute(path) != path:
             words.append(f"--{name}={absolute(path)}")
@@ -204,7 +239,7 @@ def _refuse_secrets(texts: Sequence[str]) -> None:
 def _check_names(config: RunConfig) -> None:
     """Whether a model can load is for the job to say: this machine may have no vLLM."""
     check_grader(config.grader)
-    for role in ("generator", "completer", "verifier"):
+    for role in ("generator", "completer", "teacher", "verifier"):
         known = (verifiers if role == "verifier" else engines).ENGINES
         if (model := getattr(config, role)) and model.engine not in ("auto", *known):
             plugins.load(f"{role}.engine", model.engine, known)

@@ -80,6 +80,40 @@ def _import_options(importing: argparse.ArgumentParser) -> None:
         importing.add_argument(f"--{name}", metavar="COLUMN", help=usual)
 
 
+def _export_options(export: argparse.ArgumentParser) -> None:
+    def switch(name: str, help: str) -> None:
+        export.add_argument(name, action="store_true", default=None, help=help)
+
+    add = export.add_argument
+    formats = "sft, preference, unpaired, stepwise, math_shepherd, revision, rise or verl"
+    add("--format", required=True, metavar="NAME", help=formats)
+    add("--to", required=True, metavar="PATH", help="a folder, or a .parquet or .jsonl file")
+    add("--encoding", metavar="NAME", help="parquet or jsonl, for a folder")
+    switch("--overwrite", "replace an earlier export")
+    add("--validation", type=float, metavar="SHARE", help="of problems; 0.05 for a folder")
+    add("--seed", type=int, help="for the split, and for the attempts of revision")
+    add("--exclude", nargs="+", action="extend", metavar="FILE", help="evaluation problems")
+    add("--exclude-column", metavar="COLUMN", help="the column that holds them, if it is unusual")
+    add(
+        "--ngram", type=int, metavar="N", help="words in a row that make a match; 13, or 0 for none"
+    )
+    for end, word in (("min", "least"), ("max", "most")):
+        add(
+            f"--{end}-pass-rate",
+            type=float,
+            metavar="P",
+            help=f"the {word} that a problem may have",
+        )
+        add(f"--{end}-tokens", type=int, metavar="N", help=f"the {word} that a solution may have")
+    add("--per-problem", type=int, metavar="N", help="the most rows for a problem; 0 for no cap")
+    add("--model", metavar="MODEL", help="write text in this model's chat template")
+    switch("--messages", "write chat messages, even if a template may strip their reasoning")
+    switch("--first-error", "cut step labels after the first wrong step")
+    add("--revise-prompt", metavar="FILE", help="the request between two attempts")
+    add("--tau", type=float, help="rise's weights are exp(reward / tau); 0.4")
+    add("--data-source", metavar="NAME", help="verl's data_source, or math_shepherd's task")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="rollout", description="Test-time compute for LLMs on a Ray cluster."
@@ -101,7 +135,7 @@ def _parser() -> argparse.ArgumentParser:
         if path:
             sub.add_argument("path", metavar=path)
         if "key=value" in usage:
-            example = "such as problems.limit=100; docs/configuration.md lists every key"
+            example = "such as seed=1; the pages in docs/ list every key"
             sub.add_argument("settings", nargs="*", default=[], metavar="key=value", help=example)
         if "--json" in usage:
             sub.add_argument("--json", action="store_true", help="print JSON")
@@ -179,6 +213,22 @@ def _parser() -> argparse.ArgumentParser:
     )
     evaluate.add_argument(
         "--threshold", type=float, default=0.5, help="a step that scores below this is wrong"
+    )
+    _export_options(
+        command(
+            "export",
+            commands.export,
+            "RUN --format NAME --to PATH [options]",
+            "Write a run's solutions and labels as a training set.",
+            "RUN",
+        )
+    )
+    command("train", commands.train, _SETTINGS, "Train a verifier or a generator, or resume that.")
+    command(
+        "self-train",
+        commands.self_train,
+        f"{_SETTINGS} [--json]",
+        "Improve a generator on its own samples, in rounds: STaR, ReST-EM or RISE.",
     )
     submit = command(
         "submit",

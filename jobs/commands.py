@@ -130,6 +130,39 @@ def evaluate(options: Namespace) -> int:
         return evaluate(options.path, scorer, options.threshold, options.json)
 
 
+def export(options: Namespace) -> int:
+    from jobs.export import export_run
+
+    return export_run(options)
+
+
+def train(options: Namespace) -> int:
+    from jobs.session import Session
+    from jobs.train import print_result, train
+    from rollout.config.load import build
+    from rollout.config.settings import read_settings
+    from rollout.config.training import TrainConfig
+
+    config = build(TrainConfig, read_settings(options.settings))
+    with Session() as session:
+        print_result(config.output or "", train(config, session.train))
+    return 0
+
+
+def self_train(options: Namespace) -> int:
+    from jobs.rounds import print_rounds
+    from jobs.self_train import SelfTraining
+    from jobs.session import Session
+    from rollout.config.self_training import load_self_training
+    from rollout.config.settings import read_settings
+
+    config = load_self_training(read_settings(options.settings))
+    with Session() as session:
+        rounds = SelfTraining(config, session.execute, session.train).run()
+    print_rounds(rounds, options.json)
+    return int(any(round.failed for round in rounds))
+
+
 def submit(options: Namespace) -> int:
     from jobs.submit import submit
 

@@ -68,12 +68,13 @@ def make_plan(config: RunConfig, pilot: str | None) -> Plan:
     steps = config.steps.max_count or ASSUMED_STEPS
     bounds = strategy.bounds(steps)
     guessed = not config.steps.max_count and bounds != strategy.bounds(steps * 4)
-    lengths = [_longest(model) for model in (config.generator, config.completer) if model]
+    generators = (config.generator, config.completer, config.teacher)
+    lengths = [_longest(model) for model in generators if model]
     longest = max(length or 0 for length in lengths) if all(lengths) else None
     pools = {}
     specs = specs_of(config, "generate")
     for role, spec in specs.items():
-        if role != "grader" and (role != "completer" or spec.key != specs["generator"].key):
+        if role != "grader" and (role == "generator" or spec.key != specs["generator"].key):
             model = spec.replicas
             gpus = model.tensor_parallel * spec.loads_weights if model.gpus is None else model.gpus
             replicas = model.min_replicas, model.most_replicas
@@ -115,7 +116,7 @@ def _longest(config: GeneratorConfig) -> int | None:
 
 
 def _project(pilot: Run, manifest: Manifest, problems: int) -> Projection | None:
-    costly = ("strategy", "generator", "completer", "verifier", "steps", "prompts")
+    costly = ("strategy", "generator", "completer", "teacher", "verifier", "steps", "prompts")
     if changed := pilot.manifest.differences(manifest, *costly):
         raise UsageError(
             f"--pilot: {pilot.path} ran with other settings, so its costs do not carry over:\n  "

@@ -1,6 +1,6 @@
 """`rollout run`: start or resume a run."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from rollout.config.run import RunConfig
 from rollout.config.settings import merge, read_settings
 from rollout.errors import RunStopped, StorageError, UsageError
 from rollout.problems import ARITHMETIC
+from rollout.problems.problem import Problem
 from rollout.solving import Stage, Task
 from rollout.store.folder import Folder
 from rollout.store.manifest import Manifest, check_resumable, read_manifest
@@ -45,12 +46,13 @@ def load_run(settings: Mapping[str, Any]) -> RunConfig:
     return load(merge(inherited(settings), settings))
 
 
-def prepare(config: RunConfig) -> Prepared:
+def prepare(config: RunConfig, keep: Callable[[Problem], bool] | None = None) -> Prepared:
+    """`keep` chooses among the input's problems."""
     folder = output_folder(config)
     stored = read_manifest(folder)
     own_prompt = not {"solve", "system"}.isdisjoint(config.prompts)
     config = resolve(config, stored.config if stored else {})
-    tasks = map(Task, input_problems(config.problems, config.seed, own_prompt))
+    tasks = map(Task, filter(keep, input_problems(config.problems, config.seed, own_prompt)))
     prepared = prepare_tasks(config, "generate", folder, Manifest.of(config), tasks)
 
     todo = prepared.todo

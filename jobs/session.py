@@ -24,6 +24,7 @@ from rollout.verifiers.contract import ScoreRequest, Scores
 
 if TYPE_CHECKING:
     from jobs.run import Prepared
+    from rollout.training.job import Job
 
 T = TypeVar("T")
 
@@ -59,6 +60,15 @@ class Session(contextlib.ExitStack):
         """Have the config's verifier score texts that belong to no run."""
         spec = Spec("verifier", settle_gpus(config, "score", self._connect().nodes).verifier)
         return _in_background(self._scheduler.serve("verifier", spec, requests)).result()
+
+    def train(self, job: "Job") -> None:
+        """Carry a training to its end. The pools go first, so that it can have their GPUs."""
+        from jobs.supervising import train_to_end
+
+        cluster = self._connect()
+        _check_output(Folder(job.config.output or ""), cluster)
+        self._scheduler.close()
+        train_to_end(job, cluster)
 
     def _connect(self) -> Cluster:
         if self._cluster is None:

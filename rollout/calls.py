@@ -48,6 +48,9 @@ class Roles:
         self.completer = self.generator
         if config.completer:
             self.completer = GeneratorRole("completer", config.completer)
+        self.teacher = self.generator
+        if config.teacher:
+            self.teacher = GeneratorRole("teacher", config.teacher)
         self.verifier = identity(config.verifier)
 
 

@@ -55,6 +55,7 @@ class Context:
         self.root = Sample((), kind="step", prompt=self.messages, length_tokens=0, trace=Trace())
         """The empty solution, from which a search starts. It is not stored."""
         self.has_completer = config.completer is not None
+        self.has_teacher = config.teacher is not None
         self.has_verifier = config.verifier is not None
 
     @property
@@ -74,6 +75,19 @@ class Context:
         if "system" in self._config.prompts:
             return (Message("system", self.prompt("system")), Message("user", text))
         return (Message("user", text),)
+
+    def hinted(self) -> tuple[Message, ...]:
+        """`messages`, with the `hinted_problem` prompt for the problem. It gives away the gold."""
+        if not self._needs.gold or self._problem.gold is None:
+            raise RequestError("a hint needs a gold answer, and a strategy with Needs(gold=True)")
+        *earlier, (role, asked) = self.messages
+        before, problem, after = asked.rpartition(self.problem)
+        if not problem:
+            problem, after = asked, ""
+        hinted = fill(
+            self._config.prompts["hinted_problem"], problem=problem, answer=self._problem.gold
+        )
+        return (*earlier, Message(role, before + hinted + after))
 
     async def sample(self, n: int, start: int = 0) -> list[Sample]:
         """Independent whole solutions. Sample i is the same whatever `n` is."""
@@ -98,12 +112,13 @@ class Context:
         kind: Kind = "solution",
         origin: str = "sample",
         reserve: int = 0,
+        teacher: bool = False,
     ) -> list[Sample]:
         """One whole reply to `messages` at each of `positions`, which no other sample may have.
 
         Raises `ContextOverflow` unless the prompt leaves more than `reserve` tokens of room.
         """
-        role, prompt = self._roles.generator, tuple(messages)
+        role, prompt = self._roles.teacher if teacher else self._roles.generator, tuple(messages)
         above = (parent and parent.position) or None
         samples = [Sample(at, above, kind, origin, prompt=prompt) for at in positions]
         await self._complete(samples, role, prompt, Trace(tokenizer=role.tokenizer), reserve)

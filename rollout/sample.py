@@ -12,6 +12,9 @@ Position = tuple[int, ...]
 
 Kind = Literal["solution", "step", "auxiliary"]
 
+HINTED = "hinted"
+"""The origin of a solution whose model was told the gold."""
+
 
 @dataclass(eq=False)
 class Sample:

@@ -1,4 +1,4 @@
-"""The `generator` and `completer` sections."""
+"""The `generator`, `completer` and `teacher` sections."""
 
 import re
 from dataclasses import dataclass, field

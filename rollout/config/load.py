@@ -43,24 +43,29 @@ _NOT_INHERITED = {
         "quantization",
     ),
 }
-"""What a completer does not take from the generator, if it differs in one of these keys."""
+"""What a completer or teacher does not take from the generator, if it differs in such a key."""
 
 
 def load(settings: Mapping[str, Any]) -> RunConfig:
+    return load_as(RunConfig, settings)
+
+
+def load_as(schema: type[T], settings: Mapping[str, Any]) -> T:
+    """For a schema that has a run's sections."""
     settings = merge({}, settings)
-    generator, completer = settings.get("generator"), settings.get("completer")
-    if isinstance(generator, dict) and isinstance(completer, dict):
-        changed = [
-            key
-            for key in _NOT_INHERITED
-            if completer.get(key, generator.get(key)) != generator.get(key)
-        ]
-        own = {key for reason in changed for key in _NOT_INHERITED[reason]}
-        generator = {key: value for key, value in generator.items() if key not in own}
-        settings["completer"] = merge(generator, completer)
+    generator = settings.get("generator")
+    for role in ("completer", "teacher"):
+        if isinstance(generator, dict) and isinstance(settings.get(role), dict):
+            settings[role] = _inheriting(generator, settings[role])
     strategy = settings.get("strategy")
     name = strategy.get("name", "best_of_n") if isinstance(strategy, dict) else "best_of_n"
-    return build(RunConfig, settings, "", {"strategy": find_strategy(str(name)).config})
+    return build(schema, settings, "", {"strategy": find_strategy(str(name)).config})
+
+
+def _inheriting(generator: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+    changed = [k for k in _NOT_INHERITED if other.get(k, generator.get(k)) != generator.get(k)]
+    own = {key for reason in changed for key in _NOT_INHERITED[reason]}
+    return merge({key: value for key, value in generator.items() if key not in own}, other)
 
 
 def restore(stored: Mapping[str, Any]) -> RunConfig:
@@ -75,8 +80,15 @@ def restore(stored: Mapping[str, Any]) -> RunConfig:
     return config
 
 
-def build(schema: type[T], given: Any, where: str, hints: Mapping[str, Any] = {}) -> T:
+def build(
+    schema: type[T],
+    given: Any,
+    where: str = "",
+    hints: Mapping[str, Any] = {},
+    root: type | None = None,
+) -> T:
     """One section. `where` is its dotted name and a dot; `hints` replaces its fields' types."""
+    root = root or schema
     if not isinstance(given, Mapping):
         raise UsageError(f"{where[:-1]} is a section; set its keys, as in {where}KEY=VALUE")
     fields = {**get_type_hints(schema), **hints}
@@ -87,12 +99,12 @@ def build(schema: type[T], given: Any, where: str, hints: Mapping[str, Any] = {}
     values: dict[str, Any] = {}
     for key, value in given.items():
         if key not in fields:
-            raise UsageError(f'unknown key "{where}{key}"; {_nearest(key, where, fields)}')
+            raise UsageError(f'unknown key "{where}{key}"; {_nearest(key, where, fields, root)}')
         hint, optional = _without_none(fields[key])
         if value is None and optional:
             values[key] = None
         elif dataclasses.is_dataclass(hint) and isinstance(hint, type):
-            values[key] = build(hint, {} if value is None else value, f"{where}{key}.")
+            values[key] = build(hint, {} if value is None else value, f"{where}{key}.", root=root)
         else:
             values[key] = _convert(f"{where}{key}", hint, value)
     try:
@@ -101,9 +113,9 @@ def build(schema: type[T], given: Any, where: str, hints: Mapping[str, Any] = {}
         raise UsageError(f"{where}{error}") from None
 
 
-def _nearest(key: str, where: str, fields: Mapping[str, Any]) -> str:
+def _nearest(key: str, where: str, fields: Mapping[str, Any], root: type) -> str:
     """Also finds a key that was given without its section, or in the wrong one."""
-    for section, hint in get_type_hints(RunConfig).items():
+    for section, hint in get_type_hints(root).items():
         schema, _ = _without_none(hint)
         elsewhere = f"{section}." != where and dataclasses.is_dataclass(schema)
         if elsewhere and key in get_type_hints(schema):

@@ -29,6 +29,8 @@ def resolve(config: RunConfig, stored: Mapping[str, Any]) -> RunConfig:
         raise UsageError(f"strategy {name} needs a verifier; set verifier.model")
     if config.completer and not needs.rollouts:
         raise UsageError(f"completer: strategy {name} has no use for one")
+    if config.teacher and not needs.teacher:
+        raise UsageError(f"teacher: strategy {name} has no use for one")
     supplied = config.problems.solutions_column or config.problems.steps_column
     if supplied and not needs.rollouts and not is_plugin(name):
         raise UsageError(
@@ -45,6 +47,9 @@ def resolve(config: RunConfig, stored: Mapping[str, Any]) -> RunConfig:
     completer = config.completer and resolve_generator(
         pinned(config.completer, stored.get("completer")), "completer"
     )
+    teacher = config.teacher and resolve_generator(
+        pinned(config.teacher, stored.get("teacher")), "teacher"
+    )
     verifier = config.verifier and resolve_verifier(pinned(config.verifier, stored.get("verifier")))
     for role, model, needed in (
         ("generator", generator, needs.continuation),
@@ -55,9 +60,8 @@ def resolve(config: RunConfig, stored: Mapping[str, Any]) -> RunConfig:
                 f"strategy {name} continues unfinished text, which this {role} cannot do; if its "
                 f"endpoint is vLLM's server, set {role}.server=vllm"
             )
-    config = replace(
-        config, generator=generator, completer=completer, verifier=verifier, prompts=prompts
-    )
+    config = replace(config, generator=generator, completer=completer, teacher=teacher)
+    config = replace(config, verifier=verifier, prompts=prompts)
     config.strategy.check(fingerprint(config))
     return config
 

@@ -35,6 +35,7 @@ class RunConfig:
     strategy: StrategyConfig = field(default_factory=StrategyConfig)
     generator: GeneratorConfig = field(default_factory=GeneratorConfig)
     completer: GeneratorConfig | None = None
+    teacher: GeneratorConfig | None = None
     verifier: VerifierConfig | None = None
     grader: GraderConfig = field(default_factory=GraderConfig)
     steps: StepRule = field(default_factory=StepRule)

@@ -25,6 +25,8 @@ class Needs:
     parallel: bool = False
     """It samples one prompt several times, which is pointless with greedy decoding."""
     prompts: tuple[str, ...] = ()
+    teacher: bool = False
+    """It asks the teacher, if the run has one."""
 
 
 @dataclass(frozen=True)

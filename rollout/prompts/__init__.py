@@ -14,6 +14,7 @@ FIELDS: Mapping[str, tuple[str, ...]] = {
     "system": (),
     "solve": ("problem",),
     "revise": (),
+    "hinted_problem": ("problem", "answer"),
     "critique": (),
     "rewrite": ("critique",),
     "propose": ("problem", "steps"),

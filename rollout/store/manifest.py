@@ -33,7 +33,7 @@ class Manifest:
 
     @classmethod
     def of(cls, config: RunConfig, source: str | None = None) -> "Manifest":
-        models = (config.generator, config.completer, config.verifier)
+        models = (config.generator, config.completer, config.teacher, config.verifier)
         return cls(
             config=json.loads(json.dumps(asdict(config), default=str)),
             fingerprint={**fingerprint(config), "grader.version": GRADER_VERSION}

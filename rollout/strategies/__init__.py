@@ -27,6 +27,8 @@ STRATEGIES = {
         "self_critique",
         "adaptive",
         "compute_optimal",
+        "star",
+        "rise",
     )
 }
 

@@ -22,6 +22,7 @@ async def follow_up(
     origin: str,
     kind: Kind = "solution",
     parent: Sample | None = None,
+    teacher: bool = False,
 ) -> Sample:
     """The model's next turn after the problem and `history`.
 
@@ -42,6 +43,7 @@ async def follow_up(
                 kind=kind,
                 origin=origin,
                 reserve=room if shown and kind == "solution" else 0,
+                teacher=teacher,
             )
         except ContextOverflow:
             if not shown or (kind == "auxiliary" and len(shown) == 1):

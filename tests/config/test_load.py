@@ -7,7 +7,9 @@ import pytest
 from rollout.config.fingerprint import fingerprint
 from rollout.config.load import load
 from rollout.config.run import RunConfig
+from rollout.config.self_training import SelfTrainConfig
 from rollout.config.settings import read_settings
+from rollout.config.training import TrainConfig
 from rollout.errors import UsageError
 from rollout.strategies import STRATEGIES, find_strategy
 
@@ -130,6 +132,7 @@ def test_every_key_is_documented():
 
     text = "".join(page.read_text() for page in DOCS.glob("*.md"))
     names = {*keys(dataclasses.replace(RunConfig(), verifier=config("verifier.model=m").verifier))}
+    names |= {*keys(TrainConfig()), *keys(SelfTrainConfig())}
     names |= {f.name for name in STRATEGIES for f in dataclasses.fields(find_strategy(name).config)}
     assert [name for name in sorted(names) if not re.search(rf"[`.]{name}[`=.]", text)] == []
 

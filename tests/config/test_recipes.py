@@ -1,7 +1,9 @@
 import pytest
 
-from rollout.config.load import load
+from rollout.config.load import build, load
+from rollout.config.self_training import METHODS, load_self_training
 from rollout.config.settings import read_settings
+from rollout.config.training import TrainConfig
 from rollout.strategies import STRATEGIES
 from tests.support.cluster import ROOT
 from tests.support.local import run_locally
@@ -30,3 +32,17 @@ def test_a_recipe_is_commented_and_runs_on_the_simulated_engines(recipe, tmp_pat
         settings.append("problems.path=builtin:arithmetic")
     run = run_locally(tmp_path, str(recipe), *settings, "problems.limit=2")
     assert (run.status().problems_done, run.failures()) == (2, [])
+
+
+def test_each_training_recipe_is_commented_and_loads():
+    def settings(path):
+        assert path.read_text().startswith("# ")
+        return read_settings([str(path)])
+
+    loops = {
+        p.stem: load_self_training(settings(p)).method for p in ROOT.glob("configs/self_train/*")
+    }
+    assert loops == {method: method for method in METHODS}
+    for path in (*ROOT.glob("configs/train/*"), ROOT / "configs/loop/train.yaml"):
+        assert build(TrainConfig, settings(path)).model
+    assert load(settings(ROOT / "configs/loop/sample.yaml")).prompts["solve"].endswith("solve.txt")

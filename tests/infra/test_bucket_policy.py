@@ -1,5 +1,6 @@
 """The bucket policy against the calls that Rollout really makes to an S3 server."""
 
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -9,20 +10,26 @@ from aiobotocore.client import AioBaseClient
 from huggingface_hub import constants
 
 from jobs.plan import make_plan
+from jobs.train import train
 from rollout.config.load import load
 from rollout.config.model import ModelConfig
 from rollout.config.settings import read_settings
+from rollout.export.export import export
+from rollout.export.options import ExportOptions
 from rollout.models import files
 from rollout.solving import Failure
 from rollout.store.failures import write_failures
 from rollout.store.folder import Folder
 from rollout.store.run import Run
+from rollout.training.trainer import fit
 from tests.support.local import SIMULATED, simulate
+from tests.support.toy import byte_model, train_config
 
 ACTIONS = {
     **dict.fromkeys(("GetObject", "HeadObject"), "s3:GetObject"),
     **dict.fromkeys(("ListObjectsV2", "HeadBucket"), "s3:ListBucket"),
-    "PutObject": "s3:PutObject",
+    **dict.fromkeys(("PutObject", "UploadPart"), "s3:PutObject"),
+    **dict.fromkeys(("CreateMultipartUpload", "CompleteMultipartUpload"), "s3:PutObject"),
     "DeleteObject": "s3:DeleteObject",
 }
 
@@ -47,7 +54,7 @@ def grants(statement, role, call):
         return []
     match statement.get("Condition"):
         case {"StringLike": {"s3:prefix": pattern}}:
-            holds = fnmatchcase(call.prefix or "", pattern)
+            holds = any(fnmatchcase(call.prefix or "", each) for each in listed(pattern))
         case {"Null": {"s3:if-none-match": "true"}}:
             holds = call.if_none_match is None
         case {"Bool": {"aws:SecureTransport": "false"}}:
@@ -119,6 +126,25 @@ def test_a_worker_may_fetch_a_model(statements, calls):
     assert read == {"models/m/config.json", "models/m/model.safetensors"}
 
 
+def test_the_head_may_export_and_a_worker_may_train(statements, calls, tmp_path):
+    def fit_as_worker(job):
+        assert [call for call in calls if not allows(statements, "head", call)] == []
+        job = replace(
+            job, config=replace(job.config, training=replace(job.config.training, gpus=0))
+        )
+        calls.clear()
+        fit(job)
+        files.fetch(ModelConfig(model=job.config.output))
+        assert [call for call in calls if not allows(statements, "worker", call)] == []
+
+    run, data = simulate(tmp_path / "run", "problems.limit=4"), "s3://my-bucket/runs/orm/data"
+    export(run, ExportOptions("unpaired", data))
+    where = (f"data={data}", "output=s3://my-bucket/runs/orm/model")
+    often = ("training.steps=3", "training.batch_size=2", "training.checkpoint_seconds=0")
+    config = train_config(f"model={byte_model(tmp_path / 'base')}", *where, *often)
+    assert train(config, fit_as_worker).steps == 3
+
+
 @pytest.mark.parametrize(
     ("role", "call"),
     [
@@ -128,6 +154,8 @@ def test_a_worker_may_fetch_a_model(statements, calls):
         ("head", Call("s3:PutObject", "problems/a.jsonl")),
         ("head", Call("s3:PutObject", "models/m/config.json")),
         ("worker", Call("s3:GetObject", "runs/r/run.json")),
+        ("worker", Call("s3:PutObject", "runs/r/samples/part-000000.parquet")),
+        ("worker", Call("s3:PutObject", "models/m/config.json")),
         ("worker", Call("s3:ListBucket", prefix="runs/")),
     ],
 )

@@ -8,7 +8,7 @@ import pytest
 
 from jobs import bundle as bundling
 from jobs.bundle import bundle
-from jobs.cli import parse
+from jobs.cli import main, parse
 from rollout.config.settings import read_settings
 from rollout.errors import UsageError
 from rollout.problems.rows import read_rows
@@ -195,3 +195,25 @@ def test_what_cannot_work_is_refused_here(command, message):
     with pytest.raises(UsageError, match=message) as refusal:
         bundle(command.split())
     assert "hunter2" not in str(refusal.value)
+
+
+def test_an_export_and_a_training_take_their_files_along(tmp_path):
+    run, held_out = simulate(tmp_path / "run", "problems.limit=20"), "../held_out.jsonl"
+    write(".", {held_out: ROW % 1, "again.txt": "Again."})
+    export = ["export", "../run", "--format", "revision", "--to", "data", "--validation", "0.5"]
+    export += ["--exclude", held_out, "--revise-prompt", "again.txt"]
+    assert main(export) == 0
+    training = bundle(["train", "data=data", "model=./base", "output=out"])
+    assert shipped(training) == {"data/README.md", "data/train.parquet", "data/validation.parquet"}
+    assert {f"model={Path.cwd()}/base", f"output={Path.cwd()}/out"} < set(training.command)
+    loop = bundle(["self-train", "method=star", "validation.path=old/big.jsonl", "output=out"])
+    assert shipped(loop) == {"old/big.jsonl"}
+    with pytest.raises(UsageError, match=r'did you mean "training\.epochs"'):
+        bundle(["train", "epochs=2"])
+
+    options = on_the_cluster(bundle(export))
+    assert (options.path, options.to) == (run.path, str(tmp_path / "project/data"))
+    assert [Path(path).read_text() for path in (*options.exclude, options.revise_prompt)] == [
+        ROW % 1,
+        "Again.",
+    ]

@@ -95,6 +95,8 @@ def test_plan_gives_bounds_and_projects_from_a_pilot(tmp_path, capsys):
     [
         ("rollout, jobs.cli", "ray pyarrow numpy"),
         ("jobs.run, jobs.plan, jobs.status", "ray torch transformers vllm sympy"),
+        ("jobs.export, jobs.train, jobs.self_train", "ray torch transformers vllm sympy"),
+        ("jobs.supervising", "torch transformers vllm sympy"),
         ("jobs.session, actors.remote", "torch transformers vllm sympy"),
     ],
 )

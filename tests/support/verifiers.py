@@ -1,5 +1,6 @@
 """Tiny verifiers with random weights, in the files that their real counterparts have."""
 
+import asyncio
 import json
 from pathlib import Path
 
@@ -8,7 +9,8 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from rollout.config.verifier import VerifierConfig
-from rollout.verifiers import resolve_verifier
+from rollout.verifiers import build_verifier, resolve_verifier
+from rollout.verifiers.contract import ScoreRequest
 from rollout.verifiers.scoring import load_format
 from tests.support.models import tiny_model
 
@@ -85,3 +87,18 @@ def distinct_tokens(folder, solutions, **keys):
             count += token not in node
             node = node.setdefault(token, {})
     return count
+
+
+def scores_of(folder, solutions, **keys):
+    """What the verifier in `folder` makes of each problem and its steps."""
+
+    async def read():
+        config = VerifierConfig(str(folder), dtype="float32", **keys)
+        verifier = build_verifier(resolve_verifier(config))
+        requests = [ScoreRequest(problem, tuple(steps)) for problem, steps in solutions]
+        try:
+            return await asyncio.gather(*map(verifier.run, requests))
+        finally:
+            await verifier.close()
+
+    return asyncio.run(read())

@@ -1,0 +1,1 @@
+"""Training sets from a run, a shard at a time."""

@@ -1,0 +1,141 @@
+"""How prompts and completions are written: as chat messages, or as the model's exact text.
+
+Many chat templates drop the reasoning from an assistant's turn, so a trainer that is given messages
+would never see it. Text is rendered only up to the start of that turn, and the output follows.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import pyarrow as pa
+
+from rollout.config.fields import BadValue
+from rollout.config.model import ModelConfig
+from rollout.errors import RequestError, UsageError
+from rollout.export.options import ExportOptions
+from rollout.hashing import digest
+from rollout.messages import Message
+from rollout.reasoning import as_own_output, ends_in_reasoning, join_reasoning
+from rollout.sample import Sample
+from rollout.store.run import Run
+
+if TYPE_CHECKING:
+    from rollout.models.chat import ChatTokenizer
+
+MESSAGES = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))
+
+_CONTROL = re.compile(
+    r"<[|\uff5c][\w\u2581]+[|\uff5c]>|</?s>|<(bos|eos|(start|end)_of_turn)>|\[/?INST\]"
+)
+
+
+class Layout(Protocol):
+    type: pa.DataType
+    description: str
+    constants: Mapping[str, str]
+    """Columns that every row gets."""
+
+    def prompt(self, messages: Sequence[Message]) -> Any: ...
+
+    def completion(self, prompt: Any, sample: Sample) -> Any: ...
+
+    def has_control(self, text: str) -> bool:
+        """Whether another trainer would read some of `text` as a control token."""
+
+
+class Messages:
+    type = MESSAGES
+    description = "chat messages"
+    constants: Mapping[str, str] = {}
+
+    def prompt(self, messages: Sequence[Message]) -> list[dict[str, str]]:
+        return [message._asdict() for message in messages]
+
+    def completion(self, prompt: Any, sample: Sample) -> list[dict[str, str]]:
+        return self.prompt([Message("assistant", join_reasoning(sample.reasoning, sample.text))])
+
+    def has_control(self, text: str) -> bool:
+        return has_control(text)
+
+
+class Text:
+    """The trainer adds the BOS token and the end of the sequence, as TRL's do."""
+
+    type = pa.string()
+
+    def __init__(
+        self,
+        tokenizer: "ChatTokenizer | None" = None,
+        model: str | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._tokenizer, self._options = tokenizer, options
+        self._template = (tokenizer.template if tokenizer else None) or ""
+        self.description = f"text in the chat template of {model}" if self._template else "text"
+        self.constants: Mapping[str, str] = (
+            {"template": template_id(self._template)} if self._template else {}
+        )
+
+    def prompt(self, messages: Sequence[Message]) -> str:
+        if not self._tokenizer:
+            return "\n\n".join(content for _, content in messages)
+        try:
+            text = self._tokenizer.render_text(messages, self._options)
+        except RequestError as error:
+            raise UsageError(f"{error}; name another template with --model") from error
+        return (
+            text.removeprefix(self._tokenizer.tokenizer.bos_token) if self._tokenizer.bos else text
+        )
+
+    def completion(self, prompt: str, sample: Sample) -> str:
+        output = join_reasoning(sample.reasoning, sample.text)
+        return as_own_output(output, False, ends_in_reasoning(prompt), self._template)
+
+    def has_control(self, text: str) -> bool:
+        return self._tokenizer.escape(text) != text if self._tokenizer else has_control(text)
+
+
+def has_control(text: str) -> bool:
+    """For an unknown tokenizer: the control tokens of the common families."""
+    return bool(_CONTROL.search(text))
+
+
+def template_id(template: str | None) -> str:
+    return digest(template or "", size=6)
+
+
+def choose_layout(run: Run, options: ExportOptions) -> Layout:
+    """Messages, unless they would lose something that the model saw or wrote."""
+    generator = run.config["generator"]
+    if options.messages:
+        return Messages()
+    if options.model:
+        same = options.model == generator["model"]
+        return _rendered(ModelConfig(options.model), generator["template_options"] if same else {})
+    if generator["chat"] is False:
+        return Text()
+    if not generator["template_options"] and not run.has("reasoning"):
+        return Messages()
+    if generator["engine"] == "simulated":
+        return Text()
+    if generator["engine"] not in ("vllm", "transformers"):
+        raise UsageError(
+            f"{run.path} has reasoning or template options, which chat messages would lose, and no "
+            "chat template of its own; name the model that you will train with --model"
+        )
+    keys = ("model", "revision", "weights", "trust_remote_code")
+    model = ModelConfig(**{key: generator[key] for key in keys})
+    return _rendered(model, generator["template_options"])
+
+
+def _rendered(model: ModelConfig, options: Mapping[str, Any]) -> Text:
+    from rollout.models.chat import ChatTokenizer
+    from rollout.models.files import fetch_tokenizer
+
+    try:
+        tokenizer = ChatTokenizer(fetch_tokenizer(model), None, model.trust_remote_code)
+    except BadValue as error:
+        cause = str(error).partition(": ")[2]
+        raise UsageError(f"--model: name the model that you will train; {cause}") from error
+    return Text(tokenizer, model.model, options)

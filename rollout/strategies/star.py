@@ -1,0 +1,29 @@
+"""STaR's data (Zelikman et al., 2022): a problem that fails is tried again, with a hint."""
+
+from dataclasses import dataclass
+
+from rollout.config.strategy import Bounds, Needs, StrategyConfig
+from rollout.context import Context
+from rollout.sample import HINTED, Sample
+
+
+@dataclass(frozen=True)
+class StarConfig(StrategyConfig):
+    n: int = 1
+
+    def needs(self) -> Needs:
+        return Needs(gold=True, parallel=self.n > 1, prompts=("hinted_problem",))
+
+    def bounds(self, steps: int) -> Bounds:
+        return Bounds(2 * self.n, 2 * self.n)
+
+
+async def star(ctx: Context, cfg: StarConfig) -> list[Sample]:
+    """Hinted tries are stored, but are no candidates: they say nothing of the model's accuracy."""
+    tries = await ctx.sample(cfg.n)
+    await ctx.grade(tries)
+    if not any(sample.correct for sample in tries):
+        positions = [(cfg.n + index,) for index in range(cfg.n)]
+        for sample in await ctx.ask(ctx.hinted(), positions, origin=HINTED):
+            sample.prompt = ctx.messages
+    return tries

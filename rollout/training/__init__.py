@@ -1,0 +1,1 @@
+"""Fits verifiers and generators. Only `learner` and `trainer` import torch."""

@@ -1,0 +1,92 @@
+"""Examples as token ids, built by the same code that builds a replica's."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rollout.config.training import TrainConfig
+from rollout.config.verifier import VerifierConfig
+from rollout.errors import RequestError
+from rollout.export.layout import template_id
+from rollout.messages import Message
+from rollout.models.chat import ChatTokenizer
+from rollout.models.settings import check_template_options
+from rollout.reasoning import as_own_output, ends_in_reasoning
+from rollout.training.examples import Labelled, Turn
+from rollout.verifiers.formats.format import SLOT
+from rollout.verifiers.scoring import load_format
+
+VERIFIER_FORMAT = "step_classifier"
+
+
+class Tokens(NamedTuple):
+    ids: Sequence[int]
+    targets: Sequence[float]
+    """NaN gives no loss. For a generator, any other value marks a token that it is to predict."""
+
+
+class TurnEncoder:
+    """The template is rendered only up to the reply, so it cannot strip the reply's reasoning."""
+
+    def __init__(self, config: TrainConfig, folder: Path) -> None:
+        self._tokenizer = tokenizer = ChatTokenizer(folder, config.chat, config.trust_remote_code)
+        self._options = config.template_options
+        check_template_options(tokenizer.template, self._options)
+        self._end = _end_of_turn(tokenizer, self._options)
+
+    def __call__(self, turn: Turn) -> Tokens:
+        tokenizer = self._tokenizer
+        if turn.template not in (None, template_id(tokenizer.template)):
+            raise RequestError(
+                "the prompt is written in another model's chat template; export it again, with "
+                "--model naming the model to train"
+            )
+        if isinstance(turn.prompt, str):
+            ids, opened = tokenizer.encode_prompt(turn.prompt), ends_in_reasoning(turn.prompt)
+        else:
+            ids, opened = tokenizer.render(turn.prompt, self._options)
+        output = turn.completion
+        if isinstance(turn.prompt, str):
+            output = output.removesuffix(tokenizer.token_bytes(self._end).decode())
+        else:
+            output = as_own_output(output, False, opened, tokenizer.template or "")
+        reply = [*tokenizer.encode_prefix(output), self._end]
+        return Tokens([*ids, *reply], [math.nan] * len(ids) + [1.0] * len(reply))
+
+
+class StepEncoder:
+    """A PRM's target is at each step's last token, and an ORM's at every token of the solution."""
+
+    def __init__(self, config: TrainConfig, folder: Path) -> None:
+        verifier = VerifierConfig(
+            config.model,
+            format=VERIFIER_FORMAT,
+            separator=config.separator,
+            trust_remote_code=config.trust_remote_code,
+        )
+        self._format = load_format(verifier, folder)
+        self._every_token = config.kind == "orm"
+
+    def __call__(self, example: Labelled) -> Tokens:
+        ids, reads, _ = self._format.encode(example.problem, example.steps)
+        targets = [math.nan] * len(ids)
+        for place, target in zip(reads, example.targets, strict=True):
+            targets[place] = math.nan if target is None else target
+        if self._every_token:
+            start = self._format.encode(example.problem, [""]).reads[0] + 1
+            targets[start:] = targets[-1:] * (len(ids) - start)
+        return Tokens(ids, targets)
+
+
+def _end_of_turn(tokenizer: ChatTokenizer, options: Mapping[str, Any]) -> int:
+    """The token with which the template closes a reply, if generation stops at it."""
+    closing: list[int] = []
+    if tokenizer.template:
+        turns = [Message("user", "?"), Message("assistant", SLOT)]
+        text = tokenizer.render_text(turns, options, generation_prompt=False)
+        closing = tokenizer.encode_markup(text.partition(SLOT)[2])
+    for token in (*closing, tokenizer.tokenizer.eos_token_id, *sorted(tokenizer.end_ids)):
+        if token in tokenizer.end_ids:
+            return int(token)
+    raise RequestError("the model names no end-of-sequence token")

@@ -1,0 +1,204 @@
+"""One worker's part of a training, on the trainer of transformers."""
+
+import math
+import os
+import shutil
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from rollout.errors import RunStopped
+from rollout.models.files import fetch
+from rollout.models.loading import pick_device
+from rollout.models.machine import cores
+from rollout.training.dataset import Dataset, Rows
+from rollout.training.job import Job
+from rollout.training.learner import Learner
+from rollout.training.output import Output, Progress, Result
+
+_REPORT_SECONDS = 5.0
+
+
+def fit(job: Job) -> None:
+    """Train from the job's checkpoint to the end. The first worker writes the output."""
+    config, training = job.config, job.config.training
+    on_gpu = pick_device(config.base).type == "cuda"
+    if not on_gpu:
+        torch.set_num_threads(max(cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1))
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    transformers.set_seed(config.seed)
+    bfloat16 = _has_bfloat16(on_gpu) if training.bfloat16 is None else training.bfloat16
+    learner = Learner(config, fetch(config.base), torch.bfloat16 if bfloat16 else torch.float32)
+    if on_gpu if training.gradient_checkpointing is None else training.gradient_checkpointing:
+        learner.model.gradient_checkpointing_enable({"use_reentrant": False})
+
+    with tempfile.TemporaryDirectory(prefix="rollout-train-") as scratch:
+        pieces, keeper = _Pieces(job), _Keeper(job)
+        trainer = transformers.Trainer(
+            model=learner,
+            args=_arguments(job, scratch, pieces.count // training.workers, on_gpu, bfloat16),
+            train_dataset=pieces,
+            data_collator=lambda batch: batch[0],
+            callbacks=[keeper],
+        )
+        trainer.remove_callback(transformers.PrinterCallback)
+        if job.checkpoint:
+            keeper.output.restore(job.checkpoint, Path(scratch, "restored"))
+        try:
+            trainer.train(job.checkpoint and str(Path(scratch, "restored")))
+        except torch.OutOfMemoryError as error:
+            raise RunStopped(
+                "the GPU ran out of memory; lower training.micro_batch_tokens, or train with "
+                "training.lora_rank or a lower training.max_length"
+            ) from error
+        if trainer.is_world_process_zero():
+            _finish(job, trainer, learner, keeper, Path(scratch, "model"))
+
+
+class _Pieces(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
+    """Each step's batch, in `count` pieces. The trainer averages their gradients."""
+
+    def __init__(self, job: Job) -> None:
+        training, data = job.config.training, job.train
+        self._data, size = data, training.batch_size
+        self._batches = data.batches(job.steps, size, job.config.seed)
+        per_worker = math.ceil(size / training.workers / _rows_at_once(job, data))
+        self.count = per_worker * training.workers
+        # One scale for all steps, so that a target counts the same in a short and a long batch.
+        self._scale = self.count * len(data) / (size * data.mass())
+
+    def __len__(self) -> int:
+        return len(self._batches) * self.count
+
+    def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
+        step, piece = divmod(index, self.count)
+        return _tensors(self._data, self._batches[step, piece :: self.count], self._scale)
+
+
+class _Keeper(transformers.TrainerCallback):  # type: ignore[misc]
+    """Reports progress, and moves a checkpoint to the output whenever one is due."""
+
+    def __init__(self, job: Job) -> None:
+        self.output, self.checkpoint = Output(job.config.output or ""), job.checkpoint
+        self._job = job
+        self._began = self._saved = time.monotonic()
+        self._reported = -math.inf
+
+    def progress(self, state: Any) -> Progress:
+        earlier, training = self._job.checkpoint, self._job.config.training
+        seconds = time.monotonic() - self._began
+        hours = seconds * training.workers * (training.gpus or 0) / 3600
+        if earlier:
+            seconds, hours = seconds + earlier.seconds, hours + earlier.gpu_hours
+        recent = _losses(state.log_history[-20:])
+        loss = sum(recent) / len(recent) if recent else None
+        return Progress(state.global_step, self._job.steps, loss, seconds, hours)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        waited = torch.tensor(time.monotonic() - self._saved, device=args.device)
+        if args.world_size > 1:
+            torch.distributed.broadcast(waited, 0)  # All must save, or none.
+        due = waited.item() >= self._job.config.training.checkpoint_seconds
+        control.should_save = due and state.global_step < state.max_steps
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any, **_: Any) -> None:
+        if not all(math.isfinite(logs.get(key, 0)) for key in ("loss", "grad_norm")):
+            raise RunStopped(
+                f"the loss or its gradient is not finite at step {state.global_step}; start again "
+                "with a lower training.learning_rate, or with training.bfloat16=false"
+            )
+        if state.is_world_process_zero and time.monotonic() - self._reported >= _REPORT_SECONDS:
+            self._reported = time.monotonic()
+            self.output.report(self.progress(state))
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        folder = Path(args.output_dir, f"checkpoint-{state.global_step}")
+        if state.is_world_process_zero:
+            at = self.progress(state)
+            self.checkpoint = self.output.save(folder, self._job.settings, at, self.checkpoint)
+        shutil.rmtree(folder, ignore_errors=True)
+        self._saved = time.monotonic()
+
+
+def _arguments(job: Job, scratch: str, accumulate: int, on_gpu: bool, bfloat16: bool) -> Any:
+    training = job.config.training
+    return transformers.TrainingArguments(
+        output_dir=scratch,
+        max_steps=job.steps,
+        per_device_train_batch_size=1,
+        gradient_accumulation_steps=accumulate,
+        train_sampling_strategy="sequential",
+        learning_rate=training.learning_rate,
+        lr_scheduler_type=training.schedule.replace("constant", "constant_with_warmup"),
+        warmup_steps=training.warmup,
+        weight_decay=training.weight_decay,
+        seed=job.config.seed,
+        bf16=bfloat16,
+        use_cpu=not on_gpu,
+        ddp_backend=None if on_gpu or training.workers == 1 else "gloo",
+        ddp_timeout=7200,  # The others wait while the first worker uploads a checkpoint.
+        dataloader_pin_memory=on_gpu,
+        remove_unused_columns=False,
+        save_strategy="no",
+        logging_steps=1,
+        logging_nan_inf_filter=False,
+        disable_tqdm=True,
+        report_to="none",
+    )
+
+
+def _finish(job: Job, trainer: Any, learner: Learner, keeper: _Keeper, scratch: Path) -> None:
+    held_out = None
+    if job.validation:
+        held_out = _validation_loss(job, job.validation, learner, trainer.args.device)
+    learner.save(scratch)
+    end = keeper.progress(trainer.state)
+    result = Result(
+        settings=job.settings,
+        data=job.config.data or "",
+        rows=len(job.train),
+        skipped=job.skipped,
+        steps=end.step,
+        validation_loss=held_out,
+        seconds=end.seconds,
+        gpu_hours=end.gpu_hours,
+        losses=_losses(trainer.state.log_history),
+    )
+    keeper.output.finish(scratch, result, keeper.checkpoint)
+
+
+@torch.no_grad()
+def _validation_loss(job: Job, data: Dataset, learner: Learner, device: torch.device) -> float:
+    learner.eval()
+    order, size, scale = np.argsort(data.lengths), _rows_at_once(job, data), 1 / data.mass()
+    total = 0.0
+    for start in range(0, len(order), size):
+        piece = _tensors(data, order[start : start + size], scale)
+        total += learner(**{name: part.to(device) for name, part in piece.items()})["loss"].item()
+    return total
+
+
+def _rows_at_once(job: Job, data: Dataset) -> int:
+    return max(job.config.training.micro_batch_tokens // int(data.lengths.max()), 1)
+
+
+def _tensors(data: Dataset, rows: Rows, scale: float) -> dict[str, torch.Tensor]:
+    return {
+        name: torch.from_numpy(part) for name, part in data.padded(rows, scale)._asdict().items()
+    }
+
+
+def _losses(history: list[dict[str, float]]) -> list[float]:
+    return [entry["loss"] for entry in history if "loss" in entry]
+
+
+def _has_bfloat16(on_gpu: bool) -> bool:
+    if on_gpu:
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return bool(torch.cpu._is_avx512_bf16_supported())

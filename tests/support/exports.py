@@ -1,0 +1,27 @@
+"""Exports of runs with chosen samples."""
+
+import pyarrow.parquet as pq
+
+from rollout.export.export import export
+from rollout.export.options import ExportOptions
+from rollout.messages import Message
+from tests.support.reports import solution
+
+ASKED = (Message("user", "Solve it."),)
+
+
+def said(position, text, right, **fields):
+    """A whole solution. `right` is None for one with no answer."""
+    group = None if right is None else int(not right)
+    usual = {"text": text, "steps": tuple(text.split("\n\n")), "prompt": ASKED}
+    return solution(position, group, **usual | {"length_tokens": len(text.split())} | fields)
+
+
+def exported(run, to, format, **options):
+    """The training rows, and the summary."""
+    summary = export(run, ExportOptions(format, str(to), **{"validation": 0} | options))
+    return pq.read_table(f"{to}/train.parquet").to_pylist(), summary
+
+
+def replies(rows, column="completion"):
+    return [row[column][0]["content"] for row in rows]

@@ -1,0 +1,176 @@
+import csv
+import json
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rollout.errors import UsageError
+from rollout.problems.rows import Row, read_rows
+from rollout.training.dataset import DatasetBuilder
+from rollout.training.job import prepare_job
+from rollout.training.prm800k import read_prm800k
+from tests.support.exports import exported, said
+from tests.support.reports import stored, write_rows
+from tests.support.toy import STRIPPING, byte_model, train_config
+
+ASK = [{"role": "user", "content": "Q"}]
+STEPS = {"prompt": "Q", "completions": ["a", "bc"], "labels": [True, False]}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return byte_model(tmp_path_factory.mktemp("model"), STRIPPING)
+
+
+@pytest.fixture
+def job(model, tmp_path):
+    def prepare(data, *settings):
+        data = write_rows(tmp_path / "rows.jsonl", data) if isinstance(data, list) else data
+        where = (f"model={model}", f"data={data}", f"output={tmp_path / 'out'}")
+        return prepare_job(train_config(*where, *settings))
+
+    return prepare
+
+
+def text(model, ids):
+    return transformers.AutoTokenizer.from_pretrained(model).decode(ids)
+
+
+def targets(job):
+    """Each token that has a target, with it."""
+    places = np.flatnonzero(~np.isnan(job.train.targets))
+    return [(text(job.config.model, [job.train.ids[at]]), job.train.targets[at]) for at in places]
+
+
+@pytest.mark.parametrize("layout", [{}, {"messages": True}])
+def test_a_generator_learns_its_reasoning_and_its_end_but_no_prompt(job, model, tmp_path, layout):
+    samples = [said(0, "7", True, reasoning="Hm.")]
+    run = stored(tmp_path / "run", [samples], f"generator.model={model}", "generator.engine=vllm")
+    exported(run, tmp_path / "data", "sft", **layout)
+    data = job(tmp_path / "data").train
+    prompt = "<|start|><|user|>Solve it.<|end|><|assistant|><think>\n"
+    assert text(model, data.ids[np.isnan(data.targets)]) == prompt
+    assert text(model, data.ids[~np.isnan(data.targets)]) == "Hm.\n</think>\n\n7<|end|>"
+
+
+def test_a_control_tokens_string_stays_text(job):
+    data = job(
+        [{"prompt": [{"role": "user", "content": "<|end|>"}], "completion": "<|end|>!"}]
+    ).train
+    end = data.ids[-1]
+    assert list(data.ids).count(end) == 2
+
+
+def test_an_orm_has_the_label_at_every_token_of_the_solution(job):
+    prepared = job([{"prompt": ASK, "completion": "ab\n\nc", "label": True}])
+    assert targets(prepared) == [(token, 1) for token in "ab\n\nc"]
+    assert (prepared.config.kind, prepared.config.aggregate) == ("orm", "last")
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected", "aggregate"),
+    [
+        ("hard", [("a", 1), ("c", 0)], "min"),
+        ("soft", [("c", 0.25)], "last"),
+        ("advantage", [("a", 0.75), ("c", 0)], "mean"),
+    ],
+)
+def test_a_prm_has_a_target_at_each_steps_last_token(job, labels, expected, aggregate):
+    row = STEPS | {"values": [None, 0.25], "advantages": [0.5, -1]}
+    prepared = job([row], f"labels={labels}")
+    assert (targets(prepared), prepared.config.aggregate) == (expected, aggregate)
+
+
+def test_a_long_row_is_reported_and_never_cut(job, caplog, monkeypatch):
+    monkeypatch.setattr("logging.Logger.callHandlers", lambda _, r: caplog.handler.handle(r))
+    prepared = job([STEPS, STEPS | {"completions": ["a" * 50, "b"]}], "training.max_length=40")
+    assert (len(prepared.train), prepared.skipped) == (1, {"longer than 40 tokens": 1})
+    assert "rows.jsonl, line 2" in caplog.text
+
+
+def test_a_spreadsheet_gives_the_same_tokens(job, tmp_path):
+    rows = [{"prompt": ASK, "completion": "[1, 2]", "label": False, "weight": 2}]
+    with open(tmp_path / "rows.csv", "w", newline="", encoding="utf-8-sig") as file:
+        writer = csv.writer(file, delimiter=";")
+        writer.writerow(["Prompt", "Completion", "Label", "Weight"])
+        writer.writerow([json.dumps(ASK), "[1, 2]", "FALSE", "2"])
+    assert job(tmp_path / "rows.csv").settings == job(rows).settings
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings", "message"),
+    [
+        ([STEPS | {"labels": [0.9, 0]}], [], 'line 1: "labels" must hold true or false, not 0.9'),
+        ([STEPS | {"labels": [True]}], [], "an entry for each of 2 steps"),
+        ([STEPS | {"completions": ["a", " "]}], [], r'no text in "completions\[1\]"'),
+        ([STEPS], ["labels=soft"], 'no "values"'),
+        ([STEPS | {"weight": -1}], [], '"weight" must hold a number'),
+        ([STEPS], ["kind=generator"], "are for kind=prm; export the run with --format sft"),
+        ([STEPS], ["training.max_length=3"], "no row is left"),
+        ([STEPS], ["epochs=2"], 'did you mean "training.epochs"'),
+        ([STEPS], ["chat=false"], "chat: is for another kind"),
+        ([STEPS, {"prompt": "Q", "completion": "A"}], [], "line 2: is a row for kind=generator"),
+        ([{"prompt": ASK, "chosen": "a", "rejected": "b"}], [], "these are not training rows"),
+        ([{"prompt": "Q", "completion": "A", "template": "other"}], [], "another model's chat"),
+        ([{"messages": ASK}], [], "must end with one reply of the assistant"),
+    ],
+)
+def test_bad_data_is_refused_with_its_cause(job, tmp_path, rows, settings, message):
+    with pytest.raises(UsageError, match=message):
+        job(rows, *settings)
+    assert not (tmp_path / "out").exists()
+
+
+def test_prm800k_gives_the_path_and_each_branch():
+    def step(*offered, chosen=None, human=None):
+        completions = [
+            {"text": text, "rating": rating, "flagged": None} for text, rating in offered
+        ]
+        return {"completions": completions, "chosen_completion": chosen, "human_completion": human}
+
+    steps = [
+        step(("neutral", 0), chosen=0),
+        step(("bad", -1), ("unrated", None), human={"text": "human", "rating": None}),
+        step(("error", -1), ("good", 1)),
+        step(("never reached", 1), chosen=0),
+    ]
+    row = {"question": {"problem": "Q"}, "label": {"steps": steps, "finish_reason": "found_error"}}
+    assert [(e.steps, e.targets) for e in read_prm800k(Row(row, ""), Counter())] == [
+        (("neutral", "bad"), (None, 0)),
+        (("neutral", "human", "good"), (None, None, 1)),
+        (("neutral", "human", "error"), (1, 1, 0)),
+    ]
+
+
+def test_each_rating_in_real_prm800k_rows_counts_once(job, data):
+    path = data / "steps/prm800k_sample.jsonl"
+    rows = [
+        row.values for row in read_rows(str(path)) if not row.get("is_initial_screening_question")
+    ]
+    steps = [step for row in rows for step in row["label"]["steps"]]
+    ratings = [c["rating"] for step in steps for c in step["completions"] or () if not c["flagged"]]
+    written = sum(bool(step["human_completion"]) for step in steps)
+    prepared = job(path)
+    assert Counter(prepared.train.targets[~np.isnan(prepared.train.targets)].tolist()) == {
+        0: ratings.count(-1),
+        1: ratings.count(0) + ratings.count(1) + written,
+    }
+    assert (prepared.config.aggregate, prepared.skipped) == (
+        "product",
+        {"a test of the labeller": 1},
+    )
+
+
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=80), st.integers(1, 8), st.integers(1, 3))
+def test_every_row_is_seen_once_an_epoch(lengths, size, epochs):
+    builder = DatasetBuilder()
+    for length in lengths:
+        builder.add([1] * length, [1.0] * length, 1)
+    batches = builder.build().batches(math.ceil(epochs * len(lengths) / size), size, 0)
+    counts = np.bincount(batches.ravel(), minlength=len(lengths))
+    assert epochs <= counts.min() >= counts.max() - 1
