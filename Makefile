@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow test-long test-vllm lint bench
 
 demo: .venv/.installed
 	$(BIN)/rollout run configs/demo.yaml
@@ -11,8 +11,12 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(BIN)/pytest
 
-test-slow: .venv/.installed-dev .tools/seaweedfs/bin/weed .tools/vllm/.installed
+test-slow: test-long test-vllm
+
+test-long: .venv/.installed-dev .tools/seaweedfs/bin/weed
 	$(BIN)/pytest -m "slow and not vllm"
+
+test-vllm: .tools/seaweedfs/bin/weed .tools/vllm/.installed
 	.tools/vllm/bin/python -m pytest -m vllm tests/engines tests/verifiers tests/jobs/test_on_vllm.py
 
 lint: .venv/.installed-dev

@@ -14,6 +14,9 @@ from rollout.errors import RolloutError, StorageError, UsageError
 from rollout.locations import is_local, locate
 from rollout.training.job import Job
 
+_WAIT_SECONDS = 7200
+"""How long the other workers wait for the first, which uploads the checkpoints."""
+
 
 class WorkerLost(Exception):
     """Another attempt may get further."""
@@ -46,7 +49,7 @@ def attempt(job: Job, cluster: Cluster) -> None:
 def _on_ray_train(job: Job, cluster: Cluster) -> None:
     from pyarrow.fs import FSSpecHandler, PyFileSystem
     from ray.train import RunConfig, ScalingConfig, TrainingFailedError
-    from ray.train.torch import TorchTrainer
+    from ray.train.torch import TorchConfig, TorchTrainer
 
     for name in ("ray.train", "ray.data"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -62,6 +65,7 @@ def _on_ray_train(job: Job, cluster: Cluster) -> None:
         remote = not (cluster.is_one_machine or is_local(output))
         trainer = TorchTrainer(
             work,
+            torch_config=TorchConfig(timeout_s=_WAIT_SECONDS),
             scaling_config=ScalingConfig(
                 num_workers=training.workers,
                 use_gpu=bool(training.gpus),

@@ -150,7 +150,10 @@ class SelfTraining:
         if status.problems_failed:
             log = logging.getLogger("rollout")
             log.warning("%d problems failed; see %s/errors/", status.problems_failed, output)
-        cost = {"generated_tokens": status.spent_tokens, "gpu_hours": status.gpu_hours}
+        tokens = max(
+            status.spent_tokens, status.generated_tokens or 0
+        )  # A kill loses the last count.
+        cost = {"generated_tokens": tokens, "gpu_hours": status.gpu_hours}
         return run, cost | {"failed": status.problems_failed}
 
     def _model(self, number: int) -> GeneratorConfig:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import signal
+import sys
 import threading
 from collections.abc import Coroutine, Iterator, Sequence
 from concurrent.futures import Future, wait
@@ -48,7 +49,11 @@ class Session(contextlib.ExitStack):
             config = settle_gpus(config, prepared.stage, cluster.nodes)
             metrics = Metrics(writer.folder.url)
         driver = Driver(config, prepared.stage, writer, prepared.todo, prepared.reuse)
-        with _interrupting(driver), ProgressDisplay(writer.manifest.simulated) as display:
+        with (
+            _quiet_output(),
+            _interrupting(driver),
+            ProgressDisplay(writer.manifest.simulated) as display,
+        ):
             ending = _in_background(driver.run(self._scheduler))
             while not wait([ending], timeout=0.5).done:
                 display.update(driver.progress)
@@ -68,7 +73,8 @@ class Session(contextlib.ExitStack):
         cluster = self._connect()
         _check_output(Folder(job.config.output or ""), cluster)
         self._scheduler.close()
-        train_to_end(job, cluster)
+        with _quiet_output():
+            train_to_end(job, cluster)
 
     def _connect(self) -> Cluster:
         if self._cluster is None:
@@ -89,6 +95,11 @@ def _in_background(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
 
     threading.Thread(target=asyncio.run, args=[run()], name="rollout-driver", daemon=True).start()
     return future
+
+
+def _quiet_output() -> contextlib.AbstractContextManager[object]:
+    """Ray tells of a dead worker on standard output, which is for results."""
+    return contextlib.redirect_stdout(sys.stderr)
 
 
 @contextlib.contextmanager

@@ -6,13 +6,12 @@ import numpy as np
 import numpy.typing as npt
 
 
-def digest(*parts: str | bytes | memoryview, size: int = 16) -> str:
+def digest(*parts: str | bytes, size: int = 16) -> str:
     """A hex hash of `parts`, the same in every process and release."""
     state = blake2b(digest_size=size)
     for part in parts:
         data = part.encode() if isinstance(part, str) else part
-        state.update(len(data).to_bytes(8, "little"))
-        state.update(data)
+        state.update(len(data).to_bytes(8, "little") + data)
     return state.hexdigest()
 
 

@@ -23,7 +23,10 @@ class BadValue(UsageError):
     """Raised by a section's `__post_init__`. The loader puts the section's name before `key`."""
 
     def __init__(self, key: str, cause: str) -> None:
-        super().__init__(f"{key}: {cause}")
+        super().__init__(key, cause)  # Unpickling passes these again.
+
+    def __str__(self) -> str:
+        return ": ".join(self.args)
 
 
 def within(key: str, value: float | None, low: float, high: float = float("inf")) -> None:

@@ -1,5 +1,6 @@
 """The generators, by name. Importing this loads none of them."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import rollout.models  # noqa: F401  It sets variables that torch reads as it loads.
@@ -41,7 +42,12 @@ def resolve_generator(config: GeneratorConfig, section: str = "generator") -> Ge
             key = "base_url" if config.base_url else "server"
             raise BadValue(key, f'is for an endpoint; set {section}.engine to "openai"')
         config = resolve.resolve_model(config)
-        template = settings.chat_template(resolve.settings_folder(config))
+        folder = resolve.settings_folder(config)
+        if trained := settings.read_settings(folder).get(settings.PROMPTING):
+            chat = trained.get("chat") if config.chat is None else config.chat
+            options = trained.get("template_options", {}) if chat is not False else {}
+            config = replace(config, chat=chat, template_options=options | config.template_options)
+        template = settings.chat_template(folder)
         template = settings.template_in_use(template, config.chat)
         settings.check_template_options(template, config.template_options)
     return config

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import posixpath
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
@@ -48,6 +49,8 @@ class Destination:
 
     def check_free(self, overwrite: bool) -> None:
         """Only an export's own files are ever replaced, and finished ones only when asked."""
+        if self.folder.local and os.path.isfile(self.folder.url):
+            raise UsageError(f"--to: {self.folder.url} is a file, and no folder")
         present = [name for name in self._earlier if self.folder.exists(name)]
         card = self.folder.read(self.card)
         if (present or card is not None) and CARD_MARK.encode() not in (card or b""):
@@ -64,12 +67,15 @@ class Destination:
         """Nothing appears, and an earlier export stays, unless the block ends without an error."""
         with contextlib.ExitStack() as train, contextlib.ExitStack() as validation:
             stacks = dict(zip(SPLITS, (train, validation), strict=True))
+            contents = contextlib.ExitStack()
 
             def start(split: str) -> _File:
                 file = stacks[split].enter_context(self.folder.writing(self.files[split]))
-                return stacks[split].enter_context(_File(file, schema, self.encoding))
+                contents.enter_context(file)
+                return contents.enter_context(_File(file, schema, self.encoding))
 
-            yield Writer(start)
+            with contents:
+                yield Writer(start)
             text = card()
             for name in self._earlier:
                 if self.folder.exists(name):

@@ -41,7 +41,7 @@ def export(run: Run, options: ExportOptions) -> Summary:
     exclusions = Exclusions(_evaluation_problems(options), options.ngram)
     share = options.validation
     share = (0 if to.is_file else _VALIDATION) if share is None else share
-    summary = Summary(options.format, format.layout.description)
+    summary = Summary(options.format, format.layout.description, len(exclusions))
     summary.solutions_dropped = format.sieve.dropped
     summary.solutions_shortened = format.sieve.shortened
 

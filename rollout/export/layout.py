@@ -16,7 +16,8 @@ from rollout.errors import RequestError, UsageError
 from rollout.export.options import ExportOptions
 from rollout.hashing import digest
 from rollout.messages import Message
-from rollout.reasoning import as_own_output, ends_in_reasoning, join_reasoning
+from rollout.models.settings import template_variables
+from rollout.reasoning import TAGS, as_own_output, ends_in_reasoning, join_reasoning
 from rollout.sample import Sample
 from rollout.store.run import Run
 
@@ -28,6 +29,7 @@ MESSAGES = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())])
 _CONTROL = re.compile(
     r"<[|\uff5c][\w\u2581]+[|\uff5c]>|</?s>|<(bos|eos|(start|end)_of_turn)>|\[/?INST\]"
 )
+_REASONING_TAG = re.compile("|".join(re.escape(tag) for pair in TAGS for tag in pair))
 
 
 class Layout(Protocol):
@@ -81,7 +83,7 @@ class Text:
         if not self._tokenizer:
             return "\n\n".join(content for _, content in messages)
         try:
-            text = self._tokenizer.render_text(messages, self._options)
+            text = self._tokenizer.unescape(self._tokenizer.render_text(messages, self._options))
         except RequestError as error:
             raise UsageError(f"{error}; name another template with --model") from error
         return (
@@ -93,6 +95,7 @@ class Text:
         return as_own_output(output, False, ends_in_reasoning(prompt), self._template)
 
     def has_control(self, text: str) -> bool:
+        text = _REASONING_TAG.sub(" ", text)  # A prompt may well ask for them.
         return self._tokenizer.escape(text) != text if self._tokenizer else has_control(text)
 
 
@@ -111,8 +114,7 @@ def choose_layout(run: Run, options: ExportOptions) -> Layout:
     if options.messages:
         return Messages()
     if options.model:
-        same = options.model == generator["model"]
-        return _rendered(ModelConfig(options.model), generator["template_options"] if same else {})
+        return _rendered(ModelConfig(options.model), generator["template_options"])
     if generator["chat"] is False:
         return Text()
     if not generator["template_options"] and not run.has("reasoning"):
@@ -138,4 +140,5 @@ def _rendered(model: ModelConfig, options: Mapping[str, Any]) -> Text:
     except BadValue as error:
         cause = str(error).partition(": ")[2]
         raise UsageError(f"--model: name the model that you will train; {cause}") from error
-    return Text(tokenizer, model.model, options)
+    known = template_variables(tokenizer.template or "")  # Another model may have no use for one.
+    return Text(tokenizer, model.model, {key: options[key] for key in options.keys() & known})

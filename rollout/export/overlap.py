@@ -9,6 +9,8 @@ from rollout.hashing import hash63
 
 _BOILERPLATE = 10
 """A passage that more evaluation problems than this share is an instruction, and no match."""
+_SHORTEST = 4
+"""Fewer words than this turn up by chance in other problems."""
 
 _STYLE = re.compile(r"\\(left|right|displaystyle|text\w*|math(rm|bf|it))\b|\\[dt](?=frac)")
 _THOUSANDS = re.compile(r"(?<=\d)(,|\{,\}|\\,|,\\!)(?=\d{3}(?!\d))")
@@ -37,18 +39,29 @@ class Exclusions:
     def __init__(self, problems: Iterable[str], ngram: int) -> None:
         self._ngram = ngram
         self._whole = set(map(normalised, problems))
-        counts = Counter(passage for text in self._whole for passage in self._passages(text))
+        counts: Counter[int] = Counter()
+        self._sizes: set[int] = set()
+        for text in self._whole:  # A short problem is a passage by itself.
+            if (size := min(ngram, len(text.split()))) >= min(ngram, _SHORTEST) > 0:
+                self._sizes.add(size)
+                counts.update(_passages(text, [size]))
         self._shared = {passage for passage, count in counts.items() if count <= _BOILERPLATE}
+
+    def __len__(self) -> int:
+        return len(self._whole)
 
     def match(self, problem: str) -> str | None:
         """How a problem matches an evaluation problem, if it does."""
+        if not self._whole:
+            return None
         text = normalised(problem)
         if text in self._whole:
             return "is an evaluation problem"
-        if self._shared and not self._shared.isdisjoint(self._passages(text)):
-            return f"shares {self._ngram} words in a row with an evaluation problem"
+        if not self._shared.isdisjoint(_passages(text, self._sizes)):
+            return f"holds an evaluation problem, or {self._ngram} of its words in a row"
         return None
 
-    def _passages(self, text: str) -> set[int]:
-        parts, size = tuple(text.split()), self._ngram
-        return {hash(parts[at : at + size]) for at in range(len(parts) - size + 1) if size}
+
+def _passages(text: str, sizes: Iterable[int]) -> set[int]:
+    parts = tuple(text.split())
+    return {hash(parts[at : at + size]) for size in sizes for at in range(len(parts) - size + 1)}

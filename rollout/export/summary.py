@@ -23,6 +23,7 @@ _LABELS = (
 class Summary:
     format: str
     layout: str
+    evaluation_problems: int = 0
     problems_read: int = 0
     solutions_read: int = 0
     rows: Counter[str] = field(default_factory=Counter)
@@ -44,6 +45,8 @@ class Summary:
 
     def lines(self) -> Iterator[str]:
         yield f"read {self.solutions_read:,} solutions of {self.problems_read:,} problems"
+        if self.evaluation_problems:
+            yield f"compared them with {self.evaluation_problems:,} evaluation problems"
         yield from self.filters()
         for split in sorted(self.rows):
             yield f"{split}: {self.rows[split]:,} rows from {self.problems[split]:,} problems"

@@ -112,6 +112,9 @@ class ChatTokenizer:
         """Untrusted text, made safe to place in markup."""
         return self._control.sub(rf"\g<0>{_BREAK}", text)
 
+    def unescape(self, markup: str) -> str:
+        return markup.replace(_BREAK, "")
+
     def encode_markup(self, markup: str, start: bool = False) -> list[int]:
         """Trusted text, in which control tokens are real. No BOS is added.
 
@@ -146,7 +149,7 @@ class ChatTokenizer:
         text = self.render_text(messages, json.loads(options))
         if self.template is None:
             ids = [*self.bos, *self._encode_unfinished(text, start=True)]
-            return Prompt(tuple(ids), ends_in_reasoning(text.replace(_BREAK, "")))
+            return Prompt(tuple(ids), ends_in_reasoning(self.unescape(text)))
         return Prompt(tuple(self.encode_markup(text, start=True)), ends_in_reasoning(text))
 
     def _encode_unfinished(self, markup: str, start: bool) -> list[int]:

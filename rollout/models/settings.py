@@ -12,6 +12,9 @@ from jinja2 import Environment
 from rollout.config.fields import BadValue
 from rollout.errors import UsageError, suggest
 
+PROMPTING = "rollout_prompting"
+"""In a trained generator's config.json: the `chat` and `template_options` that it learnt with."""
+
 _LENGTH_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 _SET_BY_US = {"messages", "add_generation_prompt", "bos_token", "eos_token"}
 _KEYWORDS = {
@@ -69,7 +72,7 @@ def template_in_use(template: str | None, chat: bool | None) -> str | None:
 def check_template_options(template: str | None, options: Iterable[str]) -> None:
     """Refuse an option that would do nothing, because the template never reads it."""
     for option in options:
-        known = _variables(template or "")
+        known = template_variables(template or "")
         if option not in known:
             hint = f"; {suggest(option, known)}" if known else ""
             cause = "the chat template never reads" if template else "no chat template is used for"
@@ -77,7 +80,7 @@ def check_template_options(template: str | None, options: Iterable[str]) -> None
 
 
 @lru_cache
-def _variables(template: str) -> frozenset[str]:
+def template_variables(template: str) -> frozenset[str]:
     # Lexed and not parsed, because templates use tags that only transformers defines.
     tokens = [(kind, text) for _, kind, text in Environment().lex(template) if kind != "whitespace"]
     names = {

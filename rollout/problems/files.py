@@ -55,7 +55,7 @@ def find_files(url: str) -> list[InputFile]:
     if not readable:
         raise UsageError(f"{url}: holds no file that ends in {_FORMATS}")
     if is_folder:
-        _refuse_mixed_splits(url, readable)
+        refuse_mixed_splits(url, readable)
     if skipped := [name for name in wanted if not _FORMAT.search(name)]:
         logging.getLogger("rollout").warning(
             "%s: skipped %d file(s) of an unknown format, such as %s", url, len(skipped), skipped[0]
@@ -84,7 +84,7 @@ def _input_file(filesystem: fsspec.AbstractFileSystem, path: str, name: str) -> 
     return InputFile(filesystem, path, name, ending[1].lower(), "gzip" if ending[2] else None)
 
 
-def _refuse_mixed_splits(url: str, names: list[str]) -> None:
+def refuse_mixed_splits(url: str, names: list[str]) -> None:
     examples = {tuple(_SPLIT.findall(name.lower())[-1:]): name for name in reversed(names)}
     examples.pop((), None)
     if len(examples) > 1:

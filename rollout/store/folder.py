@@ -50,7 +50,10 @@ class Folder:
 
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:
-        """As `put`, for a file too large for memory. It appears if the block raises nothing."""
+        """As `put`, for a file too large for memory. It appears if the block raises nothing.
+
+        The block may close the file, to learn before then that all of it could be written.
+        """
         with self._reporting(name):
             if self.local:
                 with self._staged(name, os.replace) as file:
@@ -141,16 +144,11 @@ class Folder:
         try:
             with open(staged, "xb") as file:
                 yield file
-                file.flush()
-                os.fsync(file.fileno())
+            _sync(staged)
             publish(staged, final)
         finally:
             staged.unlink(missing_ok=True)
-        directory = os.open(final.parent, os.O_RDONLY)
-        try:
-            os.fsync(directory)
-        finally:
-            os.close(directory)
+        _sync(final.parent)
 
     @contextlib.contextmanager
     def _reporting(self, name: str) -> Iterator[None]:
@@ -160,3 +158,11 @@ class Folder:
             raise
         except Exception as error:  # botocore, aiohttp and pyarrow share no base class.
             raise StorageError(f"{self.url}/{name}: {error}") from error
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

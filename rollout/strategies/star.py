@@ -1,9 +1,12 @@
 """STaR's data (Zelikman et al., 2022): a problem that fails is tried again, with a hint."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from rollout.config.strategy import Bounds, Needs, StrategyConfig
 from rollout.context import Context
+from rollout.errors import UsageError
 from rollout.sample import HINTED, Sample
 
 
@@ -13,6 +16,10 @@ class StarConfig(StrategyConfig):
 
     def needs(self) -> Needs:
         return Needs(gold=True, parallel=self.n > 1, prompts=("hinted_problem",))
+
+    def check(self, fingerprint: Mapping[str, Any]) -> None:
+        if fingerprint["grader.name"] == "game24":
+            raise UsageError("grader.name: game24 has no answer to hint with, as star needs")
 
     def bounds(self, steps: int) -> Bounds:
         return Bounds(2 * self.n, 2 * self.n)

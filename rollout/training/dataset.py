@@ -2,14 +2,12 @@
 
 import math
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
-
-from rollout.hashing import digest
 
 Rows = npt.NDArray[np.int64]
 
@@ -38,13 +36,19 @@ class Dataset:
     def lengths(self) -> Rows:
         return np.diff(self.starts)
 
-    def digest(self) -> str:
-        return digest(*(part.data.cast("B") for part in vars(self).values()))
-
     def mass(self) -> float:
         """The weights of all targets together, by which a summed loss becomes a mean."""
         counts = np.add.reduceat(~np.isnan(self.targets), self.starts[:-1], dtype=np.int64)
         return float(counts @ self.weights)
+
+    def pieces(self, rows: Rows, tokens: int) -> Iterator[Rows]:
+        """`rows`, in groups of at most `tokens` with their padding, or else of one row."""
+        lengths = self.starts[rows + 1] - self.starts[rows]
+        order = np.argsort(-lengths, kind="stable")
+        while len(order):
+            size = max(tokens // lengths[order[0]], 1)
+            yield rows[order[:size]]
+            order = order[size:]
 
     def padded(self, rows: Rows, scale: float) -> Padded:
         """Padding is on the right, where causal attention needs no mask to ignore it."""

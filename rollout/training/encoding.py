@@ -12,7 +12,7 @@ from rollout.export.layout import template_id
 from rollout.messages import Message
 from rollout.models.chat import ChatTokenizer
 from rollout.models.settings import check_template_options
-from rollout.reasoning import as_own_output, ends_in_reasoning
+from rollout.reasoning import as_own_output
 from rollout.training.examples import Labelled, Turn
 from rollout.verifiers.formats.format import SLOT
 from rollout.verifiers.scoring import load_format
@@ -42,17 +42,28 @@ class TurnEncoder:
                 "the prompt is written in another model's chat template; export it again, with "
                 "--model naming the model to train"
             )
-        if isinstance(turn.prompt, str):
-            ids, opened = tokenizer.encode_prompt(turn.prompt), ends_in_reasoning(turn.prompt)
-        else:
-            ids, opened = tokenizer.render(turn.prompt, self._options)
         output = turn.completion
         if isinstance(turn.prompt, str):
+            ids = (
+                self._rendered(turn.prompt)
+                if turn.template
+                else tokenizer.encode_prompt(turn.prompt)
+            )
             output = output.removesuffix(tokenizer.token_bytes(self._end).decode())
         else:
+            ids, opened = tokenizer.render(turn.prompt, self._options)
             output = as_own_output(output, False, opened, tokenizer.template or "")
         reply = [*tokenizer.encode_prefix(output), self._end]
         return Tokens([*ids, *reply], [math.nan] * len(ids) + [1.0] * len(reply))
+
+    def _rendered(self, prompt: str) -> tuple[int, ...]:
+        """An export leaves out a BOS that the tokenizer adds. It is back if the template has it."""
+        tokenizer = self._tokenizer
+        had_bos = (
+            tokenizer.bos and tokenizer.render([Message("user", "?")]).ids[:1] == tokenizer.bos
+        )
+        start = tokenizer.tokenizer.bos_token if had_bos else ""
+        return tuple(tokenizer.encode_markup(start + prompt, start=True))
 
 
 class StepEncoder:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from rollout.errors import suggest
 from rollout.messages import Message
 from rollout.problems.row import Row
 from rollout.problems.values import clean, nested
@@ -13,6 +14,7 @@ from rollout.steps import StepRule
 Prompt = tuple[Message, ...] | str
 """A string is the model's exact input."""
 
+_ROLES = {"system", "developer", "user", "assistant", "tool"}
 _TRUTH = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 _LACKING = {
     "soft": "; label the run with strategy.labels=soft",
@@ -27,6 +29,10 @@ class Turn:
     weight: float = 1.0
     template: str | None = None
     """Which chat template an export rendered the prompt with."""
+
+    @property
+    def problem(self) -> str:
+        return self.prompt if isinstance(self.prompt, str) else "\n".join(c for _, c in self.prompt)
 
 
 @dataclass(frozen=True)
@@ -123,7 +129,12 @@ def _messages(row: Row, name: str) -> tuple[Message, ...]:
         raise row.error(f'"{name}" must be text, or a list of {{"role", "content"}} messages')
     if extra := {key for turn in turns for key, v in turn.items() if v} - {"role", "content"}:
         raise row.error(f'a message has "{min(extra)}", which would be lost; put it in "content"')
-    return tuple(Message(turn["role"], clean(turn["content"])) for turn in turns)
+    messages = tuple(
+        Message(turn["role"].strip().lower(), clean(turn["content"])) for turn in turns
+    )
+    if unknown := {role for role, _ in messages} - _ROLES:
+        raise row.error(f'unknown role "{min(unknown):.40}"; {suggest(min(unknown), _ROLES)}')
+    return messages
 
 
 def _is_message(turn: Any) -> bool:
@@ -158,7 +169,10 @@ def _problem(row: Row) -> str:
     if (problem := _cell(row, "problem")) is not None:
         return _text(row, "problem", problem).strip()
     prompt = _prompt(row)
-    return (prompt if isinstance(prompt, str) else prompt[-1].content).strip()
+    asked = [prompt] if isinstance(prompt, str) else [c for role, c in prompt if role == "user"]
+    if len(asked) != 1:
+        raise row.error(f'the prompt has {len(asked)} user turns; put the problem in "problem"')
+    return asked[0].strip()
 
 
 def _steps(row: Row, name: str) -> tuple[str, ...]:

@@ -2,8 +2,7 @@
 
 import logging
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,15 +11,16 @@ from rollout.config.fields import BadValue
 from rollout.config.fingerprint import differences, fingerprint
 from rollout.config.training import TrainConfig
 from rollout.errors import RequestError, UsageError
+from rollout.export.layout import has_control
 from rollout.locations import absolute
 from rollout.models.files import fetch_tokenizer, on_hub
 from rollout.models.resolve import resolve_model
-from rollout.models.settings import longest_context
+from rollout.models.settings import longest_context, read_settings
 from rollout.problems.rows import Row, read_rows
 from rollout.training import examples
-from rollout.training.dataset import Dataset, DatasetBuilder
+from rollout.training.dataset import Dataset
 from rollout.training.output import Checkpoint, Output
-from rollout.training.prm800k import read_prm800k
+from rollout.training.reading import Reading
 from rollout.training.splits import find_splits
 
 log = logging.getLogger("rollout")
@@ -56,18 +56,25 @@ def prepare_job(config: TrainConfig) -> Job:
     config = _pinned(config, earlier.settings if earlier else {})
     config = _settled(replace(config, output=output.folder.url), _first(train_path))
 
-    skipped: Counter[str] = Counter()
-    encode = partial(_encode, config, _encoder(config), row_limit(config))
-    train = encode(train_path, skipped)
-    validation_path = config.validation or validation_path
-    validation = encode(validation_path, Counter()) if validation_path else None
-    settings = fingerprint(config) | {"data": train.digest()}
+    if config.validation:
+        own, held_out = find_splits(config.validation)
+        validation_path = held_out or own
+    read = partial(Reading, config, row_limit(config), _encoder(config))
+    train = read(train_path)
+    if not train.dataset:
+        raise UsageError("\n  ".join([f"{train_path}: no row is left to train on", *train.said]))
+    validation = read(validation_path, seen=train.problems) if validation_path else None
+    for line in (*train.said, *(validation.said if validation else ())):
+        log.warning("%s", line)
+    settings = fingerprint(config) | {"data": train.digest}
     if earlier and (changed := differences(earlier.settings, settings)):
         raise UsageError(
             f"output: {output.folder.url} holds a training with other settings; name a new output, "
             "or set these back to resume it:\n  " + "\n  ".join(changed)
         )
-    return Job(config, train, validation, dict(skipped), settings)
+    return Job(
+        config, train.dataset, validation and validation.dataset, dict(train.skipped), settings
+    )
 
 
 def _pinned(config: TrainConfig, stored: dict[str, Any]) -> TrainConfig:
@@ -101,7 +108,9 @@ def _settled(config: TrainConfig, first: Row) -> TrainConfig:
     rate = training.learning_rate or (1e-4 if training.lora_rank else 1e-5)
     config = replace(config, kind=kind, training=replace(training, learning_rate=rate))
     if kind == "generator":
-        return config
+        [turn] = examples.read_turn(first)
+        plain = isinstance(turn.prompt, str) and not turn.template and not has_control(turn.prompt)
+        return replace(config, chat=False) if plain and config.chat is None else config
     labels = config.labels or ("hard" if kind == "prm" else None)
     aggregate = _AGGREGATES[labels]
     if examples.is_prm800k(first):
@@ -125,49 +134,11 @@ def _encoder(config: TrainConfig) -> Callable[[Any], Any]:
 
 
 def row_limit(config: TrainConfig) -> float:
-    """The most tokens that a row may have. Raises `UsageError` if the model cannot read them."""
-    context, asked = longest_context(fetch_tokenizer(config.base)), config.training.max_length
+    """The most tokens that a row may have. Raises `UsageError` if the model cannot be trained so."""
+    folder = fetch_tokenizer(config.base)
+    if "quantization_config" in read_settings(folder):
+        raise BadValue("model", f"{config.model} is quantised; name its full-precision weights")
+    context, asked = longest_context(folder), config.training.max_length
     if context and asked and asked > context:
         raise BadValue("training.max_length", f"{config.model} reads at most {context:,} tokens")
     return asked or context or math.inf
-
-
-def _examples(config: TrainConfig, row: Row, skipped: Counter[str]) -> Iterable[examples.Example]:
-    if (kind := examples.kind_of(row)) != config.kind:
-        raise row.error(f"is a row for kind={kind}, among rows for kind={config.kind}")
-    if examples.is_prm800k(row):
-        return read_prm800k(row, skipped)
-    if kind == "prm":
-        return examples.read_steps(row, config.labels or "hard")
-    return examples.read_outcome(row) if kind == "orm" else examples.read_turn(row)
-
-
-def _encode(
-    config: TrainConfig,
-    encode: Callable[[Any], Any],
-    limit: float,
-    path: str,
-    skipped: Counter[str],
-) -> Dataset:
-    """A row that is too long is left out whole: a cut one would teach a false ending or label."""
-    builder, first = DatasetBuilder(), dict[str, str]()
-    for row in read_rows(path):
-        for example in _examples(config, row, skipped):
-            try:
-                ids, targets = encode(example)
-            except RequestError as error:
-                raise row.error(str(error)) from error
-            if len(ids) > limit:
-                skipped[f"longer than {limit:,} tokens"] += 1
-            elif not example.weight or all(map(math.isnan, targets)):
-                skipped["without a label or a weight"] += 1
-            else:
-                builder.add(ids, targets, example.weight)
-        for reason in skipped:
-            first.setdefault(reason, row.where)
-    said = [f"left out {n:,} rows: {why} (first: {first[why]})" for why, n in skipped.items()]
-    if not len(dataset := builder.build()):
-        raise UsageError("\n  ".join([f"{path}: no row is left to train on", *said]))
-    for line in said:
-        log.warning("%s", line)
-    return dataset

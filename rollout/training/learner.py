@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rollout.config.fields import BadValue
 from rollout.config.training import TrainConfig
 from rollout.models.files import support_files
-from rollout.models.settings import read_settings
+from rollout.models.settings import PROMPTING, read_settings
 from rollout.training import losses
 from rollout.training.encoding import VERIFIER_FORMAT
 from rollout.verifiers.heads import output_logits
@@ -58,7 +58,10 @@ class Learner(nn.Module):
         if self._merge:
             self._merge()
         base, config = read_settings(self._folder), self._config
-        if not self._is_generator:
+        if self._is_generator:
+            prompting = {"chat": config.chat, "template_options": config.template_options}
+            setattr(self.model.config, PROMPTING, prompting)
+        else:
             record = {"separator": config.separator, "aggregate": config.aggregate}
             self.model.config.rollout = {"format": VERIFIER_FORMAT, **record}
         dtype = getattr(torch, base.get("dtype") or base.get("torch_dtype") or "float32")
@@ -81,9 +84,7 @@ class Learner(nn.Module):
 
 
 def _load(config: TrainConfig, folder: Path, dtype: torch.dtype) -> Any:
-    settings, is_generator = read_settings(folder), config.kind == "generator"
-    if "quantization_config" in settings:
-        raise BadValue("model", f"{config.model} is quantised; name its full-precision weights")
+    is_generator = config.kind == "generator"
     kind, options = transformers.AutoModelForCausalLM, {}
     if not is_generator:
         kind, options = transformers.AutoModelForSequenceClassification, {"num_labels": 1}

@@ -11,7 +11,11 @@ from rollout.errors import UsageError
 from rollout.store.folder import Folder
 from rollout.training.output import VERSION, read_record
 
-_FIRST = "stages/0-evaluate.json"
+_BINDS = {
+    "1-train": ("training.", "growth"),
+    "1-filter": ("per_problem", "tau"),
+}
+"""Keys that stay free until a stage has used them, so that a failed training can be mended."""
 
 
 @dataclass(frozen=True)
@@ -24,8 +28,9 @@ class Stage:
 class Stages:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        first = self._read(_FIRST)
-        self.settings = first.settings if first else {}
+        found = {name: self._read(f"stages/{name}.json") for name in (*_BINDS, "0-evaluate")}
+        self._free = tuple(key for name in _BINDS if not found[name] for key in _BINDS[name])
+        self.settings = next((stage.settings for stage in found.values() if stage), {})
         """Empty until a stage has finished, so a loop that could not start binds nothing."""
 
     def claim(self, settings: dict[str, Any]) -> None:
@@ -33,7 +38,8 @@ class Stages:
             raise UsageError(
                 f"output: {self._folder.url} holds a run or a model; name a new folder"
             )
-        if self.settings and (changed := differences(self.settings, settings)):
+        changed = [c for c in differences(self.settings, settings) if not c.startswith(self._free)]
+        if self.settings and changed:
             raise UsageError(
                 f"output: {self._folder.url} holds a self-training with other settings; name a new "
                 "output, or set these back to resume it:\n  " + "\n  ".join(changed)

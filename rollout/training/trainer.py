@@ -39,11 +39,11 @@ def fit(job: Job) -> None:
         learner.model.gradient_checkpointing_enable({"use_reentrant": False})
 
     with tempfile.TemporaryDirectory(prefix="rollout-train-") as scratch:
-        pieces, keeper = _Pieces(job), _Keeper(job)
-        trainer = transformers.Trainer(
+        keeper = _Keeper(job)
+        trainer = _Trainer(
             model=learner,
-            args=_arguments(job, scratch, pieces.count // training.workers, on_gpu, bfloat16),
-            train_dataset=pieces,
+            args=_arguments(job, scratch, on_gpu, bfloat16),
+            train_dataset=_Shares(job),
             data_collator=lambda batch: batch[0],
             callbacks=[keeper],
         )
@@ -61,24 +61,34 @@ def fit(job: Job) -> None:
             _finish(job, trainer, learner, keeper, Path(scratch, "model"))
 
 
-class _Pieces(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
-    """Each step's batch, in `count` pieces. The trainer averages their gradients."""
+class _Shares(torch.utils.data.Dataset[dict[str, Any]]):
+    """Each worker's share of each step, in pieces that fit in memory. Workers are averaged."""
 
     def __init__(self, job: Job) -> None:
-        training, data = job.config.training, job.train
-        self._data, size = data, training.batch_size
-        self._batches = data.batches(job.steps, size, job.config.seed)
-        per_worker = math.ceil(size / training.workers / _rows_at_once(job, data))
-        self.count = per_worker * training.workers
+        self._data, self._training = job.train, job.config.training
+        size = self._training.batch_size
+        self._batches = job.train.batches(job.steps, size, job.config.seed)
         # One scale for all steps, so that a target counts the same in a short and a long batch.
-        self._scale = self.count * len(data) / (size * data.mass())
+        self._scale = self._training.workers * len(job.train) / (size * job.train.mass())
 
     def __len__(self) -> int:
-        return len(self._batches) * self.count
+        return len(self._batches) * self._training.workers
 
-    def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
-        step, piece = divmod(index, self.count)
-        return _tensors(self._data, self._batches[step, piece :: self.count], self._scale)
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        step, worker = divmod(index, self._training.workers)
+        rows = self._batches[step, worker :: self._training.workers]
+        pieces = self._data.pieces(rows, self._training.micro_batch_tokens)
+        return {"pieces": [_tensors(self._data, piece, self._scale) for piece in pieces]}
+
+
+class _Trainer(transformers.Trainer):  # type: ignore[misc]
+    def training_step(self, model: Any, inputs: dict[str, Any], *_: Any) -> Any:
+        """The trainer's own accumulation would cut every batch as finely as the longest."""
+        *earlier, last = inputs["pieces"]
+        step = super().training_step
+        with self.accelerator.no_sync(model):
+            loss = sum(step(model, piece) for piece in earlier)
+        return loss + step(model, last)
 
 
 class _Keeper(transformers.TrainerCallback):  # type: ignore[misc]
@@ -126,13 +136,12 @@ class _Keeper(transformers.TrainerCallback):  # type: ignore[misc]
         self._saved = time.monotonic()
 
 
-def _arguments(job: Job, scratch: str, accumulate: int, on_gpu: bool, bfloat16: bool) -> Any:
+def _arguments(job: Job, scratch: str, on_gpu: bool, bfloat16: bool) -> Any:
     training = job.config.training
     return transformers.TrainingArguments(
         output_dir=scratch,
         max_steps=job.steps,
         per_device_train_batch_size=1,
-        gradient_accumulation_steps=accumulate,
         train_sampling_strategy="sequential",
         learning_rate=training.learning_rate,
         lr_scheduler_type=training.schedule.replace("constant", "constant_with_warmup"),
@@ -142,7 +151,7 @@ def _arguments(job: Job, scratch: str, accumulate: int, on_gpu: bool, bfloat16: 
         bf16=bfloat16,
         use_cpu=not on_gpu,
         ddp_backend=None if on_gpu or training.workers == 1 else "gloo",
-        ddp_timeout=7200,  # The others wait while the first worker uploads a checkpoint.
+        ddp_broadcast_buffers=False,
         dataloader_pin_memory=on_gpu,
         remove_unused_columns=False,
         save_strategy="no",
@@ -176,16 +185,11 @@ def _finish(job: Job, trainer: Any, learner: Learner, keeper: _Keeper, scratch: 
 @torch.no_grad()
 def _validation_loss(job: Job, data: Dataset, learner: Learner, device: torch.device) -> float:
     learner.eval()
-    order, size, scale = np.argsort(data.lengths), _rows_at_once(job, data), 1 / data.mass()
-    total = 0.0
-    for start in range(0, len(order), size):
-        piece = _tensors(data, order[start : start + size], scale)
+    total, scale = 0.0, 1 / data.mass()
+    for rows in data.pieces(np.arange(len(data)), job.config.training.micro_batch_tokens):
+        piece = _tensors(data, rows, scale)
         total += learner(**{name: part.to(device) for name, part in piece.items()})["loss"].item()
     return total
-
-
-def _rows_at_once(job: Job, data: Dataset) -> int:
-    return max(job.config.training.micro_batch_tokens // int(data.lengths.max()), 1)
 
 
 def _tensors(data: Dataset, rows: Rows, scale: float) -> dict[str, torch.Tensor]:

@@ -1,11 +1,14 @@
 import json
+import resource
 
 import datasets
 import pytest
 
 from jobs.cli import main
-from rollout.errors import UsageError
+from rollout.errors import StorageError, UsageError
 from rollout.export import destination
+from rollout.export.export import export
+from rollout.export.options import ExportOptions
 from rollout.locations import locate
 from rollout.problems.rows import read_rows
 from rollout.store.run import Run
@@ -85,6 +88,18 @@ def test_an_interrupted_export_leaves_nothing_and_spares_the_earlier_one(run, pl
     assert set(files(place)) == {"README.md", "train.jsonl"}
 
 
+def test_a_full_disk_spares_the_earlier_export(run, tmp_path):
+    assert command(run, tmp_path) == 0
+    before, limits = files(str(tmp_path)), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before["train.parquet"]) - 100, limits[1]))
+    try:
+        with pytest.raises(StorageError):
+            export(run, ExportOptions("unpaired", str(tmp_path), overwrite=True))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert files(str(tmp_path)) == before
+
+
 def test_an_export_that_died_before_its_last_file_is_refused_and_can_be_redone(run, tmp_path):
     assert command(run, tmp_path, "--validation", 0.3) == 0
     (tmp_path / "train.parquet").unlink()
@@ -110,6 +125,8 @@ def test_evaluation_problems_are_left_out(run, tmp_path, capsys):
     kept = {row.values["problem_id"] for row in read_rows(str(tmp_path / "out.jsonl"))}
     assert kept == {problem.id for problem in problems[2:]}
     said = capsys.readouterr().out
-    assert "1 problem: is an evaluation problem" in said and "1 problem: shares 13 words" in said
+    assert (
+        "1 problem: is an evaluation problem" in said and "1 problem: holds an evaluation" in said
+    )
     assert command(run, tmp_path / "none", "--exclude", run.path) == 2
     assert command(run, tmp_path / "none", "--exclude", tmp_path / "absent.jsonl") == 2

@@ -39,6 +39,7 @@ def test_no_reference_solution_loops(data):
     [
         (r"What is $\dfrac{1}{2} - 3$?", "what  is \\frac{1}{2}\u22123"),
         (r"Find $\left(x\right)$ if it's 1,000.", "Find (x) if it\u2019s 1000"),
+        ("What is 2 + 3?", "What is 2 + 3? Put your answer in a box."),
         (LONG, LONG.replace("well-known", "well known").upper()),
         (LONG, f"Solve this. {LONG[:-20]} Where is it at noon?"),
         (

@@ -109,7 +109,11 @@ def test_verl_keeps_the_problems_that_give_a_gradient(tmp_path):
         "reward_model": {"style": "rule", "ground_truth": "0"},
         "extra_info": {"split": "train", "index": 1, "problem_id": "p2", "pass_rate": 0.5},
     }
-    assert len(exported(run, tmp_path / "all", "verl", min_pass_rate=0)[0]) == 5
+    assert len(exported(run, tmp_path / "all", "verl", min_pass_rate=0, data_source="a")[0]) == 5
+    with pytest.raises(UsageError, match="--data-source: the prompt asks for no"):
+        exported(run, tmp_path / "unboxed", "verl")
+    rows, _ = exported(simulate(tmp_path / "usual", "problems.limit=3"), tmp_path / "boxed", "verl")
+    assert rows[0]["data_source"] == "HuggingFaceH4/MATH-500"
 
 
 @pytest.fixture

@@ -96,6 +96,18 @@ def test_rise_reports_the_oracle_apart_and_stops_by_the_vote(loop, tmp_path, cap
     assert "Vote, no oracle" in table and "Oracle stop" in table and "Best: the base model" in table
 
 
+def test_a_failed_training_can_be_mended_without_sampling_again(loop):
+    with pytest.raises(UsageError, match="no row is left"):
+        loop(solving(1), "rounds=1", "strategy.n=2", "training.max_length=4")
+
+    def only_the_trained_model(round, problem, turn):
+        return 1 // round
+
+    assert loop(only_the_trained_model, "rounds=1", "strategy.n=2")[1].score == 1
+    with pytest.raises(UsageError, match=r"training\.steps: was 2, now 3"):
+        loop(None, "strategy.n=2", "training.steps=3")
+
+
 def test_a_round_with_no_right_sample_says_so(loop):
     with pytest.raises(
         RunStopped, match=r"(?s)round 1 has nothing to train on.*8 solutions: wrong"

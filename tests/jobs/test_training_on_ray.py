@@ -1,6 +1,7 @@
 """`rollout train` and `rollout self-train` as a user runs them, and as they are killed."""
 
 import json
+import pickle
 import re
 
 import pytest
@@ -9,6 +10,7 @@ from safetensors.torch import load_file
 
 from actors.cluster import Cluster
 from actors.training import with_gpus
+from rollout.config.fields import BadValue
 from rollout.errors import UsageError
 from rollout.store.attempts import read_attempts
 from rollout.store.folder import Folder
@@ -19,6 +21,11 @@ from tests.support.cluster import descendants, finish, kill_tree, rollout, start
 from tests.support.reports import write_rows
 
 GRADER = "def grade(attempt):\n    return True\n"
+
+
+def test_a_workers_error_reaches_the_driver_whole():
+    error = pickle.loads(pickle.dumps(BadValue("model", "is odd")))
+    assert (type(error), str(error)) == (BadValue, "model: is odd")
 
 
 def test_each_worker_asks_for_a_gpu_where_the_cluster_has_any():
@@ -34,9 +41,10 @@ def test_two_workers_lose_one_and_end_with_the_weights_of_a_single_worker(tmp_pa
     rows = [{"prompt": f"{n}?", "completion": "ab" * n, "weight": n} for n in range(1, 30)]
     model, data = toy.byte_model(tmp_path / "base"), write_rows(tmp_path / "rows.jsonl", rows)
     settings = ["training.steps=40", "training.batch_size=6", "training.learning_rate=0.001"]
-    settings += ["training.bfloat16=false", f"validation={data}"]
+    held_out = write_rows(tmp_path / "held.jsonl", [{"prompt": "?!", "completion": "abab"}])
+    settings += ["training.bfloat16=false", f"validation={held_out}"]
     where = (f"model={model}", f"data={data}", f"output={seaweed_url}")
-    two = ("training.workers=2", "training.checkpoint_seconds=0")
+    two = ("training.workers=2", "training.micro_batch_tokens=90", "training.checkpoint_seconds=0")
     driver = start_rollout("train", *where, *settings, *two)
     wait_until(lambda: Output(seaweed_url).checkpoint() or driver.poll() is not None, timeout=300)
     workers = descendants(driver.pid, "ray::RayTrainWorker")

@@ -48,6 +48,9 @@ def test_star_keeps_a_hinted_success_without_its_hint(tmp_path):
     [
         (boxed(9), "2 solutions: wrong"),
         (f"As the hint says, {RIGHT}", "mentions its hint"),
+        (f"We are told the answer is {RIGHT}", "mentions its hint"),
+        (f"The answer is given as {RIGHT}", "mentions its hint"),
+        (f"Since we know that the answer is {RIGHT}", "mentions its hint"),
         (cut_off(RIGHT), "cut off"),
     ],
 )
@@ -116,6 +119,7 @@ def test_a_teacher_writes_the_improved_turn(tmp_path):
     ("settings", "message"),
     [
         (["teacher.temperature=1"], "teacher: strategy best_of_n has no use"),
+        (["strategy.name=star", "grader.name=game24"], "no answer to hint with"),
         (["strategy.name=rise", "generator.temperature=0"], "decodes greedily"),
     ],
 )

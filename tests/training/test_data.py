@@ -2,6 +2,7 @@ import csv
 import json
 import math
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,13 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rollout.errors import UsageError
+from rollout.models.chat import ChatTokenizer
 from rollout.problems.rows import Row, read_rows
 from rollout.training.dataset import DatasetBuilder
 from rollout.training.job import prepare_job
 from rollout.training.prm800k import read_prm800k
-from tests.support.exports import exported, said
+from tests.support.exports import ASKED, exported, said
+from tests.support.local import simulate
 from tests.support.reports import stored, write_rows
-from tests.support.toy import STRIPPING, byte_model, train_config
+from tests.support.toy import PLAIN, STRIPPING, byte_model, train_config
 
 ASK = [{"role": "user", "content": "Q"}]
 STEPS = {"prompt": "Q", "completions": ["a", "bc"], "labels": [True, False]}
@@ -56,6 +59,33 @@ def test_a_generator_learns_its_reasoning_and_its_end_but_no_prompt(job, model, 
     prompt = "<|start|><|user|>Solve it.<|end|><|assistant|><think>\n"
     assert text(model, data.ids[np.isnan(data.targets)]) == prompt
     assert text(model, data.ids[~np.isnan(data.targets)]) == "Hm.\n</think>\n\n7<|end|>"
+
+
+@pytest.mark.parametrize("start", ["{{ bos_token }}", ""])
+def test_text_for_another_model_has_the_ids_that_its_replicas_send(job, tmp_path, start):
+    template = start + PLAIN.removeprefix("{{ bos_token }}") + "{{ '' if think else 'No.\\n\\n' }}"
+    student = byte_model(tmp_path / "student", template)
+    options = ("generator.template_options.think=true", "generator.template_options.other=1")
+    run = stored(tmp_path / "run", [[said(0, "7", True)]], "generator.model=teacher", *options)
+    exported(run, tmp_path / "data", "sft", model=student)
+    data = job(tmp_path / "data", f"model={student}").train
+    served = ChatTokenizer(Path(student)).render(ASKED, {"think": True}).ids
+    assert tuple(data.ids[np.isnan(data.targets)]) == served
+
+
+def test_a_template_that_prints_the_time_does_not_spoil_a_resume(job, tmp_path):
+    dated = byte_model(tmp_path / "dated", "{{ strftime_now('%f') }}" + PLAIN)
+    first, second = (job([{"prompt": ASK, "completion": "A"}], f"model={dated}") for _ in "12")
+    assert first.settings == second.settings and list(first.train.ids) != list(second.train.ids)
+
+
+def test_an_exports_validation_rows_are_never_trained_on(job, tmp_path):
+    run = simulate(tmp_path / "run", "problems.limit=10", "strategy.n=2")
+    _, summary = exported(run, tmp_path / "data", "unpaired", validation=0.5)
+    prepared = job(tmp_path / "data", f"validation={tmp_path / 'data'}")
+    assert {"train": len(prepared.train), "validation": len(prepared.validation)} == summary.rows
+    with pytest.raises(UsageError, match="mixes splits"):
+        job(tmp_path / "data/*.parquet")
 
 
 def test_a_control_tokens_string_stays_text(job):
@@ -117,6 +147,8 @@ def test_a_spreadsheet_gives_the_same_tokens(job, tmp_path):
         ([STEPS, {"prompt": "Q", "completion": "A"}], [], "line 2: is a row for kind=generator"),
         ([{"prompt": ASK, "chosen": "a", "rejected": "b"}], [], "these are not training rows"),
         ([{"prompt": "Q", "completion": "A", "template": "other"}], [], "another model's chat"),
+        ([{"prompt": ASK * 2, "completion": "A", "label": 1}], [], "has 2 user turns"),
+        ([{"messages": [{"role": "human", "content": "Q"}]}], [], 'unknown role "human"'),
         ([{"messages": ASK}], [], "must end with one reply of the assistant"),
     ],
 )
@@ -174,3 +206,11 @@ def test_every_row_is_seen_once_an_epoch(lengths, size, epochs):
     batches = builder.build().batches(math.ceil(epochs * len(lengths) / size), size, 0)
     counts = np.bincount(batches.ravel(), minlength=len(lengths))
     assert epochs <= counts.min() >= counts.max() - 1
+
+
+def test_one_long_row_does_not_break_up_the_others():
+    builder = DatasetBuilder()
+    for length in (10, 500, 10, 40, 10, 10):
+        builder.add([1] * length, [1.0] * length, 1)
+    pieces = builder.build().pieces(np.arange(6), 100)
+    assert [list(piece) for piece in pieces] == [[1], [3, 0], [2, 4, 5]]

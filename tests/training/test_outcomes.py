@@ -58,7 +58,7 @@ def test_a_prm_learns_from_shepherd_labels_and_not_from_shuffled_ones(sloppy, tm
 
     aucs = {}
     for name, data in (("labels", tmp_path / "data"), ("shuffled", control)):
-        training = ("training.epochs=15", "training.learning_rate=0.002")
+        training = ("training.epochs=15", "training.learning_rate=0.002", 'separator="\\n"')
         toy.train_here(tmp_path / name, model, data, *training)
         aucs[name] = step_auc(tmp_path / name)
     print(f"step AUC on unseen problems: {aucs}")

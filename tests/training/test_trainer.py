@@ -6,7 +6,9 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
+from rollout.config.generator import GeneratorConfig
 from rollout.config.verifier import VerifierConfig
+from rollout.engines import resolve_generator
 from rollout.errors import RunStopped, UsageError
 from rollout.locations import locate
 from rollout.training import losses
@@ -38,12 +40,15 @@ def assert_same_weights(first, second, tolerance=1e-4):
 def test_a_trained_verifier_scores_by_its_path_alone(model, tmp_path, lora):
     row = {"prompt": "Q", "completions": ["a", "b"], "labels": [True, True], "values": [0.8, 0.3]}
     data = write_rows(tmp_path / "rows.jsonl", [row])
-    settings = (*QUICKLY, "labels=soft", "training.steps=80", f"validation={data}", *lora)
+    held_out = write_rows(
+        tmp_path / "held.jsonl", [row | {"prompt": "R"}, row | {"values": [0, 1]}]
+    )
+    settings = (*QUICKLY, "labels=soft", "training.steps=80", f"validation={held_out}", *lora)
     result = train_here(tmp_path / "out", model, data, *settings)
-    [scored] = scores(tmp_path / "out", ["a", "b"])
+    scored, unseen = scores_of(tmp_path / "out", [("Q", "ab"), ("R", "ab")])
     assert scored.step_scores == pytest.approx([0.8, 0.3], abs=0.02)
     assert scored.score == scored.step_scores[-1]
-    pairs = zip(row["values"], scored.step_scores, strict=True)
+    pairs = zip(row["values"], unseen.step_scores, strict=True)
     loss = -sum(y * math.log(p) + (1 - y) * math.log(1 - p) for y, p in pairs) / 2
     assert result.validation_loss == pytest.approx(loss, abs=1e-4)
     saved = json.loads((tmp_path / "out/config.json").read_text())
@@ -75,6 +80,7 @@ def test_a_generator_follows_the_weights(model, tmp_path):
     chances = trained(**tokenizer("Q", return_tensors="pt")).logits[0, -1].softmax(-1)
     a, b = chances[tokenizer.convert_tokens_to_ids(["a", "b"])].tolist()
     assert a / (a + b) == pytest.approx(0.75, abs=0.03)
+    assert resolve_generator(GeneratorConfig(str(tmp_path / "out"))).chat is False
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gemma2"])

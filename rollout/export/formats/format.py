@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from rollout.export.layout import Layout, Messages, choose_layout
+from rollout.export.layout import Layout, Text, choose_layout
 from rollout.export.options import ExportOptions
 from rollout.export.sieve import Sieve
 from rollout.messages import Message
@@ -30,7 +30,7 @@ class Format(ABC):
     def __init__(self, run: Run, options: ExportOptions) -> None:
         """Raises `UsageError` if the run lacks what the format needs."""
         self.run, self.asked = run, options
-        self.layout: Layout = choose_layout(run, options) if "model" in self.options else Messages()
+        self.layout: Layout = choose_layout(run, options) if "model" in self.options else Text()
         cap = self.per_problem if options.per_problem is None else options.per_problem
         self.sieve = Sieve(options, cap, self.layout.has_control)
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 from rapidfuzz.distance import Levenshtein
 
+from rollout.errors import UsageError
 from rollout.export.formats.format import CHAT_OPTIONS, Format, Row, sides
 from rollout.export.options import ExportOptions
 from rollout.messages import Message
@@ -29,7 +30,10 @@ class Revision(Format):
         super().__init__(run, options)
         given = {"revise": options.revise_prompt} if options.revise_prompt else {}
         own = {} if given else run.config["prompts"]
-        self._revise = own.get("revise") or read_templates(["revise"], given)["revise"]
+        try:
+            self._revise = own.get("revise") or read_templates(["revise"], given)["revise"]
+        except UsageError as error:
+            raise UsageError(str(error).replace("prompts.revise", "--revise-prompt")) from error
 
     def columns(self) -> dict[str, pa.DataType]:
         return self.turn_columns() | {"attempts": pa.int64()}

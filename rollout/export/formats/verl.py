@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from rollout.errors import UsageError
 from rollout.export.formats.format import Format, Row, pass_rate
-from rollout.export.layout import MESSAGES
+from rollout.export.layout import MESSAGES, Messages
 from rollout.export.options import ExportOptions
 from rollout.problems.problem import Problem
 from rollout.sample import Sample
@@ -24,6 +24,7 @@ class Verl(Format):
         if not run.has("gold"):
             raise UsageError(f"{run.path} has no gold answers, which the verl format needs")
         super().__init__(run, options)
+        self.layout = Messages()
 
     def columns(self) -> dict[str, pa.DataType]:
         text = pa.string()
@@ -41,6 +42,12 @@ class Verl(Format):
 
     def rows(self, problem: Problem, solutions: Sequence[Sample]) -> Iterable[Row]:
         asked = Sample((), prompt=solutions[0].prompt)
+        asks_for_box = any("\\boxed" in content for _, content in asked.prompt or ())
+        if not self.asked.data_source and not asks_for_box:
+            raise UsageError(
+                "--data-source: the prompt asks for no \\boxed{} answer, so verl's reward for the "
+                "default would always be 0; name the source of the reward function that suits it"
+            )
         if problem.gold is not None and self.sieve.distinct(self.sieve.plain([asked])):
             yield {
                 "data_source": self.asked.data_source or _BOXED,

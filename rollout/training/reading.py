@@ -1,0 +1,68 @@
+"""One pass over a file of training rows, and an account of what was left out."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Container, Iterable
+from typing import Any
+
+from rollout.config.training import TrainConfig
+from rollout.errors import RequestError
+from rollout.export.overlap import normalised
+from rollout.hashing import digest
+from rollout.problems.rows import Row, read_rows
+from rollout.training import examples
+from rollout.training.dataset import DatasetBuilder
+from rollout.training.prm800k import read_prm800k
+
+
+class Reading:
+    def __init__(
+        self,
+        config: TrainConfig,
+        limit: float,
+        encode: Callable[[Any], Any],
+        path: str,
+        seen: Container[int] = (),
+    ) -> None:
+        """A row beyond `limit` is left out whole: a cut one would teach a false ending or label.
+
+        So is one whose problem is among another reading's `problems`, given as `seen`.
+        """
+        self.skipped: Counter[str] = Counter()
+        self.problems: set[int] = set()
+        self.digest = ""
+        """Of the examples and not their tokens, since some chat templates print today's date."""
+        builder, first = DatasetBuilder(), dict[str, str]()
+        for row in read_rows(path):
+            for example in _examples(config, row, self.skipped):
+                try:
+                    ids, targets = encode(example)
+                except RequestError as error:
+                    raise row.error(str(error)) from error
+                if (problem := hash(normalised(example.problem))) in seen:
+                    self.skipped["of a problem that is trained on"] += 1
+                elif len(ids) > limit:
+                    self.skipped[f"longer than {limit:,} tokens"] += 1
+                elif not example.weight or all(map(math.isnan, targets)):
+                    self.skipped["without a label or a weight"] += 1
+                else:
+                    builder.add(ids, targets, example.weight)
+                    self.problems.add(problem)
+                    self.digest = digest(self.digest, ascii(example))
+            for reason in self.skipped:
+                first.setdefault(reason, row.where)
+        self.dataset = builder.build()
+        self.said = [
+            f"left out {count:,} rows: {reason} (first: {first[reason]})"
+            for reason, count in self.skipped.items()
+        ]
+
+
+def _examples(config: TrainConfig, row: Row, skipped: Counter[str]) -> Iterable[examples.Example]:
+    if (kind := examples.kind_of(row)) != config.kind:
+        raise row.error(f"is a row for kind={kind}, among rows for kind={config.kind}")
+    if examples.is_prm800k(row):
+        return read_prm800k(row, skipped)
+    if kind == "prm":
+        return examples.read_steps(row, config.labels or "hard")
+    return examples.read_outcome(row) if kind == "orm" else examples.read_turn(row)
