@@ -1,4 +1,4 @@
-"""A task that a tiny model learns from scratch in seconds: add one to each of five digits."""
+"""A task that a tiny model learns from scratch in seconds: add one to each of four digits."""
 
 import itertools
 import random
@@ -25,7 +25,7 @@ STRIPPING = PLAIN.replace("m.content", "m.content.split('</think>')[-1]").replac
 )
 """As DeepSeek-R1's: it opens the reasoning itself, and drops it from every finished turn."""
 
-_DIGITS = "1234"
+_DIGITS = "12345"
 
 
 def byte_model(folder, template=PLAIN, architecture="llama", **settings):
@@ -72,27 +72,31 @@ def train_here(output, model, data, *settings):
     )
 
 
+def _next(digit):
+    return _DIGITS[int(digit) % len(_DIGITS)]
+
+
 def right_steps(problem):
-    return [str(int(digit) % len(_DIGITS) + 1) for digit in problem]
+    return [digit + _next(digit) for digit in problem]
 
 
 def problems():
-    """All 1,024, in a fixed random order."""
-    texts = ["".join(digits) for digits in itertools.product(_DIGITS, repeat=5)]
+    """All 625, in a fixed random order."""
+    texts = ["".join(digits) for digits in itertools.product(_DIGITS, repeat=4)]
     random.Random(0).shuffle(texts)
-    return [{"problem": text, "answer": "".join(right_steps(text))} for text in texts]
+    return [{"problem": text, "answer": "".join(map(_next, text))} for text in texts]
 
 
 def attempt(problem, draw, error):
-    """A step for each digit, each wrong with a chance of `error`, and then their answer."""
+    """A step gives a digit and its result, wrong with a chance of `error`. Then all the results."""
     steps = [
-        draw.choice(_DIGITS.replace(step, "")) if draw.random() < error else step
-        for step in right_steps(problem)
+        digit + (draw.choice(_DIGITS.replace(right, "")) if draw.random() < error else right)
+        for digit, right in right_steps(problem)
     ]
-    return [*steps, f"#### {''.join(steps)}"]
+    return [*steps, f"#### {''.join(result for _, result in steps)}"]
 
 
-def sloppy_model(folder, seen, error=0.15):
+def sloppy_model(folder, seen, error=0.2):
     """A model that has learnt the task from examples with mistakes, and makes as many."""
     draw = random.Random(0)
     rows = [
@@ -104,7 +108,7 @@ def sloppy_model(folder, seen, error=0.15):
     ]
     data = write_rows(folder / "examples.jsonl", rows)
     train_here(
-        folder / "model", byte_model(folder / "random"), data, "training.learning_rate=0.003"
+        folder / "model", byte_model(folder / "random", num_attention_heads=4), data, "training.learning_rate=0.003"
     )
     (folder / "solve.txt").write_text("{{ problem }}")
     return [

@@ -17,7 +17,7 @@ from tests.support.verifiers import scores_of
 
 pytestmark = pytest.mark.slow
 
-SEEN, UNSEEN = toy.problems()[:800], toy.problems()[800:]
+SEEN, UNSEEN = toy.problems()[:450], toy.problems()[450:]
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def test_a_prm_learns_from_shepherd_labels_and_not_from_shuffled_ones(sloppy, tm
         "strategy.labels=hard",
         "strategy.rollouts=4",
     )
-    run = run_locally(tmp_path / "run", *settings, *labels, "problems.limit=400")
+    run = run_locally(tmp_path / "run", *settings, *labels)
     rows, _ = exported(run, tmp_path / "data", "stepwise", first_error=True)
     pool = [label for row in rows for label in row["labels"]]
     random.Random(0).shuffle(pool)
@@ -70,7 +70,7 @@ def test_a_round_raises_held_out_accuracy_and_not_on_shuffled_verdicts(
 ):
     def gain(name):
         held_out = f"validation.path={write_rows(tmp_path / 'unseen.jsonl', UNSEEN)}"
-        loop = ("rounds=1", "strategy.n=2", "problems.limit=500", f"output={tmp_path / name}")
+        loop = ("rounds=1", "strategy.n=2", f"output={tmp_path / name}")
         training = ("training.epochs=5", "training.learning_rate=0.001", "training.bfloat16=false")
         measure = ("evaluation.n=2", "evaluation.temperature=1")
         settings = read_settings([*sloppy[1], held_out, *loop, *training, *measure])
