@@ -22,6 +22,8 @@ from rollout.training.learner import Learner
 from rollout.training.output import Output, Progress, Result
 
 _REPORT_SECONDS = 5.0
+_EAGER_TOKENS = 1024
+"""On a CPU, fused attention has a slow backward pass in bfloat16, so only long rows get it."""
 
 
 def fit(job: Job) -> None:
@@ -35,6 +37,8 @@ def fit(job: Job) -> None:
     transformers.set_seed(config.seed)
     bfloat16 = _has_bfloat16(on_gpu) if training.bfloat16 is None else training.bfloat16
     learner = Learner(config, fetch(config.base), torch.bfloat16 if bfloat16 else torch.float32)
+    if bfloat16 and not on_gpu and job.train.lengths.max() <= _EAGER_TOKENS:
+        learner.model.set_attn_implementation("eager")
     if on_gpu if training.gradient_checkpointing is None else training.gradient_checkpointing:
         learner.model.gradient_checkpointing_enable({"use_reentrant": False})
 
