@@ -124,12 +124,8 @@ class ChatTokenizer:
         ids: list[int] = tokenizer.encode(markup, add_special_tokens=False).ids
         return ids
 
-    def encode_text(self, text: str, start: bool = False) -> list[int]:
-        """Untrusted text, in which the string of a control token is ordinary text."""
-        return self.encode_markup(self.escape(text), start)
-
     def encode_prefix(self, text: str) -> list[int]:
-        """The start of the model's own output: as `encode_text`, but reasoning tags are real."""
+        """The start of the model's own output: only its reasoning tags are real tokens."""
         parts = _REASONING_TAG.split(text)
         parts[::2] = map(self.escape, parts[::2])
         return self._encode_unfinished("".join(parts), start=False)

@@ -106,7 +106,7 @@ def test_a_shared_prompt_is_read_once_and_so_is_each_step(tmp_path):
 def test_an_overflow_fails_its_own_request_only(tmp_path):
     config = tiny(tmp_path)
     model = AutoModelForCausalLM.from_pretrained(tmp_path)
-    model.get_input_embeddings().weight.data[ChatTokenizer(tmp_path).encode_text("!")] = torch.inf
+    model.get_input_embeddings().weight.data[ChatTokenizer(tmp_path).encode_markup("!")] = torch.inf
     model.save_pretrained(tmp_path)
     with hosted(config) as host:
         expected = host.run(request("a", max_tokens=5)).ids

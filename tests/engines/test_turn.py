@@ -25,7 +25,7 @@ def fed(tokenizer, request, ids):
 
 
 def test_a_pause_inside_a_character_loses_nothing(tokenizer):
-    ids = tokenizer.encode_text("a≠b")
+    ids = tokenizer.encode_markup("a≠b")
     first = fed(tokenizer, request("q", max_new_tokens=3), ids[:3])
     rest = fed(tokenizer, request("q", 0, extended(Prefix(), first), max_new_tokens=2), ids[3:])
     assert (first.text, numbers(first.offsets)) == ("a", [1, 1, 1])

@@ -42,14 +42,14 @@ def test_a_message_adds_no_control_token_and_arrives_unchanged(chat, text):
 @given(texts)
 def test_text_survives_a_round_trip_token_by_token(chat, text):
     decoder = chat.decoder()
-    assert "".join(map(decoder.step, ids := chat.encode_text(text))) == text
+    assert "".join(map(decoder.step, ids := chat.encode_markup(chat.escape(text)))) == text
     assert controls(chat, ids) == []
     assert chat.decoder().decode(chat.encode_prefix(text)) == text
 
 
 @given(texts, st.integers(0, 40))
 def test_decoding_resumes_at_any_token(chat, text, cut):
-    ids = chat.encode_text(text)
+    ids = chat.encode_markup(chat.escape(text))
     assert chat.decoder().decode(ids[:cut]) + chat.decoder(ids[:cut]).decode(ids[cut:]) == text
 
 
@@ -60,7 +60,7 @@ def test_a_prefix_keeps_reasoning_tags_only(chat):
 
 def test_a_final_blank_line_is_encoded_as_it_is_before_a_word(chat):
     ids = chat.encode_prefix("x = 2.\n\n")
-    assert ids == chat.encode_text("x = 2.\n\nThen")[: len(ids)]
+    assert ids == chat.encode_markup("x = 2.\n\nThen")[: len(ids)]
 
 
 def test_a_misspelt_option_is_an_error(chat):

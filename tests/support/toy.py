@@ -108,7 +108,10 @@ def sloppy_model(folder, seen, error=0.2):
     ]
     data = write_rows(folder / "examples.jsonl", rows)
     train_here(
-        folder / "model", byte_model(folder / "random", num_attention_heads=4), data, "training.learning_rate=0.003"
+        folder / "model",
+        byte_model(folder / "random", num_attention_heads=4),
+        data,
+        "training.learning_rate=0.003",
     )
     (folder / "solve.txt").write_text("{{ problem }}")
     return [

@@ -102,7 +102,7 @@ def test_ids_follow_tokenizer_json_whatever_class_is_named(kind, name, tmp_path)
     expected = save_tokenizer(tmp_path).encode(text)
     edit_json(tmp_path / "tokenizer_config.json", tokenizer_class=name)
     (tmp_path / "config.json").write_text(json.dumps({"model_type": kind}))
-    assert ChatTokenizer(tmp_path).encode_text(text, start=True) == expected
+    assert ChatTokenizer(tmp_path).encode_markup(text, start=True) == expected
 
 
 @pytest.mark.parametrize("kind", ["llama", "mistral", "qwen2"])

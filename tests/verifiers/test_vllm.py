@@ -10,9 +10,29 @@ from rollout.config.verifier import VerifierConfig
 from rollout.errors import UsageError
 from rollout.verifiers import build_verifier, resolve_verifier
 from rollout.verifiers.contract import ScoreRequest
+from tests.support.reports import write_rows
+from tests.support.toy import byte_model, train_here
+from tests.support.verifiers import scores_of
 from tests.verifiers.trees import search
 
 BLOCK, WINDOW = 32, 512
+
+
+@pytest.mark.vllm
+def test_a_trained_verifier_needs_only_its_path_and_reads_from_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("VLLM_CPU_KVCACHE_SPACE", "1")
+    problem, steps = "Count. " * 20, ["one " * 10, "two " * 10, "three"]
+    row = {"prompt": problem, "completions": steps, "labels": [True, False, True]}
+    data, trained = write_rows(tmp_path / "rows.jsonl", [row]), tmp_path / "trained"
+    quickly = ("training.steps=20", "training.batch_size=1", "training.learning_rate=0.003")
+    train_here(trained, byte_model(tmp_path / "base"), data, *quickly)
+    assert resolve_verifier(VerifierConfig(str(trained))).engine == "vllm"
+
+    solutions = [(problem, [step.strip() for step in steps])]
+    [served], [plain] = (scores_of(trained, solutions, engine=e) for e in ("auto", "transformers"))
+    assert served.step_scores == pytest.approx(plain.step_scores, abs=1e-3)
+    assert served.step_scores[1] < served.step_scores[0] - 0.1
+    assert served.tokens <= plain.tokens + 2 * BLOCK
 
 
 @pytest.mark.vllm
