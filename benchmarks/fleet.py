@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import tempfile
 from dataclasses import replace
+from statistics import fmean
 from typing import NamedTuple
 
 from actors.scheduler import Scheduler
@@ -22,6 +23,12 @@ TOKEN_SECONDS, NETWORK_SECONDS = 0.025, 0.002
 
 
 class Distant(LocalReplica):
+    @property
+    def decoding(self) -> int:
+        """The requests in its batch. Any others wait for a place."""
+        ready = self._spec.kind == "generator" and hasattr(self, "_engine")
+        return min(len(self._running), self._engine.capacity.requests) if ready else 0
+
     async def submit(self, requests, cancelled):
         await asyncio.sleep(NETWORK_SECONDS)
         await super().submit(requests, cancelled)
@@ -35,10 +42,11 @@ class Distant(LocalReplica):
 
 
 class Watched(Scheduler):
-    """Notes the time and the tokens generated, at each report between ramp-up and tail."""
+    """Notes the time and the requests being decoded, at each report between ramp-up and tail."""
 
     def __init__(self, problems: int) -> None:
-        super().__init__(Distant)
+        super().__init__(self._launch_distant)
+        self._replicas: list[Distant] = []
         self.steady: list[tuple[float, int]] = []
         self._to_come, self._finished_any = problems, False
 
@@ -47,8 +55,13 @@ class Watched(Scheduler):
         self._to_come -= len(tasks)
         self._finished_any |= bool(news.outcomes)
         if self._finished_any and self._to_come + news.waiting:
-            self.steady.append((asyncio.get_running_loop().time(), news.tokens))
+            decoding = sum(replica.decoding for replica in self._replicas)
+            self.steady.append((asyncio.get_running_loop().time(), decoding))
         return news
+
+    def _launch_distant(self, spec) -> Distant:
+        self._replicas.append(Distant(spec))
+        return self._replicas[-1]
 
 
 class Shares(NamedTuple):
@@ -68,11 +81,11 @@ async def search(workload: Workload, pair: int, replicas: int) -> Timed:
         await scheduler.close()
     if stopped or driver.progress.failed or len(scheduler.steady) < 2:
         raise SystemExit(stopped or "problems failed, or were too few to reach a steady state")
-    (began, before), *_, (ended, after) = scheduler.steady
-    tally, full = driver.progress.tally, replicas * config.generator.max_requests / TOKEN_SECONDS
+    (began, *_, ended), decoding = zip(*scheduler.steady, strict=True)
+    tally, places = driver.progress.tally, replicas * config.generator.max_requests
     shares = Shares(
-        (after - before) / (ended - began) / full,
-        tally.generated_tokens / seconds / full,
+        fmean(decoding) / places,
+        tally.generated_tokens * TOKEN_SECONDS / seconds / places,
         tally.cached_tokens / tally.prompt_tokens,
     )
     counts = (

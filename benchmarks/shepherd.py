@@ -1,7 +1,8 @@
 """Math-Shepherd hard labels by binary search, beside N rollouts from every step.
 
-Both sides label the same solutions on the same replica. The solutions are sampled beforehand, and
+All sides label the same solutions on the same replica. The solutions are sampled beforehand, and
 those that were cut off are left out. A step counts once it has a label, measured or inferred.
+`at-once` is the same binary search, with a step's N rollouts run together and not one by one.
 """
 
 import contextlib
@@ -14,6 +15,7 @@ from benchmarks.runs import LARGER, Runs, Workload
 
 METHODS = {
     "rollout": {"labels": "hard", "search": "binary"},
+    "at-once": {"labels": "soft", "search": "binary"},
     "every-step": {"labels": "soft", "search": "all"},
 }
 
@@ -55,28 +57,26 @@ class Labelling:
 
 
 def agreement(ours: Timed, theirs: Timed) -> float:
+    """Over the steps that both have labelled."""
     both = ours.output.keys() & theirs.output.keys()
     return sum(ours.output[step] == theirs.output[step] for step in both) / len(both)
 
 
 def main() -> None:
-    args = options(
-        __doc__, engine="vllm", model=LARGER, problems=32, operations=5, rollouts=8, max_tokens=160
-    )
+    args = options(__doc__, engine="vllm", model=LARGER, problems=20, rollouts=4, max_tokens=256)
     workload = Workload(
         args.problems,
         strategy={"n": 1},
         generator={"engine": args.engine, "model": args.model, "max_tokens": args.max_tokens},
-        prompts={"solve": str(Path(__file__).with_suffix(".txt"))},
         steps={"separator": "\n"},
-        operations=args.operations,
     )
     with Runs() as runs:
         labelling = Labelling(workload, runs, args.rollouts)
         sides = {method: labelling.side(method) for method in METHODS}
         results = compare(sides, args, {"every-step": 2})
-    if len(results) == len(sides):
-        report("agreement on the steps that both label", map(agreement, *results.values()))
+    if every_step := results.pop("every-step", None):
+        for name, turns in results.items():
+            report(f"{name} agrees with every-step", map(agreement, turns, every_step))
 
 
 if __name__ == "__main__":

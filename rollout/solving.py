@@ -3,8 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
+from typing import Any, Literal
 
 from rollout.calls import Calls, Journal, Result, Roles, Submit
 from rollout.config.run import RunConfig
@@ -46,6 +47,17 @@ class Failure:
 class Solved:
     problem_id: str
     samples: list[Sample]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Samples travel as tuples, which are far quicker to pickle and to load."""
+        return _solved, (self.problem_id, list(map(_sample_fields, self.samples)))
+
+
+_sample_fields = attrgetter(*(each.name for each in fields(Sample)))
+
+
+def _solved(problem_id: str, samples: list[tuple[Any, ...]]) -> Solved:
+    return Solved(problem_id, [Sample(*values) for values in samples])
 
 
 class Solver:

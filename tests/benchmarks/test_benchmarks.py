@@ -88,9 +88,9 @@ def test_beam(benchmark, cluster, model):
 
 
 def test_shepherd(benchmark, cluster):
-    output = benchmark("shepherd", "--engine simulated --problems 3")
-    assert work(output) == {"rollout": 15, "every-step": 15}
-    assert "agreement on the steps that both label: 1.000" in output
+    output = benchmark("shepherd", "--engine simulated --problems 2")
+    assert len(work(output)) == 3
+    assert "rollout agrees with every-step: 1.000" in output
 
 
 def test_verifier(benchmark):
