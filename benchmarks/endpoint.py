@@ -90,7 +90,7 @@ def with_peer(module: str, workload: Workload, url: str):
 
 
 def main() -> None:
-    args = options(__doc__, problems=1024, n=8, in_flight=64, latency=0.1)
+    args = options(__doc__, problems=512, n=8, in_flight=64, latency=0.1)
     with ProcessPoolExecutor(1, get_context("spawn")) as server:
         url = server.submit(serve_mock, args.latency).result()
         generator = {"engine": "openai", "model": "mock", "base_url": f"{url}/v1"}

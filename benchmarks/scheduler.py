@@ -49,7 +49,7 @@ def bare_loop(workload: Workload, actors: int, window: int):
 
 
 def main() -> None:
-    args = options(__doc__, problems=8000, n=8, actors=1, window=256)
+    args = options(__doc__, problems=4000, n=8, actors=1, window=256)
     workload = Workload(args.problems, strategy={"n": args.n}, generator={"engine": "simulated"})
     sides = {
         "rollout": whole_system(workload, by_requests=True),
