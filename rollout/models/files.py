@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from filelock import FileLock
-from huggingface_hub import constants, errors, snapshot_download
+from huggingface_hub import constants, errors, hf_hub_download, snapshot_download
 
 from rollout.config.fields import BadValue
 from rollout.config.model import ModelConfig
@@ -138,14 +138,19 @@ def _download(config: ModelConfig, patterns: Sequence[str]) -> Path:
     assert config.model
     constants.HF_HUB_DISABLE_TELEMETRY = True  # The caller may have imported the library first.
     try:
+        # The commit is that of the config, as in transformers. A mirror's API may name another.
+        settings = hf_hub_download(config.model, "config.json", revision=config.revision)
         folder = snapshot_download(
             config.model,
-            revision=config.revision,
+            revision=Path(settings).parent.name,
             allow_patterns=list(patterns),
             ignore_patterns=list(_UNUSED),
         )
     except errors.RevisionNotFoundError as error:
         raise BadValue("revision", f'{config.model} has no "{config.revision}"') from error
+    except errors.RemoteEntryNotFoundError as error:
+        cause = f"{config.model} has no config.json; name a transformers model"
+        raise BadValue("model", cause) from error
     except errors.GatedRepoError as error:
         fix = "accept its terms on the hub, and set HF_TOKEN"
         raise BadValue("model", f"{config.model} is gated; {fix}") from error
@@ -156,8 +161,6 @@ def _download(config: ModelConfig, patterns: Sequence[str]) -> Path:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         problem = f'"{config.model}" is not a folder or in the cache, and the hub did not supply it'
         raise BadValue("model", f"{problem}: {cause}") from error
-    if not Path(folder, "config.json").exists():
-        raise BadValue("model", f"{config.model} has no config.json; name a transformers model")
     return Path(folder)
 
 

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -103,6 +104,40 @@ def pin_in_a_new_process(model, **environment):
     return subprocess.check_output(command, env=environment, text=True).strip()
 
 
+def pin_from_a_hub(answer, home):
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            status, headers, body = answer(self.path)
+            self.send_response(status)
+            for header in (headers | {"Content-Length": len(body)}).items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body if self.command == "GET" else b"")
+
+        do_GET = do_HEAD
+
+    with HTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
+        endpoint = f"http://127.0.0.1:{hub.server_port}"
+        printed = pin_in_a_new_process("a/b", HF_ENDPOINT=endpoint, HF_HOME=str(home))
+        hub.shutdown()
+    return printed
+
+
+def test_the_commit_is_that_of_the_files_when_a_mirrors_api_names_another(tmp_path):
+    def mirror(path):
+        if "/resolve/" in path:
+            return 200, {"X-Repo-Commit": "a" * 40, "ETag": "c" * 40}, b"{}"
+        if f"/tree/{'a' * 40}" in path:
+            entry = {"type": "file", "path": "config.json", "size": 2, "oid": "c" * 40}
+            return 200, {}, json.dumps([entry]).encode()
+        if "/tree/" in path:
+            return 404, {}, b""
+        return 200, {}, json.dumps({"id": "a/b", "sha": "b" * 40}).encode()
+
+    assert pin_from_a_hub(mirror, tmp_path) == "a" * 40
+
+
 def test_a_hub_model_is_pinned_to_its_commit_and_then_works_offline():
     commit = files.pin(ModelConfig(SMALL_MODEL))
     folder = files.fetch(ModelConfig(SMALL_MODEL, commit))
@@ -116,25 +151,17 @@ def test_a_hub_model_is_pinned_to_its_commit_and_then_works_offline():
         (404, "RepoNotFound", "neither a folder nor a model on the hub"),
         (403, "GatedRepo", "is gated"),
         (404, "RevisionNotFound", "revision: "),
+        (404, "EntryNotFound", "has no config.json"),
         (400, "", "the hub did not supply it"),
     ],
 )
 def test_a_hubs_refusal_is_one_line(tmp_path, status, code, message):
     paths = []
 
-    class Hub(BaseHTTPRequestHandler):
-        def do_GET(self):
-            paths.append(self.path)
-            self.send_response(status)
-            self.send_header("X-Error-Code", code)
-            self.end_headers()
+    def refuse(path):
+        paths.append(path)
+        return status, {"X-Error-Code": code}, b""
 
-    with HTTPServer(("127.0.0.1", 0), Hub) as hub:
-        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
-        endpoint = f"http://127.0.0.1:{hub.server_port}"
-        [line] = pin_in_a_new_process("a/b", HF_ENDPOINT=endpoint, HF_HOME=str(tmp_path)).split(
-            "\n"
-        )
-        hub.shutdown()
+    [line] = pin_from_a_hub(refuse, tmp_path).split("\n")
     assert message in line
     assert all("a/b" in path for path in paths), "nothing but the model is asked for"
