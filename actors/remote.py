@@ -22,8 +22,8 @@ from rollout.errors import RolloutError
 from rollout.solving import Stage, Task
 
 _CLOSE_SECONDS = 15.0
-_GC_ALLOCATIONS = 50_000
-"""Thousands of live coroutines make frequent collections slow, and they find little."""
+GC_ALLOCATIONS = 50_000
+"""Thousands of live coroutines and samples make frequent collections slow, and they find little."""
 
 # Ray neither restarts nor retries: a call may have run although it reports a failure.
 _OPTIONS: Any = {"num_cpus": 0, "max_restarts": 0, "enable_task_events": False}
@@ -33,7 +33,7 @@ class Replica(replica.Replica):
     """Batches travel as plain pickles: Ray's own pickler calls back into Python for each object."""
 
     def __init__(self, spec: Spec) -> None:
-        gc.set_threshold(_GC_ALLOCATIONS)
+        gc.set_threshold(GC_ALLOCATIONS)
         super().__init__(spec)
 
     async def submit_pickled(self, mail: bytes) -> None:
@@ -47,8 +47,11 @@ class Scheduler(scheduler.Scheduler):
     """The scheduler in a process of its own, on the `home` node."""
 
     def __init__(self, home: str) -> None:
-        gc.set_threshold(_GC_ALLOCATIONS)
+        gc.set_threshold(GC_ALLOCATIONS)
         super().__init__(partial(RayReplica, home))
+
+    async def exchange_pickled(self, tasks: bytes) -> bytes:
+        return pickle.dumps(await self.exchange(pickle.loads(tasks)))
 
 
 _REPLICA: Any = ray.remote(**_OPTIONS)(Replica)
@@ -96,7 +99,7 @@ class RayScheduler:
         await self._call("begin", config, stage, tokens)
 
     async def exchange(self, tasks: Sequence[Task]) -> Report:
-        report: Report = await self._call("exchange", tasks)
+        report: Report = pickle.loads(await self._call("exchange_pickled", pickle.dumps(tasks)))
         return report
 
     async def drain(self) -> None:

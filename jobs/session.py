@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import signal
 import sys
 import threading
@@ -15,7 +16,7 @@ from actors.cluster import Cluster, connect
 from actors.driver import Driver
 from actors.gpus import settle_gpus
 from actors.metrics import Metrics
-from actors.remote import RayScheduler
+from actors.remote import GC_ALLOCATIONS, RayScheduler
 from actors.specs import Spec
 from jobs.progress import ProgressDisplay
 from rollout.config.run import RunConfig
@@ -51,6 +52,7 @@ class Session(contextlib.ExitStack):
         driver = Driver(config, prepared.stage, writer, prepared.todo, prepared.reuse)
         with (
             _quiet_output(),
+            _collecting_seldom(),
             _interrupting(driver),
             ProgressDisplay(writer.manifest.simulated) as display,
         ):
@@ -100,6 +102,16 @@ def _in_background(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
 def _quiet_output() -> contextlib.AbstractContextManager[object]:
     """Ray tells of a dead worker on standard output, which is for results."""
     return contextlib.redirect_stdout(sys.stderr)
+
+
+@contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    usual = gc.get_threshold()
+    gc.set_threshold(GC_ALLOCATIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 @contextlib.contextmanager

@@ -89,7 +89,9 @@ def last_box(text: str) -> str | None:
 
 def extract(output: Output, style: Style = MATH) -> Found | None:
     """The final answer of the response. The reasoning before it is never read."""
-    text = DEBRIS.sub("", split_reasoning(output.text).response)
+    text = split_reasoning(output.text).response
+    if "<" in text or "\x1b" in text or "\0" in text:
+        text = DEBRIS.sub("", text)
     if not text.isascii() or "&" in text:
         text = HARD_SPACE.sub(" ", text)
     text = BLANK_BOX.sub("", text) if "box" in text else text
