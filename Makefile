@@ -13,11 +13,12 @@ test: .venv/.installed-dev
 
 test-slow: test-long test-vllm
 
-test-long: .venv/.installed-dev .tools/seaweedfs/bin/weed
+test-long: .venv/.installed-dev .tools/seaweedfs/bin/weed .tools/peers/.installed
 	$(BIN)/pytest -m "slow and not vllm"
 
 test-vllm: .tools/seaweedfs/bin/weed .tools/vllm/.installed
-	.tools/vllm/bin/python -m pytest -m vllm tests/engines tests/verifiers tests/jobs/test_on_vllm.py
+	.tools/vllm/bin/python -m pytest -m vllm tests/engines tests/verifiers tests/benchmarks \
+		tests/jobs/test_on_vllm.py
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

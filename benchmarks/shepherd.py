@@ -1,23 +1,29 @@
 """Math-Shepherd hard labels by binary search, beside N rollouts from every step.
 
-All sides label the same solutions on the same replica. The solutions are sampled beforehand, and
+Both sides label the same solutions on the same replica. The solutions are sampled beforehand, and
 those that were cut off are left out. A step counts once it has a label, measured or inferred.
-`at-once` is the same binary search, with a step's N rollouts run together and not one by one.
+The sides share their seeds, so labels differ where they are inferred, and not by chance.
 """
 
 import contextlib
 import functools
 import json
 from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
 
 from benchmarks.harness import WARM_UP, Timed, compare, options, report
 from benchmarks.runs import LARGER, Runs, Workload
 
 METHODS = {
     "rollout": {"labels": "hard", "search": "binary"},
-    "at-once": {"labels": "soft", "search": "binary"},
     "every-step": {"labels": "soft", "search": "all"},
 }
+
+
+class Label(NamedTuple):
+    good: bool | None
+    inferred: bool
 
 
 class Labelling:
@@ -45,25 +51,32 @@ class Labelling:
             "strategy": {"name": "shepherd", "rollouts": self._rollouts, **METHODS[method]},
         }
         run, seconds = self._runs.execute(self._workload.of(pair, settings))
-        rows = run.table(["problem_id", "step_labels", "correct"]).to_pylist()
-        steps = {(r["problem_id"], i): x for r in rows for i, x in enumerate(r["step_labels"])}
-        labels = {step: label for step, label in steps.items() if label is not None}
+        rows = run.table(["problem_id", "step_labels", "step_inferred", "correct"]).to_pylist()
+        steps = {
+            (row["problem_id"], index): Label(*pair)
+            for row in rows
+            for index, pair in enumerate(zip(row["step_labels"], row["step_inferred"], strict=True))
+        }
+        labels = {step: label for step, label in steps.items() if label.good is not None}
         counts = (
             f"{run.status().generated_tokens:,} tokens; {len(rows)} solutions, "
             f"{sum(row['correct'] is True for row in rows)} right; {len(steps)} steps, "
-            f"{sum(labels.values())} good"
+            f"{sum(label.good for label in labels.values())} good"
         )
         return Timed(len(labels), "labels", seconds, counts, labels)
 
 
-def agreement(ours: Timed, theirs: Timed) -> float:
+def agreement(ours: Timed, theirs: Timed, inferred_only: bool) -> float:
     """Over the steps that both have labelled."""
-    both = ours.output.keys() & theirs.output.keys()
-    return sum(ours.output[step] == theirs.output[step] for step in both) / len(both)
+    return fmean(
+        label.good == theirs.output[step].good
+        for step, label in ours.output.items()
+        if step in theirs.output and (label.inferred or not inferred_only)
+    )
 
 
 def main() -> None:
-    args = options(__doc__, engine="vllm", model=LARGER, problems=20, rollouts=4, max_tokens=256)
+    args = options(__doc__, engine="vllm", model=LARGER, problems=32, rollouts=4, max_tokens=256)
     workload = Workload(
         args.problems,
         strategy={"n": 1},
@@ -74,9 +87,10 @@ def main() -> None:
         labelling = Labelling(workload, runs, args.rollouts)
         sides = {method: labelling.side(method) for method in METHODS}
         results = compare(sides, args, {"every-step": 2})
-    if every_step := results.pop("every-step", None):
-        for name, turns in results.items():
-            report(f"{name} agrees with every-step", map(agreement, turns, every_step))
+    if len(results) == len(METHODS):
+        pairs = list(zip(results["rollout"], results["every-step"], strict=True))
+        report("agreement on all labels", (agreement(*pair, False) for pair in pairs))
+        report("agreement on inferred labels", (agreement(*pair, True) for pair in pairs))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
-"""Scores one search tree incrementally and by whole prefixes, and compares time and memory.
+"""Scores recorded search trees incrementally and by whole prefixes, and compares time and memory.
 
     python benchmarks/verifier.py
 
 It needs only torch and transformers, and downloads nothing. The weights are random: on a GPU they
-have Qwen2.5-7B's shape in bfloat16, and on a CPU a tiny shape in float32.
+have Qwen2.5-7B's shape in bfloat16, and on a CPU a tiny shape in float32. tree.jsonl has the
+branches and step lengths of a real beam search, and the tokens that fill them are random.
 """
 
 import contextlib
+import json
 import random
 import resource
 import sys
@@ -29,7 +31,7 @@ SHAPES = {
     "cpu": (4096, 256, 1024, 4, 4, 2),
     "cuda": (152_064, 3584, 18_944, 28, 28, 4),
 }
-PROBLEM_TOKENS, STEP_TOKENS, WIDTH = 120, (20, 80), 4
+TREES = Path(__file__).with_name("tree.jsonl")
 WHOLE_BATCH_TOKENS = {"cpu": 2048, "cuda": 16_384}
 TOLERANCE = {"cpu": 1e-4, "cuda": 0.05}
 
@@ -52,23 +54,20 @@ def random_model(device: str) -> Any:
         return AutoModel.from_config(config, dtype=dtype).eval()
 
 
-def search_tree(problems: int, n: int, depth: int) -> list[list[Ids]]:
+def search_tree(problems: int, depth: int) -> list[list[Ids]]:
     """For each round of a beam search, the texts that it scores."""
     rng = random.Random(0)
 
     def tokens(count: int) -> Ids:
         return tuple(rng.choices(range(4096), k=count))
 
-    beams = [[tokens(PROBLEM_TOKENS)] for _ in range(problems)]
-    rounds = []
-    for _ in range(depth):
-        children = [
-            [kept[index % len(kept)] + tokens(rng.randint(*STEP_TOKENS)) for index in range(n)]
-            for kept in beams
-        ]
-        rounds.append([text for texts in children for text in texts])
-        beams = [rng.sample(texts, max(n // WIDTH, 1)) for texts in children]
-    return rounds
+    rounds: list[list[Ids]] = [[] for _ in range(depth)]
+    for tree in map(json.loads, TREES.read_text().splitlines()[:problems]):
+        texts = [tokens(tree["problem"])]
+        for scored, steps in zip(rounds, tree["rounds"], strict=False):
+            texts = [texts[parent] + tokens(length) for parent, length in steps]
+            scored += texts
+    return list(filter(None, rounds))
 
 
 def incremental(model: Any, cache_gib: float) -> Reader:
@@ -130,12 +129,12 @@ def peak_memory(on_gpu: bool) -> str:
 def main() -> None:
     on_gpu = torch.cuda.is_available()
     device = "cuda" if on_gpu else "cpu"
-    args = options(__doc__, problems=16 if on_gpu else 4, n=8, depth=10, cache_gib=4.0)
+    args = options(__doc__, problems=16 if on_gpu else 4, depth=10, cache_gib=4.0)
 
     torch.manual_seed(0)
     model = random_model(device)
     head = torch.randn(model.config.hidden_size, device=device) / model.config.hidden_size**0.5
-    rounds = search_tree(args.problems, args.n, args.depth)
+    rounds = search_tree(args.problems, args.depth)
     where = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} cores"
     print(f"{model.num_parameters() / 1e6:,.0f}M random parameters in {model.dtype} on {where}")
     sides = {

@@ -4,17 +4,16 @@ import importlib
 import json
 import re
 import subprocess
+import sys
 from unittest import mock
 
 import pytest
 
 from actors.cluster import connect
-from benchmarks import peers
-from tests.support.cluster import ROOT, user_environment
+from benchmarks import record_tree, report
+from tests.support.cluster import user_environment
+from tests.support.local import simulate
 from tests.support.models import tiny_model
-
-VLLM = ROOT / ".tools/vllm/bin/python"
-HAS_PEERS = peers.PYTHON.exists()
 
 pytestmark = pytest.mark.slow
 
@@ -54,8 +53,8 @@ def test_the_scheduler_and_the_ray_loop_generate_the_same_tokens(benchmark, clus
 
 
 def test_endpoint(benchmark, cluster):
-    sides = ["rollout", *["ray-data", "datatrove"] * HAS_PEERS]
-    output = benchmark("endpoint", f"--problems 2 --in-flight 4 --only {' '.join(sides)}")
+    sides = ["rollout", "ray-data", "datatrove"]
+    output = benchmark("endpoint", "--problems 2 --in-flight 4")
     assert work(output) == dict.fromkeys(sides, 16)
     assert output.count("and 4 at most") == len(sides)
 
@@ -71,30 +70,46 @@ def test_generator(benchmark, cluster, model):
     assert work(output) == {"rollout": 32, "bare": 32}
 
 
-@pytest.mark.skipif(not VLLM.exists(), reason="needs .tools/vllm")
+@pytest.mark.vllm
 def test_bare_vllm(model):
     options = f"--engine vllm --model {model} --problems 1 --max-tokens 4 --pairs 1 --only bare"
-    command = [VLLM, "-m", "benchmarks.generator", *options.split()]
+    command = [sys.executable, "-m", "benchmarks.generator", *options.split()]
     environment = user_environment(VLLM_CPU_KVCACHE_SPACE="1")
     assert work(subprocess.check_output(command, env=environment, text=True)) == {"bare": 32}
 
 
 def test_beam(benchmark, cluster, model):
-    sides = ["rollout", "one-at-a-time", *["its-hub"] * HAS_PEERS]
+    sides = ["rollout", "one-at-a-time", "its-hub"]
     models = f"--engine transformers --generator {model} --verifier {model}"
-    output = benchmark("beam", f"{models} --problems 1 --max-tokens 4 --only {' '.join(sides)}")
+    output = benchmark("beam", f"{models} --problems 1 --max-tokens 4")
     assert work(output).keys() == set(sides)
     assert output.count(" verifier tokens") == len(sides)
 
 
 def test_shepherd(benchmark, cluster):
     output = benchmark("shepherd", "--engine simulated --problems 2")
-    assert len(work(output)) == 3
-    assert "rollout agrees with every-step: 1.000" in output
+    assert work(output)["rollout"] == work(output)["every-step"]
+    assert "agreement on inferred labels: 1.000" in output
 
 
 def test_verifier(benchmark):
     assert "the scores agree" in benchmark("verifier", "--problems 1 --depth 2")
+
+
+def test_a_recorded_tree_has_each_distinct_prefix_of_its_run(tmp_path):
+    run = simulate(tmp_path, "problems.limit=1", "strategy.name=beam", "verifier.engine=simulated")
+    [(problem, samples)] = run.records()
+    [tree] = record_tree.shapes(run, lambda text: len(text.split()))
+    assert tree["problem"] == len(problem.text.split())
+    assert sum(map(len, tree["rounds"])) == len({sample.steps for sample in samples})
+    assert {parent for parent, _ in tree["rounds"][0]} == {0}
+
+
+def test_report(monkeypatch, capsys):
+    monkeypatch.setattr(report, "SIZES", (100, 1000))
+    monkeypatch.setattr("sys.argv", ["report"])
+    report.main()
+    assert "| 1,000 | 10 |" in capsys.readouterr().out
 
 
 def test_grading(benchmark, tmp_path):
