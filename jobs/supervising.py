@@ -48,7 +48,7 @@ def _watch(job: Job, cluster: Cluster, output: Output) -> None:
     stale, began = output.progress(), time.monotonic()
     while not wait([ending], timeout=_LINE_SECONDS).done:
         progress = output.progress()
-        waiting = f"waiting for the workers to start, {time.monotonic() - began:,.0f} s"
+        waiting = f"waiting for the first step, {time.monotonic() - began:,.0f} s"
         print(_line(progress) if progress and progress != stale else waiting, file=sys.stderr)
     ending.result()
 

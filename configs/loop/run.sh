@@ -4,7 +4,7 @@
 set -euo pipefail
 here=$(dirname "$0")
 out=${1:-runs/loop}
-unseen=("$here/sample.yaml" seed=1 problems.limit=150 strategy.n=8)
+unseen=("$here/sample.yaml" seed=2 problems.limit=150 strategy.n=8)
 verifier=("verifier.model=$out/model" verifier.engine=transformers)
 
 rollout run "$here/sample.yaml" "output=$out/samples"

@@ -1,10 +1,10 @@
 # Samples for the verifier to learn from. Worked examples keep this small model's solutions short.
 strategy:
   name: best_of_n
-  n: 6
+  n: 2
 problems:
   path: builtin:arithmetic
-  limit: 600
+  limit: 1500
 generator:
   model: HuggingFaceTB/SmolLM2-360M-Instruct
   chat: false

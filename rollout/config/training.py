@@ -70,6 +70,11 @@ class TrainConfig:
     labels: str | None = None
     aggregate: str | None = None
     separator: str | None = None
+    level: str = "token"
+    language_weight: float | None = None
+    """These two are an ORM's: where it has the label, and how much it learns to write."""
+    probe_rows: int = 1024
+    """How many rows a verifier's new head is first fitted on, alone."""
     discount: float = 0.99
     expectile: float = 0.9
     training: TrainingConfig = field(default_factory=TrainingConfig)
@@ -78,6 +83,9 @@ class TrainConfig:
         one_of("kind", self.kind, ("orm", "prm", "generator"))
         one_of("labels", self.labels, ("hard", "soft", "advantage", "q"))
         within("seed", self.seed, 0, 2**32 - 1)
+        one_of("level", self.level, ("token", "step"))
+        within("language_weight", self.language_weight, 0)
+        within("probe_rows", self.probe_rows, 0, 20_000)
         within("discount", self.discount, 0, 1)
         within("expectile", self.expectile, 0.5, 0.999)
         VerifierConfig(aggregate=self.aggregate, separator=self.separator)

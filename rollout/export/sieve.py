@@ -16,7 +16,8 @@ T = TypeVar("T")
 _HINT = re.compile(
     r"\bhint(s|ed)?\b|\b(given|provided|supplied|known) (final )?answer\b|\bbeen told\b"
     r"|\banswer (is|was) (already )?(given|provided|known)\b"
-    r"|\b(told|know|given|says|said|states|stated)( us| me)?( that)? the (final |correct )?answer\b",
+    r"|\b(told|know|given|says|said|states|stated)( us| me)?( that)?"
+    r" the (final |correct )?answer\b",
     re.IGNORECASE,
 )
 

@@ -32,6 +32,11 @@ def read_settings(folder: Path, name: str = "config.json") -> dict[str, Any]:
         raise UsageError(f"{path} is not valid JSON: {error}") from error
 
 
+def is_classifier(folder: Path) -> bool:
+    names = read_settings(folder).get("architectures") or ()
+    return any(name.endswith("Classification") for name in names)
+
+
 def longest_context(folder: Path) -> int | None:
     """The most tokens that the model can attend to, where its config says."""
     settings = read_settings(folder)

@@ -4,6 +4,7 @@ import math
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,22 +12,35 @@ import numpy.typing as npt
 
 Rows = npt.NDArray[np.int64]
 
-_SORTED_TOGETHER = 32
-"""Batches. More would pad less, and make each batch's rows more alike."""
+_MOST_PADDING = 0.25
+
+
+class Tokens(NamedTuple):
+    """One row of a `Dataset`."""
+
+    ids: Sequence[int]
+    targets: Sequence[float] = ()
+    predicted: int = 0
 
 
 class Padded(NamedTuple):
     input_ids: npt.NDArray[np.int64]
     targets: npt.NDArray[np.float32]
-    weights: npt.NDArray[np.float32]
+    target_weights: npt.NDArray[np.float32]
+    """One for each row."""
+    token_weights: npt.NDArray[np.float32]
+    """Above 0 for each token that the model is to predict."""
 
 
 @dataclass(frozen=True)
 class Dataset:
     ids: npt.NDArray[np.int32]
     targets: npt.NDArray[np.float32]
+    """A verifier's, for each token. NaN gives no loss."""
     starts: Rows
     """Where each row starts, and then where the last one ends."""
+    predicted: Rows
+    """How many of each row's last tokens the model is to predict."""
     weights: npt.NDArray[np.float64]
 
     def __len__(self) -> int:
@@ -36,57 +50,63 @@ class Dataset:
     def lengths(self) -> Rows:
         return np.diff(self.starts)
 
-    def mass(self) -> float:
-        """The weights of all targets together, by which a summed loss becomes a mean."""
+    @cached_property
+    def _masses(self) -> tuple[float, float]:
+        """The weights of all targets together, and of all predicted tokens."""
         counts = np.add.reduceat(~np.isnan(self.targets), self.starts[:-1], dtype=np.int64)
-        return float(counts @ self.weights)
+        return float(counts @ self.weights) or 1.0, float(self.predicted @ self.weights) or 1.0
 
     def pieces(self, rows: Rows, tokens: int) -> Iterator[Rows]:
-        """`rows`, in groups of at most `tokens` with their padding, or else of one row."""
+        """`rows`, in groups of like length and at most `tokens` with padding, or else of one."""
         lengths = self.starts[rows + 1] - self.starts[rows]
         order = np.argsort(-lengths, kind="stable")
         while len(order):
-            size = max(tokens // lengths[order[0]], 1)
+            longest = lengths[order[0]]
+            fitting = lengths[order[: max(tokens // longest, 1)]]
+            filled = fitting.cumsum() / (longest * np.arange(1, len(fitting) + 1))
+            size = np.count_nonzero(filled >= 1 - _MOST_PADDING)
             yield rows[order[:size]]
             order = order[size:]
 
     def padded(self, rows: Rows, scale: float) -> Padded:
-        """Padding is on the right, where causal attention needs no mask to ignore it."""
-        spans = [slice(self.starts[row], self.starts[row + 1]) for row in rows]
-        shape = len(rows), max(span.stop - span.start for span in spans)
+        """Each kind of weight sums to `scale` over the whole dataset.
+
+        Padding is on the right, where causal attention needs no mask to ignore it.
+        """
+        shape = len(rows), (self.starts[rows + 1] - self.starts[rows]).max()
         ids, targets = np.zeros(shape, np.int64), np.full(shape, np.nan, np.float32)
-        for at, span in enumerate(spans):
-            ids[at, : span.stop - span.start] = self.ids[span]
-            targets[at, : span.stop - span.start] = self.targets[span]
-        return Padded(ids, targets, (self.weights[rows] * scale).astype(np.float32))
+        tokens = np.zeros(shape, np.float32)
+        of_targets, of_tokens = (self.weights[rows] * scale / mass for mass in self._masses)
+        for at, row in enumerate(rows):
+            start, end = self.starts[row : row + 2]
+            ids[at, : end - start] = self.ids[start:end]
+            targets[at, : end - start] = self.targets[start:end]
+            tokens[at, end - start - self.predicted[row] : end - start] = of_tokens[at]
+        return Padded(ids, targets, of_targets.astype(np.float32), tokens)
 
     def batches(self, steps: int, size: int, seed: int) -> Rows:
-        """The rows of every step, epoch after epoch. Rows of like length go together.
+        """The rows of every step, the same for any number of workers.
 
-        It depends on nothing else, so a resume sees the same batches with any number of workers.
+        They are not sorted by length: long solutions are more often wrong, so a whole batch would
+        tend to have one label.
         """
-        random, lengths = np.random.default_rng(seed), self.lengths
+        random = np.random.default_rng(seed)
         epochs = [random.permutation(len(self)) for _ in range(math.ceil(steps * size / len(self)))]
-        order = np.concatenate(epochs)[: steps * size]
-        # A group stays within about an epoch, or sorting would put a row's copies in one batch.
-        group = size * max(1, min(_SORTED_TOGETHER, len(self) // size))
-        for start in range(0, len(order), group):
-            rows = order[start : start + group]
-            by_length = rows[np.argsort(lengths[rows], kind="stable")].reshape(-1, size)
-            rows[:] = random.permutation(by_length).ravel()
-        return order.reshape(steps, size)
+        return np.concatenate(epochs)[: steps * size].reshape(steps, size)
 
 
 class DatasetBuilder:
     def __init__(self) -> None:
         self._ids, self._targets = array("i"), array("f")
-        self._starts, self._weights = array("q", [0]), array("d")
+        self._starts, self._predicted, self._weights = array("q", [0]), array("q"), array("d")
 
-    def add(self, ids: Sequence[int], targets: Sequence[float], weight: float) -> None:
-        self._ids.extend(ids)
-        self._targets.extend(targets)
+    def add(self, tokens: Tokens, weight: float) -> None:
+        self._ids.extend(tokens.ids)
+        self._targets.extend(tokens.targets or [math.nan] * len(tokens.ids))
         self._starts.append(len(self._ids))
+        self._predicted.append(tokens.predicted)
         self._weights.append(weight)
 
     def build(self) -> Dataset:
-        return Dataset(*map(np.asarray, (self._ids, self._targets, self._starts, self._weights)))
+        parts = self._ids, self._targets, self._starts, self._predicted, self._weights
+        return Dataset(*map(np.asarray, parts))

@@ -1,9 +1,9 @@
 """Examples as token ids, built by the same code that builds a replica's."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from rollout.config.training import TrainConfig
 from rollout.config.verifier import VerifierConfig
@@ -13,17 +13,12 @@ from rollout.messages import Message
 from rollout.models.chat import ChatTokenizer
 from rollout.models.settings import check_template_options
 from rollout.reasoning import as_own_output
+from rollout.training.dataset import Tokens
 from rollout.training.examples import Labelled, Turn
 from rollout.verifiers.formats.format import SLOT
 from rollout.verifiers.scoring import load_format
 
 VERIFIER_FORMAT = "step_classifier"
-
-
-class Tokens(NamedTuple):
-    ids: Sequence[int]
-    targets: Sequence[float]
-    """NaN gives no loss. For a generator, any other value marks a token that it is to predict."""
 
 
 class TurnEncoder:
@@ -54,7 +49,7 @@ class TurnEncoder:
             ids, opened = tokenizer.render(turn.prompt, self._options)
             output = as_own_output(output, False, opened, tokenizer.template or "")
         reply = [*tokenizer.encode_prefix(output), self._end]
-        return Tokens([*ids, *reply], [math.nan] * len(ids) + [1.0] * len(reply))
+        return Tokens([*ids, *reply], predicted=len(reply))
 
     def _rendered(self, prompt: str) -> tuple[int, ...]:
         """An export leaves out a BOS that the tokenizer adds. It is back if the template has it."""
@@ -67,7 +62,7 @@ class TurnEncoder:
 
 
 class StepEncoder:
-    """A PRM's target is at each step's last token, and an ORM's at every token of the solution."""
+    """An ORM also learns to write the right solutions, which keeps its features of use."""
 
     def __init__(self, config: TrainConfig, folder: Path) -> None:
         verifier = VerifierConfig(
@@ -76,18 +71,19 @@ class StepEncoder:
             separator=config.separator,
             trust_remote_code=config.trust_remote_code,
         )
-        self._format = load_format(verifier, folder)
-        self._every_token = config.kind == "orm"
+        self._format, self._config = load_format(verifier, folder, config.chat), config
 
     def __call__(self, example: Labelled) -> Tokens:
         ids, reads, _ = self._format.encode(example.problem, example.steps)
         targets = [math.nan] * len(ids)
         for place, target in zip(reads, example.targets, strict=True):
             targets[place] = math.nan if target is None else target
-        if self._every_token:
-            start = self._format.encode(example.problem, [""]).reads[0] + 1
-            targets[start:] = targets[-1:] * (len(ids) - start)
-        return Tokens(ids, targets)
+        if self._config.kind != "orm":
+            return Tokens(ids, targets)
+        length = len(ids) - len(self._format.encode(example.problem, [""]).ids)
+        if self._config.level == "token":
+            targets[-length:] = targets[-1:] * length
+        return Tokens(ids, targets, length if targets[-1] and self._config.language_weight else 0)
 
 
 def _end_of_turn(tokenizer: ChatTokenizer, options: Mapping[str, Any]) -> int:

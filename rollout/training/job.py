@@ -15,7 +15,7 @@ from rollout.export.layout import has_control
 from rollout.locations import absolute
 from rollout.models.files import fetch_tokenizer, on_hub
 from rollout.models.resolve import resolve_model
-from rollout.models.settings import longest_context, read_settings
+from rollout.models.settings import is_classifier, longest_context, read_settings
 from rollout.problems.rows import Row, read_rows
 from rollout.training import examples
 from rollout.training.dataset import Dataset
@@ -72,9 +72,8 @@ def prepare_job(config: TrainConfig) -> Job:
             f"output: {output.folder.url} holds a training with other settings; name a new output, "
             "or set these back to resume it:\n  " + "\n  ".join(changed)
         )
-    return Job(
-        config, train.dataset, validation and validation.dataset, dict(train.skipped), settings
-    )
+    held_back = validation.dataset if validation else None
+    return Job(config, train.dataset, held_back, dict(train.skipped), settings)
 
 
 def _pinned(config: TrainConfig, stored: dict[str, Any]) -> TrainConfig:
@@ -99,7 +98,10 @@ def _settled(config: TrainConfig, first: Row) -> TrainConfig:
         wanted = {"orm": "unpaired", "prm": "stepwise", "generator": "sft"}[config.kind or kind]
         cause = f"the rows of {config.data} are for kind={kind}"
         raise BadValue("kind", f"{cause}; export the run with --format {wanted}")
-    unused = ["aggregate", "separator"] if kind == "generator" else ["chat", "template_options"]
+    unused = (
+        ["aggregate", "separator", "probe_rows"] if kind == "generator" else ["template_options"]
+    )
+    unused += ["level", "language_weight"] * (kind != "orm")
     unused += ["labels"] * (kind != "prm") + ["discount", "expectile"] * (config.labels != "q")
     for key in unused:
         if getattr(config, key) != getattr(TrainConfig(), key):
@@ -111,6 +113,9 @@ def _settled(config: TrainConfig, first: Row) -> TrainConfig:
         [turn] = examples.read_turn(first)
         plain = isinstance(turn.prompt, str) and not turn.template and not has_control(turn.prompt)
         return replace(config, chat=False) if plain and config.chat is None else config
+    if kind == "orm" and config.language_weight is None:
+        writes = not is_classifier(fetch_tokenizer(config.base))
+        config = replace(config, language_weight=float(writes))
     labels = config.labels or ("hard" if kind == "prm" else None)
     aggregate = _AGGREGATES[labels]
     if examples.is_prm800k(first):
@@ -134,7 +139,7 @@ def _encoder(config: TrainConfig) -> Callable[[Any], Any]:
 
 
 def row_limit(config: TrainConfig) -> float:
-    """The most tokens that a row may have. Raises `UsageError` if the model cannot be trained so."""
+    """The most tokens that a row may have. Raises `UsageError` for a model that cannot train."""
     folder = fetch_tokenizer(config.base)
     if "quantization_config" in read_settings(folder):
         raise BadValue("model", f"{config.model} is quantised; name its full-precision weights")

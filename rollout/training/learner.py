@@ -1,8 +1,12 @@
 """A model with its loss, as the trainer sees it, and as it is saved for replicas to load."""
 
+import json
+import math
 import shutil
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 import transformers
@@ -11,10 +15,14 @@ from torch import Tensor, nn
 from rollout.config.fields import BadValue
 from rollout.config.training import TrainConfig
 from rollout.models.files import support_files
-from rollout.models.settings import PROMPTING, read_settings
+from rollout.models.settings import PROMPTING, is_classifier, read_settings
 from rollout.training import losses
 from rollout.training.encoding import VERIFIER_FORMAT
+from rollout.training.probe import fit_head
 from rollout.verifiers.heads import output_logits
+
+_PROBED = ("input_ids", "targets", "target_weights", "rows")
+_PROBES_PER_ROW = 16
 
 
 class Learner(nn.Module):
@@ -26,28 +34,45 @@ class Learner(nn.Module):
         self._is_generator, rank = config.kind == "generator", config.training.lora_rank
         self.model = _load(config, folder, frozen_dtype if rank else torch.float32)
         self._merge = _add_lora(self.model, rank) if rank else None
+        self._output: Any = None
         if self._is_generator:
+            self._output = self.model.get_output_embeddings()
             self._check_head()
         else:
             self.model.score.float().requires_grad_(True)
+            if config.language_weight:
+                self._output = _output_layer(config, folder, self.model)
 
-    def forward(self, input_ids: Tensor, targets: Tensor, weights: Tensor) -> dict[str, Tensor]:
+    def forward(
+        self, input_ids: Tensor, targets: Tensor, target_weights: Tensor, token_weights: Tensor
+    ) -> dict[str, Tensor]:
         hidden = self.model.base_model(input_ids=input_ids, use_cache=False).last_hidden_state
-        rows, places = (~targets.isnan()).nonzero(as_tuple=True)
-        weights, config = weights[rows], self._config
         if self._is_generator:
-            size = self.model.get_output_embeddings().out_features
-            before, ids = hidden[rows, places - 1], input_ids[rows, places]
-            return {"loss": losses.next_token_loss(self._logits, size, before, ids, weights)}
-        with torch.autocast(hidden.device.type, enabled=False):
-            logits, wanted = (
-                self.model.score(hidden[rows, places].float())[:, 0],
-                targets[rows, places],
-            )
-        if config.labels == "q":
-            loss = losses.q_loss(logits, wanted, weights, rows, config.discount, config.expectile)
-            return {"loss": loss}
-        return {"loss": losses.value_loss(logits, wanted, weights)}
+            return {"loss": self._language_loss(hidden, input_ids, token_weights)}
+        loss = self._verifier_loss(hidden, targets, target_weights)
+        if self._config.language_weight and self.training:
+            language = self._language_loss(hidden, input_ids, token_weights)
+            loss = loss + self._config.language_weight * language
+        return {"loss": loss}
+
+    @torch.no_grad()
+    def probe(self, pieces: Iterable[dict[str, Tensor]]) -> None:
+        """Fit the head to the hidden states of these rows, unless the base brought one."""
+        if is_classifier(self._folder):
+            return
+        device, found = self.model.device, []
+        for piece in pieces:
+            ids, targets, weights, order = (piece[key].to(device) for key in _PROBED)
+            hidden = self.model.base_model(input_ids=ids, use_cache=False).last_hidden_state
+            for states, wanted, weight, place in zip(hidden, targets, weights, order, strict=True):
+                [places] = (~wanted.isnan()).nonzero(as_tuple=True)
+                places = places.flip(0)[:: math.ceil(len(places) / _PROBES_PER_ROW)]
+                found.append(
+                    (int(place), states[places], wanted[places], weight.expand(len(places)))
+                )
+        # In the file's order, where a problem's rows are together and so are held out together.
+        _, *columns = zip(*sorted(found, key=lambda row: row[0]), strict=True)
+        self.model.score.weight[0] = fit_head(*map(torch.cat, columns))
 
     def state_dict(self, *_: Any, **__: Any) -> Any:
         """Only what is trained, and tied weights once, which is all that a checkpoint needs."""
@@ -69,9 +94,25 @@ class Learner(nn.Module):
         for path in support_files(self._folder):
             if path.name != "config.json":
                 shutil.copyfile(path, target / path.name)
+        if config.chat is False and not self._is_generator:
+            _remove_template(target)
+
+    def _language_loss(self, hidden: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+        rows, places = weights.nonzero(as_tuple=True)
+        wanted = hidden[rows, places - 1], ids[rows, places], weights[rows, places]
+        return losses.next_token_loss(self._logits, self._output.out_features, *wanted)
+
+    def _verifier_loss(self, hidden: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        rows, places = (~targets.isnan()).nonzero(as_tuple=True)
+        with torch.autocast(hidden.device.type, enabled=False):
+            logits = self.model.score(hidden[rows, places].float())[:, 0]
+        given, config = (logits, targets[rows, places], weights[rows]), self._config
+        if config.labels == "q":
+            return losses.q_loss(*given, rows, config.discount, config.expectile)
+        return losses.value_loss(*given)
 
     def _logits(self, hidden: Tensor) -> Tensor:
-        raw = self.model.get_output_embeddings()(hidden).float()
+        raw = self._output(hidden).float()
         return output_logits(self.model, raw)
 
     @torch.no_grad()
@@ -81,6 +122,15 @@ class Learner(nn.Module):
         theirs = self.model(**probe).logits.float()
         if (ours - theirs).abs().max() > 0.03 * theirs.abs().max():
             raise BadValue("model", "its logits are not those of its output layer")
+
+
+def _remove_template(folder: Path) -> None:
+    """A verifier is read through whatever template it has."""
+    for path in folder.glob("chat_template.*"):
+        path.unlink()
+    settings = read_settings(folder, "tokenizer_config.json")
+    if settings.pop("chat_template", None):
+        (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=2))
 
 
 def _load(config: TrainConfig, folder: Path, dtype: torch.dtype) -> Any:
@@ -104,9 +154,22 @@ def _load(config: TrainConfig, folder: Path, dtype: torch.dtype) -> Any:
         raise BadValue("model", f"a {type(model).__name__} is no decoder with a plain score layer")
     if missing := sorted(set(report["missing_keys"]) - {"score.weight"}):
         raise BadValue("model", f"{config.model} has no weights for {', '.join(missing[:3])}")
-    if "score.weight" in report["missing_keys"]:
-        nn.init.zeros_(model.score.weight)  # Random logits would first unsettle the layers below.
     return model
+
+
+def _output_layer(config: TrainConfig, folder: Path, classifier: Any) -> nn.Linear:
+    """The base's language head, for a classifier. It is trained only if it is the embedding."""
+    embedding = classifier.get_input_embeddings().weight
+    if getattr(classifier.config, "tie_word_embeddings", False):
+        vocabulary, width = embedding.shape
+        layer = nn.Linear(width, vocabulary, bias=False, device="meta")
+        layer.weight = embedding
+        return layer
+    try:
+        base = _load(replace(config, kind="generator"), folder, torch.bfloat16)
+    except BadValue as error:
+        raise BadValue("language_weight", f"set this to 0, since {error.args[1]}") from error
+    return cast(nn.Linear, base.get_output_embeddings().to(embedding.dtype).requires_grad_(False))
 
 
 def _add_lora(model: Any, rank: int) -> Any:

@@ -11,7 +11,7 @@ from rollout.export.overlap import normalised
 from rollout.hashing import digest
 from rollout.problems.rows import Row, read_rows
 from rollout.training import examples
-from rollout.training.dataset import DatasetBuilder
+from rollout.training.dataset import DatasetBuilder, Tokens
 from rollout.training.prm800k import read_prm800k
 
 
@@ -20,7 +20,7 @@ class Reading:
         self,
         config: TrainConfig,
         limit: float,
-        encode: Callable[[Any], Any],
+        encode: Callable[[Any], Tokens],
         path: str,
         seen: Container[int] = (),
     ) -> None:
@@ -36,17 +36,17 @@ class Reading:
         for row in read_rows(path):
             for example in _examples(config, row, self.skipped):
                 try:
-                    ids, targets = encode(example)
+                    tokens = encode(example)
                 except RequestError as error:
                     raise row.error(str(error)) from error
                 if (problem := hash(normalised(example.problem))) in seen:
                     self.skipped["of a problem that is trained on"] += 1
-                elif len(ids) > limit:
+                elif len(tokens.ids) > limit:
                     self.skipped[f"longer than {limit:,} tokens"] += 1
-                elif not example.weight or all(map(math.isnan, targets)):
+                elif not example.weight or not (tokens.predicted or _has_target(tokens)):
                     self.skipped["without a label or a weight"] += 1
                 else:
-                    builder.add(ids, targets, example.weight)
+                    builder.add(tokens, example.weight)
                     self.problems.add(problem)
                     self.digest = digest(self.digest, ascii(example))
             for reason in self.skipped:
@@ -56,6 +56,10 @@ class Reading:
             f"left out {count:,} rows: {reason} (first: {first[reason]})"
             for reason, count in self.skipped.items()
         ]
+
+
+def _has_target(tokens: Tokens) -> bool:
+    return not all(map(math.isnan, tokens.targets))
 
 
 def _examples(config: TrainConfig, row: Row, skipped: Counter[str]) -> Iterable[examples.Example]:

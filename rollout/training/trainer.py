@@ -22,6 +22,7 @@ from rollout.training.learner import Learner
 from rollout.training.output import Output, Progress, Result
 
 _REPORT_SECONDS = 5.0
+_LEAST_PROBED = 32
 _EAGER_TOKENS = 1024
 """On a CPU, fused attention has a slow backward pass in bfloat16, so only long rows get it."""
 
@@ -55,6 +56,9 @@ def fit(job: Job) -> None:
         if job.checkpoint:
             keeper.output.restore(job.checkpoint, Path(scratch, "restored"))
         try:
+            if config.kind != "generator" and not job.checkpoint:
+                with torch.autocast(trainer.args.device.type, torch.bfloat16, bfloat16):
+                    _probe(job, learner)
             trainer.train(job.checkpoint and str(Path(scratch, "restored")))
         except torch.OutOfMemoryError as error:
             raise RunStopped(
@@ -73,7 +77,7 @@ class _Shares(torch.utils.data.Dataset[dict[str, Any]]):
         size = self._training.batch_size
         self._batches = job.train.batches(job.steps, size, job.config.seed)
         # One scale for all steps, so that a target counts the same in a short and a long batch.
-        self._scale = self._training.workers * len(job.train) / (size * job.train.mass())
+        self._scale = self._training.workers * len(job.train) / size
 
     def __len__(self) -> int:
         return len(self._batches) * self._training.workers
@@ -166,6 +170,17 @@ def _arguments(job: Job, scratch: str, on_gpu: bool, bfloat16: bool) -> Any:
     )
 
 
+def _probe(job: Job, learner: Learner) -> None:
+    data, config = job.train, job.config
+    # Not the first batches' rows, whose loss would then look lower than it is.
+    chosen = np.random.default_rng([config.seed, 1]).permutation(len(data))[: config.probe_rows]
+    if len(chosen) >= _LEAST_PROBED:
+        pieces = data.pieces(chosen, config.training.micro_batch_tokens)
+        learner.probe(
+            _tensors(data, rows, len(data)) | {"rows": torch.tensor(rows)} for rows in pieces
+        )
+
+
 def _finish(job: Job, trainer: Any, learner: Learner, keeper: _Keeper, scratch: Path) -> None:
     held_out = None
     if job.validation:
@@ -189,9 +204,9 @@ def _finish(job: Job, trainer: Any, learner: Learner, keeper: _Keeper, scratch: 
 @torch.no_grad()
 def _validation_loss(job: Job, data: Dataset, learner: Learner, device: torch.device) -> float:
     learner.eval()
-    total, scale = 0.0, 1 / data.mass()
+    total = 0.0
     for rows in data.pieces(np.arange(len(data)), job.config.training.micro_batch_tokens):
-        piece = _tensors(data, rows, scale)
+        piece = _tensors(data, rows, scale=1)
         total += learner(**{name: part.to(device) for name, part in piece.items()})["loss"].item()
     return total
 

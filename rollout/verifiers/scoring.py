@@ -33,11 +33,11 @@ Reader = Engine[Sequence[Text], list[Logits]]
 """Reads the texts of one request, which share a prefix."""
 
 
-def load_format(config: VerifierConfig, folder: Path) -> Format:
+def load_format(config: VerifierConfig, folder: Path, chat: bool | None = None) -> Format:
     """The config's format, tried once so that a misfit shows before the weights load."""
     from rollout.models.chat import ChatTokenizer
 
-    tokenizer = ChatTokenizer(folder, trust_remote_code=config.trust_remote_code)
+    tokenizer = ChatTokenizer(folder, chat, config.trust_remote_code)
     format = find_format(config.format)(tokenizer, config, read_settings(folder))
     try:
         format.encode("What is 1 + 1?", ("1 + 1 = 2.", "The answer is 2."))

@@ -7,7 +7,10 @@ from hypothesis import strategies as st
 from rollout.export.looping import loops
 from rollout.export.overlap import Exclusions, held_out
 
-LONG = "A train leaves the station at 9 and travels 1,200 km at a well-known speed. When does it arrive?"
+LONG = (
+    "A train leaves the station at 9 and travels 1,200 km at a well-known speed. "
+    "When does it arrive?"
+)
 
 
 @given(st.text(max_size=200), st.text("abc 12\n", min_size=1, max_size=15), st.text(max_size=200))

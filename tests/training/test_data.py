@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from rollout.errors import UsageError
 from rollout.models.chat import ChatTokenizer
 from rollout.problems.rows import Row, read_rows
-from rollout.training.dataset import DatasetBuilder
+from rollout.training.dataset import DatasetBuilder, Tokens
 from rollout.training.job import prepare_job
 from rollout.training.prm800k import read_prm800k
 from tests.support.exports import ASKED, exported, said
@@ -44,6 +44,18 @@ def text(model, ids):
     return transformers.AutoTokenizer.from_pretrained(model).decode(ids)
 
 
+def prompt_and_reply(data):
+    [predicted] = data.predicted
+    return data.ids[:-predicted], data.ids[-predicted:]
+
+
+def dataset_of(lengths):
+    builder = DatasetBuilder()
+    for length in lengths:
+        builder.add(Tokens([1] * length, predicted=1), 1)
+    return builder.build()
+
+
 def targets(job):
     """Each token that has a target, with it."""
     places = np.flatnonzero(~np.isnan(job.train.targets))
@@ -55,10 +67,9 @@ def test_a_generator_learns_its_reasoning_and_its_end_but_no_prompt(job, model, 
     samples = [said(0, "7", True, reasoning="Hm.")]
     run = stored(tmp_path / "run", [samples], f"generator.model={model}", "generator.engine=vllm")
     exported(run, tmp_path / "data", "sft", **layout)
-    data = job(tmp_path / "data").train
-    prompt = "<|start|><|user|>Solve it.<|end|><|assistant|><think>\n"
-    assert text(model, data.ids[np.isnan(data.targets)]) == prompt
-    assert text(model, data.ids[~np.isnan(data.targets)]) == "Hm.\n</think>\n\n7<|end|>"
+    prompt, reply = prompt_and_reply(job(tmp_path / "data").train)
+    assert text(model, prompt) == "<|start|><|user|>Solve it.<|end|><|assistant|><think>\n"
+    assert text(model, reply) == "Hm.\n</think>\n\n7<|end|>"
 
 
 @pytest.mark.parametrize("start", ["{{ bos_token }}", ""])
@@ -70,7 +81,7 @@ def test_text_for_another_model_has_the_ids_that_its_replicas_send(job, tmp_path
     exported(run, tmp_path / "data", "sft", model=student)
     data = job(tmp_path / "data", f"model={student}").train
     served = ChatTokenizer(Path(student)).render(ASKED, {"think": True}).ids
-    assert tuple(data.ids[np.isnan(data.targets)]) == served
+    assert tuple(prompt_and_reply(data)[0]) == served
 
 
 def test_a_template_that_prints_the_time_does_not_spoil_a_resume(job, tmp_path):
@@ -100,6 +111,17 @@ def test_an_orm_has_the_label_at_every_token_of_the_solution(job):
     prepared = job([{"prompt": ASK, "completion": "ab\n\nc", "label": True}])
     assert targets(prepared) == [(token, 1) for token in "ab\n\nc"]
     assert (prepared.config.kind, prepared.config.aggregate) == ("orm", "last")
+
+
+def test_an_orm_may_have_the_label_at_each_step_only(job):
+    prepared = job([{"prompt": ASK, "completion": "ab\n\nc", "label": False}], "level=step")
+    assert targets(prepared) == [("b", 0), ("c", 0)]
+
+
+def test_an_orm_learns_to_write_only_the_right_solutions(job):
+    rows = [{"prompt": ASK, "completion": "ab\n\nc", "label": label} for label in (True, False)]
+    assert list(job(rows).train.predicted) == [5, 0]
+    assert list(job(rows, "language_weight=0").train.predicted) == [0, 0]
 
 
 @pytest.mark.parametrize(
@@ -143,7 +165,7 @@ def test_a_spreadsheet_gives_the_same_tokens(job, tmp_path):
         ([STEPS], ["kind=generator"], "are for kind=prm; export the run with --format sft"),
         ([STEPS], ["training.max_length=3"], "no row is left"),
         ([STEPS], ["epochs=2"], 'did you mean "training.epochs"'),
-        ([STEPS], ["chat=false"], "chat: is for another kind"),
+        ([STEPS], ["level=step"], "level: is for another kind"),
         ([STEPS, {"prompt": "Q", "completion": "A"}], [], "line 2: is a row for kind=generator"),
         ([{"prompt": ASK, "chosen": "a", "rejected": "b"}], [], "these are not training rows"),
         ([{"prompt": "Q", "completion": "A", "template": "other"}], [], "another model's chat"),
@@ -200,17 +222,16 @@ def test_each_rating_in_real_prm800k_rows_counts_once(job, data):
 
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=80), st.integers(1, 8), st.integers(1, 3))
 def test_every_row_is_seen_once_an_epoch(lengths, size, epochs):
-    builder = DatasetBuilder()
-    for length in lengths:
-        builder.add([1] * length, [1.0] * length, 1)
-    batches = builder.build().batches(math.ceil(epochs * len(lengths) / size), size, 0)
+    batches = dataset_of(lengths).batches(math.ceil(epochs * len(lengths) / size), size, 0)
     counts = np.bincount(batches.ravel(), minlength=len(lengths))
     assert epochs <= counts.min() >= counts.max() - 1
 
 
 def test_one_long_row_does_not_break_up_the_others():
-    builder = DatasetBuilder()
-    for length in (10, 500, 10, 40, 10, 10):
-        builder.add([1] * length, [1.0] * length, 1)
-    pieces = builder.build().pieces(np.arange(6), 100)
-    assert [list(piece) for piece in pieces] == [[1], [3, 0], [2, 4, 5]]
+    pieces = dataset_of([10, 500, 10, 40, 10, 10]).pieces(np.arange(6), 100)
+    assert [list(piece) for piece in pieces] == [[1], [3], [0, 2, 4, 5]]
+
+
+def test_a_batch_mixes_short_and_long_rows():
+    data = dataset_of([5, 50] * 160)
+    assert all(len(set(data.lengths[rows])) == 2 for rows in data.batches(10, 32, 0))

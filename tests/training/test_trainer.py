@@ -13,6 +13,7 @@ from rollout.errors import RunStopped, UsageError
 from rollout.locations import locate
 from rollout.training import losses
 from rollout.training.output import Output
+from rollout.training.probe import fit_head
 from rollout.verifiers import resolve_verifier
 from tests.support.reports import write_rows
 from tests.support.toy import byte_model, train_here
@@ -69,6 +70,61 @@ def test_q_values_settle_where_the_update_puts_them(model, tmp_path):
     good, bad = (scored.step_scores for scored in scores(tmp_path / "out", "ab", "ac"))
     # The first step's targets are (1 + 0.8) / 2 and (1 + 0) / 2, and the higher counts 3 to 1.
     assert [good[0], good[1], bad[1]] == pytest.approx([0.8, 1, 0], abs=0.04)
+
+
+def test_a_new_head_is_fitted_before_the_first_step_and_a_trained_one_is_kept(model, tmp_path):
+    def rows(right):
+        made = [{"prompt": f"{n}", "completion": "ab"[n % 2]} for n in range(40)]
+        return write_rows(
+            tmp_path / f"{right}.jsonl",
+            [row | {"label": row["completion"] == right} for row in made],
+        )
+
+    barely = ("training.steps=1", "training.learning_rate=1e-9")
+    train_here(tmp_path / "new", model, rows("a"), *barely)
+    right, wrong = scores(tmp_path / "new", "a", "b")
+    assert right.score > 0.9 and wrong.score < 0.1
+    train_here(tmp_path / "again", tmp_path / "new", rows("b"), *barely)
+    assert_same_weights(tmp_path / "new", tmp_path / "again")
+
+
+def test_the_heads_fit_finds_true_chances_and_makes_nothing_of_noise():
+    random = torch.Generator().manual_seed(0)
+    states, weights = torch.randn(20_000, 50, generator=random) + 20, torch.ones(20_000)
+    chances = (states[:, 0] - states[:, 1]).sigmoid()
+    head = fit_head(states, torch.bernoulli(chances, generator=random), weights)
+    assert ((states @ head).sigmoid() - chances).abs().mean() < 0.05
+    coins = torch.bernoulli(torch.full((100,), 0.5), generator=random)
+    head = fit_head(states[:100], coins, weights[:100])
+    assert (states[100:] @ head).sigmoid().std() < 0.1
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_an_orms_loss_adds_the_bases_own_on_right_solutions(tmp_path, tied):
+    model = byte_model(tmp_path / "model", tie_word_embeddings=tied)
+    rows = [{"prompt": "Q", "completion": text, "label": text == "abc"} for text in ("abc", "de")]
+    data, settings = write_rows(tmp_path / "rows.jsonl", rows), ("training.steps=1", "chat=false")
+    once, thrice = (
+        train_here(tmp_path / f"{weight}", model, data, *settings, f"language_weight={weight}")
+        for weight in (1, 3)
+    )
+    ids = transformers.AutoTokenizer.from_pretrained(model)(
+        "Q\n\nabc", return_tensors="pt"
+    ).input_ids
+    labels = ids.masked_fill(torch.arange(ids.shape[1]) < ids.shape[1] - 3, -100)
+    own = transformers.AutoModelForCausalLM.from_pretrained(model)(ids, labels=labels).loss.item()
+    assert (thrice.losses[0] - once.losses[0]) / 2 == pytest.approx(own, abs=1e-4)
+
+
+def test_a_verifier_trained_without_the_template_is_served_without_it(model, tmp_path):
+    row = {"prompt": "Q", "completions": ["a"], "labels": [True]}
+    data = write_rows(tmp_path / "rows.jsonl", [row])
+    held_out = write_rows(tmp_path / "held.jsonl", [row | {"prompt": "R"}])
+    settings = ("training.steps=1", "chat=false", f"validation={held_out}")
+    result = train_here(tmp_path / "out", model, data, *settings)
+    [scored] = scores_of(tmp_path / "out", [("R", "a")])
+    assert result.validation_loss == pytest.approx(-math.log(scored.score), abs=1e-5)
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path / "out").chat_template is None
 
 
 def test_a_generator_follows_the_weights(model, tmp_path):
