@@ -1,8 +1,10 @@
 """Math-Shepherd hard labels by binary search, beside N rollouts from every step.
 
-Both sides label the same solutions on the same replica. The solutions are sampled beforehand, and
+All sides label the same solutions on the same replica. The solutions are sampled beforehand, and
 those that were cut off are left out. A step counts once it has a label, measured or inferred.
 The sides share their seeds, so labels differ where they are inferred, and not by chance.
+`one-by-one` also stops a step's rollouts at the first success, so it needs a larger job to fill a
+batch.
 """
 
 import contextlib
@@ -16,7 +18,8 @@ from benchmarks.harness import WARM_UP, Timed, compare, options, report
 from benchmarks.runs import LARGER, Runs, Workload
 
 METHODS = {
-    "rollout": {"labels": "hard", "search": "binary"},
+    "binary": {"labels": "soft", "search": "binary"},
+    "one-by-one": {"labels": "hard", "search": "binary"},
     "every-step": {"labels": "soft", "search": "all"},
 }
 
@@ -87,8 +90,8 @@ def main() -> None:
         labelling = Labelling(workload, runs, args.rollouts)
         sides = {method: labelling.side(method) for method in METHODS}
         results = compare(sides, args, {"every-step": 2})
-    if len(results) == len(METHODS):
-        pairs = list(zip(results["rollout"], results["every-step"], strict=True))
+    if results.keys() >= {"binary", "every-step"}:
+        pairs = list(zip(results["binary"], results["every-step"], strict=True))
         report("agreement on all labels", (agreement(*pair, False) for pair in pairs))
         report("agreement on inferred labels", (agreement(*pair, True) for pair in pairs))
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -10,11 +9,9 @@ import sys
 import datasets
 import duckdb
 import psutil
-import pytest
 
 from rollout.store.run import Run
 from tests.support.cluster import (
-    BIN,
     ROOT,
     descendants,
     finish,
@@ -25,6 +22,7 @@ from tests.support.cluster import (
     wait_until,
 )
 from tests.support.local import SIMULATED, rows, simulate
+from tests.support.loopback import LOOPBACK, addresses_used
 from tests.support.models import SMALL_MODEL
 from tests.support.s3 import SECRET
 from tests.support.watched import served, watched
@@ -54,34 +52,13 @@ def test_a_real_model_solves_and_judges_into_s3_on_a_ray_of_its_own(s3_url, tmp_
 
 
 def test_a_local_run_connects_to_nothing_beyond_loopback(tmp_path):
-    """In a network namespace of its own, so that a regression reaches nothing either."""
-    isolated = ["unshare", "--map-root-user", "--net"]
-    tools = all(map(shutil.which, ("unshare", "strace", "ip")))
-    if not tools or subprocess.run([*isolated, "true"]).returncode:
-        pytest.skip("needs unshare, strace and ip")
     from rollout.config.model import ModelConfig
     from rollout.models.files import fetch
 
     model = f"generator.model={fetch(ModelConfig(SMALL_MODEL))}"
-    trace = [
-        "strace",
-        "-f",
-        "--seccomp-bpf",
-        "-e",
-        "trace=connect,bind,sendto,sendmsg",
-        "-o",
-        "calls",
-    ]
-    run = [BIN / "rollout", "run", "problems.path=builtin:arithmetic", "problems.limit=1", model]
+    run = ["run", "problems.path=builtin:arithmetic", "problems.limit=1", model]
     run += ["strategy.n=1", "generator.max_tokens=4", "output=run"]
-    environment = {k: v for k, v in user_environment().items() if not k.startswith(("AWS_", "HF_"))}
-    shell = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    subprocess.run([*isolated, *shell, *trace, *run], cwd=tmp_path, env=environment, check=True)
-    addresses = re.findall(
-        r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', (tmp_path / "calls").read_text()
-    )
-    assert len(addresses) > 10
-    assert set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert addresses_used(tmp_path, *run) <= LOOPBACK
 
 
 def test_two_replicas_share_the_work_and_one_gpu(head, tmp_path):

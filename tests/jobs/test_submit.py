@@ -22,7 +22,7 @@ from tests.support.cluster import (
     user_environment,
     wait_until,
 )
-from tests.support.local import SIMULATED
+from tests.support.local import SIMULATED, simulate
 from tests.support.s3 import free_port
 
 AWKWARD = """Let ${n}$ be `odd`; it's "$(true)" \\boxed{*} & é"""
@@ -167,6 +167,20 @@ def test_any_command_gives_its_own_output_and_exit_status(jobs_head, tmp_path):
     assert (plan.returncode, json.loads(plan.stdout)["problems"]) == (0, 100)
     assert (status.returncode, status.stdout) == (2, "")
     assert "there is no run here" in status.stderr
+
+
+@pytest.mark.slow
+def test_an_export_and_a_training_run_as_jobs(jobs_head, tmp_path):
+    from tests.support.toy import byte_model
+
+    run, data = simulate(tmp_path / "run", "problems.limit=4"), tmp_path / "data"
+    export = ("export", run.path, "--format", "unpaired", "--to", data)
+    train = ("train", f"data={data}", f"model={byte_model(tmp_path / 'base')}")
+    train += (f"output={tmp_path / 'model'}", "training.steps=2", "training.gpus=0")
+    for command in (export, train):
+        done = rollout("submit", *command, env=jobs_head.env)
+        assert done.returncode == 0, done.stderr
+    assert json.loads((tmp_path / "model/training.json").read_text())["steps"] == 2
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from rollout.training.job import Job
 from rollout.training.output import Output
 from tests.support import toy
 from tests.support.cluster import descendants, finish, kill_tree, rollout, start_rollout, wait_until
+from tests.support.loopback import LOOPBACK, addresses_used
 from tests.support.reports import write_rows
 
 GRADER = "def grade(attempt):\n    return True\n"
@@ -61,6 +62,17 @@ def test_two_workers_lose_one_and_end_with_the_weights_of_a_single_worker(tmp_pa
     together.folder.download("model.safetensors", tmp_path / "two")
     weights = load_file(tmp_path / "two"), load_file(tmp_path / "one/model.safetensors")
     torch.testing.assert_close(*weights, atol=1e-3, rtol=0)
+
+
+@pytest.mark.slow
+def test_two_workers_train_a_verifier_as_one_does_and_stay_on_loopback(tmp_path):
+    rows = [{"prompt": f"{n}?", "completion": "ab"[n % 2], "label": n % 2 == 0} for n in range(40)]
+    model, data = toy.byte_model(tmp_path / "base"), write_rows(tmp_path / "rows.jsonl", rows)
+    settings = ("training.steps=4", "training.batch_size=4", "training.bfloat16=false")
+    where = (f"model={model}", f"data={data}", f"output={tmp_path / 'two'}")
+    assert addresses_used(tmp_path, "train", *where, *settings, "training.workers=2") <= LOOPBACK
+    alone = toy.train_here(tmp_path / "one", model, data, *settings)
+    assert Output(str(tmp_path / "two")).result().losses == pytest.approx(alone.losses, abs=1e-3)
 
 
 @pytest.mark.slow
