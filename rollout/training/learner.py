@@ -133,7 +133,7 @@ def _remove_template(folder: Path) -> None:
         (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=2))
 
 
-def _load(config: TrainConfig, folder: Path, dtype: torch.dtype) -> Any:
+def _load(config: TrainConfig, folder: Path, dtype: torch.dtype | str) -> Any:
     is_generator = config.kind == "generator"
     kind, options = transformers.AutoModelForCausalLM, {}
     if not is_generator:
@@ -166,7 +166,7 @@ def _output_layer(config: TrainConfig, folder: Path, classifier: Any) -> nn.Line
         layer.weight = embedding
         return layer
     try:
-        base = _load(replace(config, kind="generator"), folder, torch.bfloat16)
+        base = _load(replace(config, kind="generator"), folder, "auto")
     except BadValue as error:
         raise BadValue("language_weight", f"set this to 0, since {error.args[1]}") from error
     return cast(nn.Linear, base.get_output_embeddings().to(embedding.dtype).requires_grad_(False))
