@@ -1,4 +1,6 @@
 import time
+import timeit
+from functools import partial
 
 import pytest
 from hypothesis import given
@@ -328,13 +330,16 @@ HOSTILE = [
 
 @pytest.mark.parametrize("piece", HOSTILE)
 def test_hostile_text_takes_little_time(piece):
+    def read(text):
+        if found := extract(Output(text)):
+            plainly_equal(read_value(found.answer), read_value("7"))
+
     flood, burst = piece * (200_000 // len(piece)), piece * (980 // len(piece))
     texts = [flood, flood + " 1.", f"So {burst} 1.", f"The answer is {burst} a b 1."]
     for text in (*texts, rf"\boxed{{{burst}}}", rf"\boxed{{{flood}}}", rf"\boxed{{1}}{flood}"):
-        start = time.process_time()
-        if found := extract(Output(text)):
-            plainly_equal(read_value(found.answer), read_value("7"))
-        assert time.process_time() - start < 0.25, text[:40]
+        # timeit pauses the garbage collector, whose pass over other tests' objects takes longer.
+        seconds = timeit.timeit(partial(read, text), timer=time.thread_time, number=1)
+        assert seconds < 0.25, text[:40]
 
 
 @pytest.mark.parametrize("answer", ["1e999999999", "10^{10^9}", r"1\times10^{999999999}", "9^9^9"])
