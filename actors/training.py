@@ -1,7 +1,6 @@
 """One attempt at a training on Ray: a task for one worker, and Ray Train for several."""
 
 import logging
-import os
 import tempfile
 import uuid
 from dataclasses import replace
@@ -51,6 +50,8 @@ def _on_ray_train(job: Job, cluster: Cluster) -> None:
     from ray.train import RunConfig, ScalingConfig, TrainingFailedError
     from ray.train.torch import TorchConfig, TorchTrainer
 
+    from actors.rendezvous import OneMachine
+
     for name in ("ray.train", "ray.data"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     training, output, stored = job.config.training, job.config.output or "", ray.put(job)
@@ -61,21 +62,23 @@ def _on_ray_train(job: Job, cluster: Cluster) -> None:
     with tempfile.TemporaryDirectory(prefix="rollout-ray-train-") as scratch:
         # Ray Train keeps a few files of its own, in a place that every worker must reach.
         filesystem, path = locate(scratch if cluster.is_one_machine else f"{output}/ray")
-        loopback = {"GLOO_SOCKET_IFNAME": "lo"} if cluster.is_one_machine and _has_lo() else {}
+        backend = "nccl" if training.gpus else "gloo"
+        meeting = TorchConfig(backend, timeout_s=_WAIT_SECONDS)
+        if cluster.is_one_machine:
+            meeting = OneMachine(backend, f"file://{scratch}/rendezvous", _WAIT_SECONDS)
         remote = not (cluster.is_one_machine or is_local(output))
         trainer = TorchTrainer(
             work,
-            torch_config=TorchConfig(timeout_s=_WAIT_SECONDS),
+            torch_config=meeting,
             scaling_config=ScalingConfig(
                 num_workers=training.workers,
                 use_gpu=bool(training.gpus),
                 resources_per_worker={"GPU": 1} if training.gpus else {"CPU": 0.01},
             ),
-            run_config=RunConfig(  # type: ignore[call-arg]
+            run_config=RunConfig(
                 name=uuid.uuid4().hex,
                 storage_path=path,
                 storage_filesystem=PyFileSystem(FSSpecHandler(filesystem)) if remote else None,
-                worker_runtime_env={"env_vars": loopback},
             ),
         )
         try:
@@ -89,10 +92,6 @@ def _fit(job: Job) -> None:
     from rollout.training.trainer import fit
 
     fit(job)
-
-
-def _has_lo() -> bool:
-    return os.path.exists("/sys/class/net/lo")
 
 
 def _explained(errors: list[BaseException]) -> BaseException:

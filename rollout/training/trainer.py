@@ -52,6 +52,7 @@ def fit(job: Job) -> None:
             data_collator=lambda batch: batch[0],
             callbacks=[keeper],
         )
+        assert trainer.args.world_size == training.workers, "the workers have not met"
         trainer.remove_callback(transformers.PrinterCallback)
         if job.checkpoint:
             keeper.output.restore(job.checkpoint, Path(scratch, "restored"))
