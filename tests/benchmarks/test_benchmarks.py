@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 
 from actors.cluster import connect
-from benchmarks import record_tree, report
+from benchmarks import adaptive, compute_optimal, record_tree, report
 from tests.support.cluster import user_environment
 from tests.support.local import simulate
 from tests.support.models import tiny_model
@@ -116,3 +116,27 @@ def test_grading(benchmark, tmp_path):
     path = tmp_path / "answers.jsonl"
     path.write_text(json.dumps({"gold": "4", "output": "#### 4", "correct": True}))
     assert benchmark("grading", f"--file {path}").count("0 disagree") == 2
+
+
+def test_scale():
+    command = [sys.executable, "-m", "benchmarks.scale", "10"]
+    output = subprocess.check_output(command, env=user_environment(), text=True)
+    assert "Status of 110 problems" in output
+
+
+def test_adaptive(monkeypatch, capsys, tmp_path):
+    row = {"gold_answer": "4", "all_answers": [["4", 10]] * 80}
+    (tmp_path / "votes").mkdir()
+    for model in "ab":
+        (tmp_path / "votes" / f"math500_{model}.jsonl").write_text(json.dumps(row))
+    monkeypatch.setenv("ROLLOUT_TEST_DATA", str(tmp_path))
+    monkeypatch.setattr(adaptive, "SETS", {"math500": 2})
+    adaptive.main()
+    assert re.search(r"all 2 files +40 +100\.00 +\+0\.00 +\+0\.00", capsys.readouterr().out)
+
+
+def test_compute_optimal(monkeypatch, capsys, cluster, tmp_path):
+    monkeypatch.setitem(compute_optimal.COMMON["problems"], "limit", 20)
+    monkeypatch.setattr(compute_optimal, "BUDGETS", (4,))
+    compute_optimal.main("votes", str(tmp_path))
+    assert re.search(r"in hindsight\n +4 +[\d.]+%", capsys.readouterr().out)
