@@ -9,7 +9,7 @@ from transformers.utils import logging
 
 from rollout.config.fields import BadValue
 from rollout.config.model import ModelConfig
-from rollout.models.machine import cores, memory_share
+from rollout.models.machine import cores, cpu_has_bfloat16, memory_share
 from rollout.models.settings import longest_context, read_settings
 
 _UNSTATED_CONTEXT = 2048
@@ -31,7 +31,7 @@ def pick_dtype(config: ModelConfig, folder: Path, device: torch.device) -> torch
         dtype: torch.dtype = getattr(torch, config.dtype)
         return dtype
     if device.type == "cpu":
-        return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+        return torch.bfloat16 if cpu_has_bfloat16() else torch.float32
     settings = read_settings(folder)
     if "float16" in (settings.get("dtype"), settings.get("torch_dtype")):
         return torch.float16

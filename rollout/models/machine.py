@@ -1,4 +1,4 @@
-"""How much of its machine a replica may use."""
+"""What its machine offers a replica."""
 
 import math
 import os
@@ -29,3 +29,10 @@ def cores() -> int:
         if quota != "max":
             limits.append(math.ceil(int(quota) / int(period)))
     return min(limits)
+
+
+def cpu_has_bfloat16() -> bool:
+    """Without such instructions it is emulated, and several times slower than float32."""
+    import torch
+
+    return bool(torch.cpu._is_avx512_bf16_supported())

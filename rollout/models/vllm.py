@@ -14,8 +14,8 @@ from rollout.config.fields import BadValue, one_of
 from rollout.config.model import ModelConfig
 from rollout.errors import EngineDied, RequestError, suggest
 from rollout.models.guard import Guard
-from rollout.models.machine import cores, memory_share
-from rollout.models.settings import longest_context
+from rollout.models.machine import cores, cpu_has_bfloat16, memory_share
+from rollout.models.settings import longest_context, read_settings
 from rollout.serving import Capacity
 
 _OUR_KEYS = {
@@ -96,7 +96,10 @@ def engine_arguments(config: ModelConfig, folder: Path, on_cpu: bool) -> dict[st
         # Without chunked prefill, the longest prompt must fit one step.
         longest = config.context_length or longest_context(folder) or 0
         arguments |= _ON_CPU | {"max_num_batched_tokens": max(4096, longest)}
-        arguments["dtype"] = "bfloat16" if config.dtype == "auto" else config.dtype
+        if config.dtype == "auto":
+            # Some quantised kernels take only 16-bit inputs.
+            quantised = config.quantization or "quantization_config" in read_settings(folder)
+            arguments["dtype"] = "bfloat16" if quantised or cpu_has_bfloat16() else "float32"
         del arguments["distributed_executor_backend"]
     else:
         arguments["gpu_memory_utilization"] = memory_share(config)

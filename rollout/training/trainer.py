@@ -15,7 +15,7 @@ import transformers
 from rollout.errors import RunStopped
 from rollout.models.files import fetch
 from rollout.models.loading import pick_device
-from rollout.models.machine import cores
+from rollout.models.machine import cores, cpu_has_bfloat16
 from rollout.training.dataset import Dataset, Rows
 from rollout.training.job import Job
 from rollout.training.learner import Learner
@@ -225,4 +225,4 @@ def _losses(history: list[dict[str, float]]) -> list[float]:
 def _has_bfloat16(on_gpu: bool) -> bool:
     if on_gpu:
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())
+    return cpu_has_bfloat16()

@@ -4,6 +4,7 @@ import pytest
 from rollout.config.generator import GeneratorConfig
 from rollout.engines import resolve_generator
 from rollout.errors import EngineDied, UsageError
+from rollout.models.machine import cpu_has_bfloat16
 from tests.support.engines import request
 from tests.support.models import SMALL_MODEL
 
@@ -36,7 +37,7 @@ def test_good_engine_arguments():
 
 
 def test_capacity_is_the_kv_cache(on_vllm):
-    token_bytes = 30 * 2 * 3 * 64 * 2
+    token_bytes = 30 * 2 * 3 * 64 * (2 if cpu_has_bfloat16() else 4)
     assert on_vllm.generator.capacity.tokens == pytest.approx((4 << 30) / token_bytes, rel=0.01)
 
 

@@ -40,6 +40,22 @@ def test_vllm_takes_its_share_of_a_gpu_and_no_gpu_from_ray(tmp_path):
     assert (wide["tensor_parallel_size"], wide["distributed_executor_backend"]) == (4, "mp")
 
 
+@pytest.mark.parametrize(
+    ("native", "keys", "settings", "dtype"),
+    [
+        (True, {}, {}, "bfloat16"),
+        (False, {}, {}, "float32"),
+        (False, {"dtype": "bfloat16"}, {}, "bfloat16"),
+        (False, {"quantization": "awq"}, {}, "bfloat16"),
+        (False, {}, {"quantization_config": {"quant_method": "awq"}}, "bfloat16"),
+    ],
+)
+def test_vllm_does_not_emulate_bfloat16(monkeypatch, tmp_path, native, keys, settings, dtype):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    (tmp_path / "config.json").write_text(json.dumps(settings))
+    assert engine_arguments(ModelConfig(**keys), tmp_path, on_cpu=True)["dtype"] == dtype
+
+
 YARN = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 100}
 
 

@@ -2,6 +2,8 @@
 
 import torch
 
+from rollout.models.machine import cpu_has_bfloat16
+
 _TYPICAL_ROWS = 64
 
 
@@ -20,7 +22,7 @@ class _PackedLinear(torch.nn.Module):
 
 def pack_weights(model: torch.nn.Module) -> None:
     """Replace the bfloat16 linear layers, if the model is on a CPU that has bfloat16 units."""
-    if not (torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()):
+    if not (torch.backends.mkldnn.is_available() and cpu_has_bfloat16()):
         return
     for name in [name for name, layer in model.named_modules() if type(layer) is torch.nn.Linear]:
         linear = model.get_submodule(name)
