@@ -6,7 +6,7 @@ import itertools
 import os
 import socket
 import typing
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +76,11 @@ def _check_type(name: str, value: Any, annotation: Any) -> None:
             raise BadValue(f"engine_args.{name}", f"must be {wanted}, not {value!r}")
 
 
+def is_quantised(config: ModelConfig, settings: Mapping[str, Any]) -> bool:
+    """By the config's key, or already in the checkpoint whose config.json holds `settings`."""
+    return bool(config.quantization or settings.get("quantization_config"))
+
+
 def engine_arguments(config: ModelConfig, folder: Path, on_cpu: bool) -> dict[str, Any]:
     """The fields of `AsyncEngineArgs`."""
     arguments: dict[str, Any] = {
@@ -98,7 +103,7 @@ def engine_arguments(config: ModelConfig, folder: Path, on_cpu: bool) -> dict[st
         arguments |= _ON_CPU | {"max_num_batched_tokens": max(4096, longest)}
         if config.dtype == "auto":
             # Some quantised kernels take only 16-bit inputs.
-            quantised = config.quantization or "quantization_config" in read_settings(folder)
+            quantised = is_quantised(config, read_settings(folder))
             arguments["dtype"] = "bfloat16" if quantised or cpu_has_bfloat16() else "float32"
         del arguments["distributed_executor_backend"]
     else:

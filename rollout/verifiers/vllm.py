@@ -14,7 +14,7 @@ from rollout.config.fields import BadValue
 from rollout.config.verifier import VerifierConfig
 from rollout.models.files import fetch
 from rollout.models.resolve import in_section
-from rollout.models.vllm import Vllm
+from rollout.models.vllm import Vllm, is_quantised
 from rollout.serving import Capacity
 from rollout.verifiers.formats.format import Format, Head, Ids, Labels
 from rollout.verifiers.scoring import Logits, ModelVerifier, Text, load_format
@@ -77,7 +77,7 @@ def _arguments(format: Format) -> dict[str, Any]:
     if format.head == "tokens":
         # bfloat16 logits are so coarse that many solutions would tie. vLLM cannot widen an output
         # layer that is quantised, and its pooling heads are float32 already.
-        if not (format.config.quantization or format.settings.get("quantization_config")):
+        if not is_quantised(format.config, format.settings):
             overrides.setdefault("head_dtype", "float32")
         return {"runner": "generate", "hf_overrides": overrides}
     from vllm.config import PoolerConfig
