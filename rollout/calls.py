@@ -20,6 +20,12 @@ Submit = Callable[[str, Any], asyncio.Future[Any]]
 Journal = Callable[[str, Result], None]
 """Hands a finished request to the journal."""
 
+_UNTIL_REASONING_ENDS = (
+    *("</think>", "[/THINK]", "</seed:think>", "</thought>"),
+    "<|end|><|start|>assistant<|channel|>final<|message|>",
+)
+"""Stands for any closing tag in a request's key. Stored runs depend on it, so it never changes."""
+
 
 class GeneratorRole:
     """What a run's requests to one generator have in common."""
@@ -78,11 +84,17 @@ class Calls:
         sampling: Sampling,
         places: Iterable[str],
         offsets: bool = False,
+        closing: str | None = None,
     ) -> list[tuple[str, asyncio.Future[Completion]]]:
-        """Start one request for each place in the tree, and give its key and its result."""
-        varying = (
-            f"{sampling.temperature!r} {sampling.max_new_tokens} {sampling.stop!r} {prefix.opened}"
-        )
+        """Start one request for each place in the tree, and give its key and its result.
+
+        The requests also pause at `closing`, the tag that ends the reasoning which `prefix` is in.
+        """
+        stop = sampling.stop
+        if closing:
+            sampling = dataclasses.replace(sampling, stop=(*stop, closing))
+            stop += _UNTIL_REASONING_ENDS
+        varying = f"{sampling.temperature!r} {sampling.max_new_tokens} {stop!r} {prefix.opened}"
         turns = (part for message in messages for part in message)
         shared = digest(role.identity, varying, prefix.text, prefix.ids, *turns)
         started = []

@@ -24,7 +24,7 @@ from rollout.hashing import digest
 from rollout.messages import Message
 from rollout.problems.problem import Problem, Solution
 from rollout.prompts import fill
-from rollout.reasoning import CLOSING_TAGS, is_thinking, split_reasoning
+from rollout.reasoning import awaited_closing, is_thinking, split_reasoning
 from rollout.sample import Kind, Position, Sample
 from rollout.selection import in_order
 from rollout.steps import locate_steps
@@ -273,16 +273,18 @@ class Context:
         blank = 0
         for turn in itertools.count():
             pauses: tuple[str, ...] = (rule.separator,)
+            closing = None
             if target is None or blank >= _MAX_BLANK_STEPS:
                 pauses = ()
             elif not rule.reasoning and is_thinking(child.trace.text, child.trace.opened):
-                pauses = CLOSING_TAGS
+                pauses, closing = (), awaited_closing(child.trace.text)
             [(key, future)] = self._calls.generate(
                 role,
                 parent.prompt,
                 child.trace.prefix(),
                 replace(sampling, stop=sampling.stop + pauses),
                 [f"{child.id}/{turn}"],
+                closing=closing,
             )
             completion = await future
             self._advance(child, key, completion, sampling.stop, settled=len(parent.steps))

@@ -77,6 +77,12 @@ def is_thinking(output: str, opened: bool) -> bool:
     return reasoning is not None and not response and not output.rstrip().endswith(CLOSING_TAGS)
 
 
+def awaited_closing(output: str) -> str:
+    """The tag that will close the reasoning which `output` stops in."""
+    found = _OPENING.findall(output)
+    return dict(TAGS)[found[-1]] if found else TAGS[0][1]
+
+
 def join_reasoning(reasoning: str | None, response: str) -> str:
     """An output that `split_reasoning` splits into these parts."""
     if reasoning is None:

@@ -92,7 +92,7 @@ def test_a_step_runs_through_the_reasoning_and_is_never_empty():
         "0.0/0": boxed(7),
     }
     outcome = solve(*ONE_STEP, says=says, scores={"one": 0.5, boxed(7): 0.6})
-    assert "</think>" in outcome.requests["0/1"].sampling.stop
+    assert outcome.requests["0/1"].sampling.stop == ("</think>",)
     assert (outcome.rows["0"].steps, outcome.rows["0"].reasoning) == (("one",), "a\n\nb\n\nc")
     assert outcome.rows["0"].prompt_tokens == 40
     assert outcome.requests["0.0/0"].prefix.text == "<think>a\n\nb\n\nc</think>\n\none\n\n"

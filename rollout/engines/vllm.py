@@ -5,9 +5,15 @@ from pathlib import Path
 from rollout.config.generator import GeneratorConfig
 from rollout.engines.contract import Completion, GenerateRequest
 from rollout.engines.turn import Turn
+from rollout.hashing import hash63
 from rollout.models.chat import ChatTokenizer
 from rollout.models.files import fetch
 from rollout.models.vllm import Vllm
+
+MAX_STOP_STRINGS = 4
+"""vLLM refuses a request with more."""
+_STRETCH = 64
+"""With more stop strings, how many tokens are generated between our own searches for them."""
 
 
 class VllmGenerator:
@@ -29,21 +35,32 @@ class VllmGenerator:
         turn = Turn(request, self._tokenizer, self.engine.context_length)
         if turn.finish:
             return turn.completion(None)
-        sampling = request.sampling
+        stop = list(dict.fromkeys(request.sampling.stop))
+        stretch = turn.limit if len(stop) <= MAX_STOP_STRINGS else _STRETCH
+        stop = stop[-MAX_STOP_STRINGS:]  # A step's separator comes last, and is met most often.
+        cached_tokens = await self._generate(turn, request.seed, stop, stretch)
+        while not turn.finish:
+            seed = hash63(f"{request.seed} {turn.generated_tokens}")
+            await self._generate(turn, seed, stop, stretch)
+        return turn.completion(cached_tokens)
+
+    async def _generate(self, turn: Turn, seed: int, stop: list[str], most: int) -> int | None:
+        """Add at most `most` tokens to the turn, and say how many of its tokens were cached."""
+        sampling = turn.request.sampling
         output = await self.engine.generate(
             turn.ids,
             n=1,
-            seed=request.seed,
+            seed=seed,
             temperature=sampling.temperature,
             top_p=sampling.top_p,
             top_k=sampling.top_k,
             min_p=sampling.min_p,
             repetition_penalty=sampling.repetition_penalty,
-            max_tokens=turn.limit,
+            max_tokens=min(most, turn.limit - turn.generated_tokens),
             stop_token_ids=sorted(self._tokenizer.end_ids),
-            stop=list(sampling.stop),
+            stop=stop,
             # vLLM's own text serves only to find stop strings.
-            detokenize=bool(sampling.stop),
+            detokenize=bool(stop),
             skip_special_tokens=False,
             spaces_between_special_tokens=False,
         )
@@ -51,8 +68,10 @@ class VllmGenerator:
             turn.push(token)
             if turn.finish:
                 break
-        turn.finish = turn.finish or "pause"
-        return turn.completion(output.num_cached_tokens)
+        if len(output.outputs[0].token_ids) < most or output.outputs[0].finish_reason == "stop":
+            turn.finish = turn.finish or "pause"
+        cached_tokens: int | None = output.num_cached_tokens
+        return cached_tokens
 
     async def close(self) -> None:
         await self.engine.close()
