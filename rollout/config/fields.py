@@ -1,8 +1,9 @@
-"""What the config's sections share: range checks, and the mark of a key that is free to change."""
+"""What the config's sections share: range checks, and the marks of operational and added keys."""
 
+import copy
 import re
 from collections.abc import Collection
-from dataclasses import Field, field
+from dataclasses import Field, field, fields
 from typing import Any, TypeVar
 
 from rollout.errors import UsageError, suggest
@@ -17,6 +18,26 @@ def operational(default: T) -> T:
 
 def is_operational(key: Field[Any]) -> bool:
     return bool(key.metadata.get("operational"))
+
+
+def added(default: T, *, before: T) -> T:
+    """A key that changes results and that released runs lack. They behaved as if it were `before`.
+
+        presence_penalty: float = added(0.0, before=0.0)
+        keep_reasoning: bool = added(True, before=False)
+
+    At `before` the key is left out of the fingerprint, and so out of every request's key: older
+    runs still resume, replay their journals and serve `reuse`. They are read as having `before`,
+    while new runs get `default`. Never change `before`. An operational key needs no such mark.
+    """
+    if isinstance(default, list | dict):
+        return field(default_factory=lambda: copy.deepcopy(default), metadata={"before": before})
+    return field(default=default, metadata={"before": before})
+
+
+def earlier_values(section: Any) -> dict[str, Any]:
+    """The `before` of each added key of a section, or of a section's class."""
+    return {key.name: key.metadata["before"] for key in fields(section) if "before" in key.metadata}
 
 
 class BadValue(UsageError):

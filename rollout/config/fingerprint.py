@@ -5,16 +5,24 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from rollout.config.fields import is_operational
+from rollout.config.fields import earlier_values, is_operational
 from rollout.config.model import OPERATIONAL_ENGINE_ARGS, ModelConfig
 from rollout.hashing import digest
 
 
 def fingerprint(section: Any, where: str = "") -> dict[str, Any]:
-    """Dotted keys and their values, of a config or of one section. Unset keys are left out."""
+    """Dotted keys and their values, of a config or of one section.
+
+    Unset keys are left out, and so is an added key at the value that older runs had.
+    """
     if dataclasses.is_dataclass(section):
         keys = [field.name for field in dataclasses.fields(section) if not is_operational(field)]
         values = {key: getattr(section, key) for key in keys}
+        for key, before in earlier_values(section).items():
+            if values[key] == before:
+                del values[key]
+            elif values[key] in (None, {}):
+                values[key] = "unset"  # Left out, it would pass for `before`.
         if isinstance(section, ModelConfig):
             arguments = section.engine_args.items()
             values["engine_args"] = {k: v for k, v in arguments if k not in OPERATIONAL_ENGINE_ARGS}

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rollout.config.fields import BadValue
+from rollout.config.fields import BadValue, earlier_values
 from rollout.config.run import RunConfig
 from rollout.config.settings import merge
 from rollout.errors import UsageError, suggest
@@ -70,6 +70,7 @@ def _inheriting(generator: dict[str, Any], other: dict[str, Any]) -> dict[str, A
 
 def restore(stored: Mapping[str, Any]) -> RunConfig:
     """The resolved config that a run's manifest holds. Its texts are taken as they are."""
+    stored = with_added_keys(stored)
     texts: dict[str, Any] = {"prompts": None}
     if verifier := stored["verifier"]:
         texts["verifier"] = {**verifier, "prompt_text": None}
@@ -78,6 +79,24 @@ def restore(stored: Mapping[str, Any]) -> RunConfig:
         judged = dataclasses.replace(config.verifier, prompt_text=verifier["prompt_text"])
         return dataclasses.replace(config, verifier=judged)
     return config
+
+
+def with_added_keys(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A manifest's config, and each key that was added since at the value that the run had."""
+    strategy = find_strategy(stored["strategy"]["name"]).config
+    return _with_added_keys(RunConfig, stored, {"strategy": strategy})
+
+
+def _with_added_keys(
+    schema: type, stored: Mapping[str, Any], hints: Mapping[str, Any] = {}
+) -> dict[str, Any]:
+    section = {**earlier_values(schema), **stored}
+    for key, declared in {**get_type_hints(schema), **hints}.items():
+        hint, optional = _without_none(declared)
+        is_section = dataclasses.is_dataclass(hint) and isinstance(hint, type)
+        if is_section and (section.get(key) is not None or not optional):
+            section[key] = _with_added_keys(hint, section.get(key) or {})
+    return section
 
 
 def build(

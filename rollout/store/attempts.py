@@ -6,6 +6,7 @@ import uuid
 from dataclasses import asdict, dataclass, field
 
 from rollout.store.folder import Folder
+from rollout.store.tolerant import from_stored
 
 
 @dataclass(frozen=True)
@@ -32,5 +33,6 @@ def write_attempt(folder: Folder, attempt: Attempt) -> None:
 
 def read_attempts(folder: Folder) -> list[Attempt]:
     """Oldest first."""
-    attempts = (Attempt(**json.loads(data)) for _, data in folder.read_all("attempts", ".json"))
+    files = folder.read_all("attempts", ".json")
+    attempts = (from_stored(Attempt, json.loads(data)) for _, data in files)
     return sorted(attempts, key=lambda attempt: attempt.started)

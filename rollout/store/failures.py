@@ -7,6 +7,7 @@ from dataclasses import asdict
 
 from rollout.solving import Failure
 from rollout.store.folder import Folder
+from rollout.store.tolerant import from_stored
 
 
 def write_failures(folder: Folder, attempt: str, failures: Sequence[Failure]) -> None:
@@ -29,4 +30,4 @@ def sweep_failures(folder: Folder, committed: Callable[[str], bool]) -> None:
 
 
 def _parse(data: bytes) -> list[Failure]:
-    return [Failure(**json.loads(line)) for line in data.splitlines()]
+    return [from_stored(Failure, json.loads(line)) for line in data.splitlines()]

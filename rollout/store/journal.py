@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,8 +10,10 @@ import pyarrow.parquet as pq
 from rollout.calls import Result
 from rollout.engines.contract import Completion
 from rollout.store.folder import Folder
+from rollout.store.tolerant import from_stored
 from rollout.verifiers.contract import Scores
 
+# A new field of `Completion` or `Scores` goes here too. Older segments give it its default.
 _COMPLETION = pa.struct(
     {
         **dict.fromkeys(("text", "finish"), pa.string()),
@@ -54,12 +56,9 @@ class Journal:
         for name, data in self._folder.read_all("journal", _SUFFIX):
             rows = pq.ParquetFile(pa.BufferReader(data)).read().to_pylist()
             self._segments[name] = list({row["problem_id"] for row in rows})
-            for problem_id, key, completion, scores in (row.values() for row in rows):
-                if wanted(problem_id):
-                    if scores and scores["step_scores"] is not None:
-                        scores["step_scores"] = tuple(scores["step_scores"])
-                    result = Completion(**completion) if completion else Scores(**scores)
-                    replay.setdefault(problem_id, {}).setdefault(key, result)
+            for row in rows:
+                if wanted(row["problem_id"]):
+                    replay.setdefault(row["problem_id"], {}).setdefault(row["key"], _result(row))
         return replay
 
     def append(self, entries: Sequence[Entry]) -> None:
@@ -83,3 +82,12 @@ class Journal:
             if not problem_ids:
                 self._folder.delete(name)
                 del self._segments[name]
+
+
+def _result(row: dict[str, Any]) -> Result:
+    if row["completion"]:
+        return from_stored(Completion, row["completion"])
+    scores = row["scores"]
+    if scores["step_scores"] is not None:
+        scores["step_scores"] = tuple(scores["step_scores"])
+    return from_stored(Scores, scores)

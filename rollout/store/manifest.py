@@ -11,8 +11,10 @@ from rollout.config.run import RunConfig
 from rollout.errors import StorageError, UsageError
 from rollout.grading.graders import GRADER_VERSION
 from rollout.store.folder import Folder
+from rollout.store.tolerant import from_stored
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Raised by a release that adds a column or a key, so that older releases leave its runs alone."""
 _NAME = "run.json"
 
 
@@ -65,7 +67,7 @@ def read_manifest(folder: Folder) -> Manifest | None:
                 f"{folder.url} has format version {stored['format_version']}, and this release "
                 f"reads up to {FORMAT_VERSION}; upgrade Rollout"
             )
-        return Manifest(**stored)
+        return from_stored(Manifest, stored)
     except (ValueError, TypeError, KeyError) as error:
         raise UsageError(f"{folder.url}/{_NAME} is not the manifest of a run: {error}") from error
 

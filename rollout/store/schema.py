@@ -1,4 +1,10 @@
-"""The one table that every strategy writes. docs/output.md describes each column."""
+"""The one table that every strategy writes. docs/output.md describes each column.
+
+To add a column, give `Sample` a field that defaults to None, and put its name and type at the end
+of `_SAMPLE_COLUMNS`. Older shards then read it as null. A run that began without the column goes
+on without it, also when resumed, so the code that reads it must expect null. No column is ever
+removed, renamed or given another type.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -87,6 +93,16 @@ def to_table(records: Sequence[Record]) -> pa.Table:
     for name, kind in _SAMPLE_COLUMNS.items():
         columns.append(pa.array(list(map(attrgetter(name), samples)), kind))
     return pa.Table.from_arrays(columns, schema=SCHEMA)
+
+
+def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """`table` with exactly the columns of `schema`. Those that it lacks are null."""
+    present = set(table.column_names)
+    columns = [
+        table[column.name] if column.name in present else pa.nulls(len(table), column.type)
+        for column in schema
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)
 
 
 def to_records(table: pa.Table) -> Iterator[Record]:

@@ -2,6 +2,7 @@
 
 Shard k is created only by a writer that has read the ids of every shard below k, and creation is
 exclusive. So any number of writers are safe with no lock, and a plain glob never sees a duplicate.
+Every shard has the columns of the first, so such a glob also reads a run that two releases wrote.
 """
 
 import json
@@ -18,8 +19,9 @@ import pyarrow.parquet as pq
 from rollout.errors import StorageError
 from rollout.hashing import HashIndex, hash63
 from rollout.store.folder import READERS, Folder
-from rollout.store.schema import Record, to_table
+from rollout.store.schema import SCHEMA, Record, conform, to_table
 from rollout.store.tally import Tally
+from rollout.store.tolerant import from_stored
 
 _NAME = re.compile(r"samples/part-(\d+)\.parquet")
 _TALLY_KEY = b"rollout.tally"
@@ -30,6 +32,7 @@ class Summary(NamedTuple):
     tally: Tally
     problems: dict[str, int]
     """Each problem's content hash, by id."""
+    schema: pa.Schema
 
 
 def shard_name(number: int) -> str:
@@ -43,8 +46,14 @@ def shard_numbers(folder: Folder) -> range:
 
 
 def read_shard(folder: Folder, number: int, columns: Sequence[str] | None) -> pa.Table | None:
+    """In today's schema, whichever release wrote the shard."""
+    schema = SCHEMA if columns is None else pa.schema(map(SCHEMA.field, columns))
     with folder.open(shard_name(number)) as file:
-        return None if file is None else pq.ParquetFile(file, pre_buffer=True).read(columns)
+        if file is None:
+            return None
+        shard = pq.ParquetFile(file, pre_buffer=True)
+        stored = set(shard.schema_arrow.names)
+        return conform(shard.read([name for name in schema.names if name in stored]), schema)
 
 
 def read_summary(folder: Folder, number: int, ids: bool = True) -> Summary | None:
@@ -52,11 +61,11 @@ def read_summary(folder: Folder, number: int, ids: bool = True) -> Summary | Non
         if file is None:
             return None
         shard = pq.ParquetFile(file, pre_buffer=True)
-        tally = Tally(**json.loads(shard.metadata.metadata[_TALLY_KEY]))
+        tally = from_stored(Tally, json.loads(shard.metadata.metadata[_TALLY_KEY]))
         if not ids:
-            return Summary(tally, {})
+            return Summary(tally, {}, shard.schema_arrow)
         columns = shard.read(["problem_id", "problem_hash"]).to_pydict().values()
-        return Summary(tally, dict(zip(*columns, strict=True)))
+        return Summary(tally, dict(zip(*columns, strict=True)), shard.schema_arrow)
 
 
 def read_summaries(folder: Folder, numbers: range, ids: bool) -> Iterator[tuple[int, Summary]]:
@@ -74,6 +83,7 @@ class ShardLog:
         self._folder = folder
         self._committed = HashIndex()
         self._lock = threading.Lock()
+        self._schema = SCHEMA
         self.tally = Tally()
         numbers = shard_numbers(folder)
         for _, summary in read_summaries(folder, numbers, ids=True):
@@ -105,13 +115,14 @@ class ShardLog:
             records = list({r.problem.id: r for r in records if r.problem.id not in self}.values())
             if not records:
                 return
-            tally = Tally.of(records)
+            table, tally = conform(to_table(records), self._schema), Tally.of(records)
             try:
-                self._folder.create(shard_name(self._next), _encode(to_table(records), tally))
+                self._folder.create(shard_name(self._next), _encode(table, tally))
             except StorageError as error:
                 refused = error
                 continue
-            self._absorb(Summary(tally, {r.problem.id: r.problem.content_hash for r in records}))
+            hashes = {r.problem.id: r.problem.content_hash for r in records}
+            self._absorb(Summary(tally, hashes, self._schema))
             self._next += 1
             return
 
@@ -120,6 +131,7 @@ class ShardLog:
             for problem_id, content_hash in summary.problems.items():
                 self._committed.add(hash63(problem_id), content_hash)
         self.tally += summary.tally
+        self._schema = summary.schema.remove_metadata()
 
 
 def _encode(table: pa.Table, tally: Tally) -> bytes:

@@ -13,6 +13,7 @@ import pytest
 import rollout
 from rollout.errors import UsageError
 from rollout.sample import Sample
+from rollout.store.manifest import FORMAT_VERSION
 from rollout.store.schema import SCHEMA, to_records, to_table
 from tests.support.local import SIMULATED, execute, prepared, rows, run_locally, simulate
 
@@ -35,7 +36,8 @@ def test_a_stored_run_of_format_1_opens_whole():
     assert run.manifest.format_version == 1
     assert (status.problems_done, status.problems_failed, status.state) == (3, 1, "failed problems")
     assert table.schema == SCHEMA
-    assert table.to_pylist() == pq.read_table(FIXTURE / "samples").to_pylist()
+    stored = pq.read_table(FIXTURE / "samples")
+    assert table.select(stored.column_names).to_pylist() == stored.to_pylist()
     assert status.generated_tokens == sum(table["generated_tokens"].to_pylist()) > 0
     assert [failure.error for failure in run.failures()] == ["ContextOverflow"]
     assert all(s.step_labels and s.step_scores for _, samples in run.records() for s in samples)
@@ -43,8 +45,8 @@ def test_a_stored_run_of_format_1_opens_whole():
 
 def test_a_newer_format_is_refused(tmp_path):
     shutil.copytree(FIXTURE, tmp_path / "run")
-    (tmp_path / "run/run.json").write_text('{"format_version": 2}')
-    with pytest.raises(UsageError, match=r"format version 2.*upgrade"):
+    (tmp_path / "run/run.json").write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
+    with pytest.raises(UsageError, match=rf"format version {FORMAT_VERSION + 1}.*upgrade"):
         rollout.open(tmp_path / "run")
 
 
