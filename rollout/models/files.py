@@ -1,11 +1,11 @@
-"""Finds a model's files, in a folder, on the hub or on S3, and pins their version."""
+"""Finds a model's files, in a folder, on the hub or in a bucket, and pins their version."""
 
 import contextlib
 import json
 import math
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,6 +17,7 @@ from rollout.config.fields import BadValue
 from rollout.config.model import ModelConfig
 from rollout.hashing import digest
 from rollout.locations import absolute, is_local, locate
+from rollout.transfer import download_rest
 
 _SETTINGS = ("config.json", "generation_config.json", "tokenizer_config.json", "chat_template.*")
 _SUPPORT = (
@@ -42,7 +43,8 @@ def on_hub(model: str) -> bool:
 def pin(config: ModelConfig) -> str:
     """The revision to record: the hub's commit, or a hash of a folder's files.
 
-    A large local file is sampled, in three places of every tensor. On S3, ETags stand for files.
+    ETags stand for files where the store has them. Elsewhere the files are read, and a large one
+    is sampled, in three places of every tensor.
     """
     assert config.model
     if not on_hub(config.model):
@@ -121,10 +123,7 @@ def _folder(config: ModelConfig, only: Sequence[str] = ()) -> Path:
         raise BadValue("weights", f"the files in {source} have changed since the run began")
     if is_local(source):
         return Path(absolute(source))
-    names = list(_listing(key, source))
-    if only:
-        return _copy(source, _matching(names, only), f"{version}-{digest(*only, size=4)}")
-    return _copy(source, names, version)
+    return _copy(key, source, version, only)
 
 
 def _checked(config: ModelConfig, version: str) -> str:
@@ -174,8 +173,8 @@ def _wanted(names: Sequence[str]) -> list[str]:
     return _matching(names, _SUPPORT) + weights
 
 
-def _listing(key: str, source: str) -> dict[str, str]:
-    """The files of a folder that a model loads from, each with its size and its ETag if any."""
+def _listing(key: str, source: str) -> dict[str, str | None]:
+    """The files of a folder that a model loads from, each with its stamp."""
     filesystem, path = locate(source)
     try:
         entries = {Path(entry["name"]).name: entry for entry in filesystem.ls(path, detail=True)}
@@ -188,27 +187,35 @@ def _listing(key: str, source: str) -> dict[str, str]:
         raise BadValue(key, f"{source} holds no config.json; name the folder of a saved model")
     if not _matching(names, _SAFETENSORS + _PICKLES):
         raise BadValue(key, f"{source} holds no weights (*.safetensors or pytorch_model.bin)")
-    return {name: f"{entries[name]['size']} {entries[name].get('ETag')}" for name in names}
+    return {name: _stamp(entries[name]) for name in names}
+
+
+def _stamp(entry: Mapping[str, Any]) -> str | None:
+    """Text that changes whenever the file does, if the store's listing gives any."""
+    etag = entry.get("ETag") or entry.get("etag")  # s3fs; gcsfs and adlfs.
+    return f"{entry['size']} {etag}" if etag else None
 
 
 def _version(key: str, source: str) -> str:
-    files = _listing(key, source)
-    if is_local(source):
-        try:
-            files = {name: digest(*_samples(Path(absolute(source), name))) for name in files}
-        except (OSError, ValueError) as error:
-            raise BadValue(key, f"cannot read {source}: {error}") from error
+    stamps = _listing(key, source)
+    try:
+        files = {name: stamps[name] or digest(*_samples(source, name)) for name in stamps}
+    except (OSError, ValueError) as error:
+        raise BadValue(key, f"cannot read {source}: {error}") from error
     return digest(json.dumps(files))
 
 
-def _samples(path: Path) -> Iterator[bytes]:
-    size = path.stat().st_size
-    with open(path, "rb") as file:
+def _samples(source: str, name: str) -> Iterator[bytes]:
+    filesystem, folder = locate(source)
+    with filesystem.open(f"{folder}/{name}", "rb", cache_type="none") as file:
+        file.seek(0, os.SEEK_END)
+        size = file.tell()
+        file.seek(0)
         if size <= _READ_WHOLE:
             yield file.read()
             return
         places = list(range(0, size, size // 1024))
-        if path.suffix == ".safetensors":
+        if name.endswith(".safetensors"):
             spans = [tensor["data_offsets"] for tensor in _tensors(file)]
             places = [0] + [
                 file.tell() + place
@@ -216,7 +223,9 @@ def _samples(path: Path) -> Iterator[bytes]:
                 for place in (start, (start + end) // 2, max(start, end - _BLOCK))
             ]
         yield str(size).encode()
-        yield from (os.pread(file.fileno(), _BLOCK, place) for place in places)
+        for place in places:
+            file.seek(place)
+            yield file.read(_BLOCK)
 
 
 def _tensors(file: BinaryIO) -> list[dict[str, Any]]:
@@ -230,16 +239,24 @@ def _copies(source: str) -> Path:
     return Path(constants.HF_ASSETS_CACHE, "rollout", digest(absolute(source)))
 
 
-def _copy(source: str, names: Sequence[str], label: str) -> Path:
-    """Copy remote files to the node's cache once. The folder gets its name only when whole."""
-    folder = _copies(source) / label
+def _copy(key: str, source: str, version: str, only: Sequence[str]) -> Path:
+    """Copy remote files to the node's cache once, going on from where any earlier try ended.
+
+    The folder gets its name only when it is whole, and of that version.
+    """
+    folder = _copies(source) / (f"{version}-{digest(*only, size=4)}" if only else version)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
-            partial = folder.with_suffix(".partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir()
-            filesystem, path = locate(source)
-            filesystem.get([f"{path}/{name}" for name in names], f"{partial}/")
-            partial.rename(folder)
+        if folder.exists():
+            return folder
+        unfinished = folder.with_suffix(".unfinished")
+        unfinished.mkdir(exist_ok=True)
+        filesystem, path = locate(source)
+        names = list(_listing(key, source))
+        for name in _matching(names, only) if only else names:
+            download_rest(filesystem, f"{path}/{name}", unfinished / name)
+        if _version(key, source) != version:
+            shutil.rmtree(unfinished)
+            raise BadValue(key, f"the files in {source} changed while they were being copied")
+        unfinished.rename(folder)
     return folder

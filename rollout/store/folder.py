@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from rollout.errors import RolloutError, StorageError, UsageError
-from rollout.locations import absolute, is_local, locate
+from rollout.locations import absolute, is_local, is_s3, locate
+from rollout.transfer import download_rest
 
 READERS = 16
 _ABSENT = (FileNotFoundError, NotADirectoryError)
@@ -35,9 +36,10 @@ class Folder:
                 with self._staged(name, os.link) as file:
                     file.write(data)
             else:
-                # A chunk as large as the data keeps it to one conditional PUT.
-                path, size = f"{self._path}/{name}", max(len(data), 8 << 20)
-                self._filesystem.pipe_file(path, data, mode="create", chunksize=size)
+                # A chunk as large as the data keeps it to one conditional PUT. The option is
+                # s3fs's own: adlfs would hand it on to Azure's client.
+                options = {"chunksize": max(len(data), 8 << 20)} if is_s3(self.url) else {}
+                self._filesystem.pipe_file(f"{self._path}/{name}", data, mode="create", **options)
 
     def put(self, name: str, data: bytes) -> None:
         """Write a file that has one writer, replacing any earlier version."""
@@ -61,10 +63,13 @@ class Folder:
                 return
             upload = self._filesystem.open(f"{self._path}/{name}", "wb", autocommit=False)
             try:
-                with upload:
-                    yield upload
+                yield upload
+                upload.close()
                 upload.commit()
             except BaseException:
+                with contextlib.suppress(Exception):
+                    # Marked, not closed: adlfs ignores `autocommit`, and publishes on closing.
+                    upload.closed = True
                 with contextlib.suppress(Exception):
                     upload.discard()
                 raise
@@ -75,7 +80,8 @@ class Folder:
 
     def download(self, name: str, target: Path) -> None:
         with self._reporting(name):
-            self._filesystem.get_file(f"{self._path}/{name}", str(target))
+            target.unlink(missing_ok=True)
+            download_rest(self._filesystem, f"{self._path}/{name}", target)
 
     def exists(self, name: str) -> bool:
         with self._reporting(name), contextlib.suppress(*_ABSENT):

@@ -1,3 +1,4 @@
+import filecmp
 import json
 import os
 import shutil
@@ -11,14 +12,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import s3fs
+from fsspec.asyn import sync
 from huggingface_hub import constants
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
+from rollout import transfer
 from rollout.config.model import ModelConfig
 from rollout.errors import UsageError
 from rollout.locations import locate
 from rollout.models import files
+from tests.support.blobs import BlobStore
 from tests.support.models import SMALL_MODEL
+from tests.support.s3 import cutting_one_range
 
 
 def save(folder, bias=0.0, size=10):
@@ -58,26 +63,85 @@ def on_s3(tmp_path, s3_url, monkeypatch):
     return s3_url
 
 
-def test_replicas_share_one_whole_copy_of_an_s3_model(tmp_path, on_s3, monkeypatch):
+def test_replicas_share_one_copy_that_goes_on_where_it_failed(tmp_path, on_s3, monkeypatch):
     config = ModelConfig(on_s3, files.pin(ModelConfig(on_s3)))
-    get, copies = s3fs.S3FileSystem._get_file, []
+    read, parts, faults = s3fs.S3FileSystem._cat_file, [], [OSError("cut off")]
 
-    async def fail_once(self, remote, local, **options):
-        copies.append(Path(remote).name)
-        if copies == ["config.json", "model.safetensors"]:
-            Path(local).write_text("half")
-            raise OSError("cut off")
-        await get(self, remote, local, **options)
+    def fail_once(path, start, end):
+        if start == 128 and faults:
+            raise faults.pop()
+        parts.append((Path(path).name, start))
+        return sync(filesystem.loop, read, filesystem, path, start=start, end=end)
 
-    monkeypatch.setattr(s3fs.S3FileSystem, "_get_file", fail_once)
+    filesystem, _ = locate(on_s3)
+    monkeypatch.setattr(transfer, "PART_BYTES", 64)
+    monkeypatch.setattr(files, "locate", lambda url: (filesystem, locate(url)[1]))
+    monkeypatch.setattr(filesystem, "cat_file", fail_once)
     assert files.fetched_bytes(config) == 0
     with pytest.raises(OSError, match="cut off"):
         files.fetch(config)
     assert files.fetched_bytes(config) > 0
+    parts.clear()
     with ThreadPoolExecutor(4) as pool:
         [folder] = set(pool.map(files.fetch, [config] * 4))
-    assert copies == ["config.json", "model.safetensors"] * 2
-    assert files.pin(ModelConfig(str(folder))) == files.pin(ModelConfig(str(tmp_path / "model")))
+    weights = (tmp_path / "model/model.safetensors").read_bytes()
+    assert sorted(parts) == [("model.safetensors", at) for at in range(128, len(weights), 64)]
+    assert (folder / "model.safetensors").read_bytes() == weights
+
+
+def test_a_reset_in_a_large_file_does_not_fail_the_copy(tmp_path, on_s3, monkeypatch):
+    filesystem, path = locate(on_s3)
+    filesystem.put(save(tmp_path / "model", size=400_000) + "/", path, recursive=True)
+    monkeypatch.setattr(s3fs.S3FileSystem, "default_block_size", 1 << 20)
+    monkeypatch.setattr(transfer, "PART_BYTES", 1 << 20)
+    with cutting_one_range(os.environ["AWS_ENDPOINT_URL"]) as cuts:
+        folder = files.fetch(ModelConfig(on_s3))
+    assert len(cuts) == 1
+    assert filecmp.cmp(folder / "model.safetensors", tmp_path / "model/model.safetensors", False)
+
+
+def test_weights_that_change_during_the_copy_are_not_kept(tmp_path, on_s3, monkeypatch):
+    config = ModelConfig(on_s3, files.pin(ModelConfig(on_s3)))
+    filesystem, path = locate(on_s3)
+
+    def replace_and_download(*arguments):
+        filesystem.put(save(tmp_path / "new", bias=1.0) + "/", path, recursive=True)
+        transfer.download_rest(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(UsageError, match="changed while"):
+        patch.setattr(files, "download_rest", replace_and_download)
+        files.fetch(config)
+    filesystem.put(f"{tmp_path}/model/", path, recursive=True)
+    assert load_file(files.fetch(config) / "model.safetensors")["b"] == 0.0
+
+
+@pytest.mark.parametrize("size", [10, 9_000_000])
+@pytest.mark.parametrize("etags", [True, False])
+def test_new_weights_off_s3_are_a_new_revision_and_a_new_copy(tmp_path, monkeypatch, etags, size):
+    url = f"{BlobStore.protocol if etags else 'memory'}://{tmp_path.name}"
+    monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path / "cache"))
+    filesystem, path = locate(url)
+    revisions = []
+    for bias in (0.0, 1.0):
+        filesystem.put(save(tmp_path / "model", bias, size) + "/", path, recursive=True)
+        with monkeypatch.context() as patch:
+            if etags:
+                patch.delattr(files, "_samples")  # The listing is enough.
+            revisions.append(files.pin(ModelConfig(url)))
+        folder = files.fetch(ModelConfig(url, revisions[-1]))
+        assert load_file(folder / "model.safetensors")["b"] == bias
+    with pytest.raises(UsageError, match=f'not "{revisions[0]}"'):
+        files.fetch(ModelConfig(url, revisions[0]))
+    filesystem.rm(path, recursive=True)
+
+
+def test_revisions_are_those_that_stored_runs_hold(tmp_path, on_s3):
+    assert files.pin(ModelConfig(on_s3)) == "7cb0918b33d1c2bb172e2fe41f15b798"
+    assert files.pin(ModelConfig(save(tmp_path / "small"))) == "0c9aa018481b6a1353fd090a9eb52193"
+    assert (
+        files.pin(ModelConfig(save(tmp_path / "large", 1.0, 9_000_000)))
+        == "44cfd35daffaf727e3e9ad23a28235cf"
+    )
 
 
 def test_new_weights_on_s3_are_a_new_revision(tmp_path, on_s3):

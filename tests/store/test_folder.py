@@ -1,9 +1,14 @@
 """One contract for every store, and the shard log on top of it."""
 
+import gc
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import s3fs
+from aiobotocore.client import AioBaseClient
 
+from rollout import transfer
 from rollout.errors import StorageError, UsageError
 from rollout.locations import locate
 from rollout.problems.problem import Problem
@@ -11,10 +16,18 @@ from rollout.sample import Sample
 from rollout.store.folder import Folder
 from rollout.store.schema import Record
 from rollout.store.shards import ShardLog, read_shard, shard_name, shard_numbers
+from tests.support.blobs import BlobStore
 from tests.support.faults import FaultyStorage
 
 
-@pytest.fixture(params=["tmp_path", "s3_url", pytest.param("seaweed_url", marks=pytest.mark.slow)])
+@pytest.fixture
+def blob_url(tmp_path):
+    return f"{BlobStore.protocol}://{tmp_path.name}"
+
+
+@pytest.fixture(
+    params=["tmp_path", "s3_url", "blob_url", pytest.param("seaweed_url", marks=pytest.mark.slow)]
+)
 def url(request):
     return f"{request.getfixturevalue(request.param)}/run"
 
@@ -58,6 +71,46 @@ def test_the_probe_leaves_nothing(url):
     Folder(url).check_writable()
     filesystem, path = locate(url.removesuffix("/run"))
     assert set(filesystem.find(path)) <= {path}  # SeaweedFS lists the emptied folder itself.
+
+
+def test_a_write_that_fails_leaves_the_earlier_file(url):
+    folder = Folder(url)
+    with folder.writing("file") as file:
+        file.write(b"whole")
+    with pytest.raises(UsageError), folder.writing("file") as file:
+        file.write(b"half")
+        raise UsageError("stopped")
+    del file
+    gc.collect()
+    assert folder.read("file") == b"whole"
+
+
+@pytest.mark.parametrize("size", [0, 1, 64, 64 * 20 + 1])
+def test_a_download_replaces_its_target(url, size, tmp_path, monkeypatch):
+    monkeypatch.setattr(transfer, "PART_BYTES", 64)
+    data, target = random.Random(size).randbytes(size), tmp_path / "target"
+    target.write_bytes(b"earlier")
+    Folder(url).put("file", data)
+    Folder(url).download("file", target)
+    assert target.read_bytes() == data
+
+
+def test_all_parts_of_an_upload_but_the_last_are_equal_as_r2_demands(s3_url, monkeypatch):
+    sizes, call, part = [], AioBaseClient._make_api_call, 5 << 20
+
+    def record(client, operation, given):
+        if operation == "UploadPart":
+            sizes.append(len(given["Body"]))
+        return call(client, operation, given)
+
+    monkeypatch.setattr(AioBaseClient, "_make_api_call", record)
+    monkeypatch.setattr(s3fs.S3FileSystem, "default_block_size", part)
+    pieces = [random.Random(size).randbytes(size) for size in (part + 7, part + 900, 11)]
+    with Folder(s3_url).writing("large") as file:
+        for piece in pieces:
+            file.write(piece)
+    assert sizes == [part, part, 918]
+    assert Folder(s3_url).read("large") == b"".join(pieces)
 
 
 def test_racing_writers_commit_each_problem_once(url):

@@ -6,8 +6,11 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
+import urllib.request
 import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -100,6 +103,42 @@ def fresh_prefix(endpoint):
             patch.setitem(os.environ, name, value)
         s3fs.S3FileSystem.clear_instance_cache()
         yield f"s3://bucket/{uuid.uuid4().hex}"
+
+
+@contextlib.contextmanager
+def cutting_one_range(endpoint):
+    """Sends reads through a proxy, which hangs up halfway through one later part of a file."""
+    cuts, direct = [], urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    first = threading.Lock()
+
+    class Proxy(BaseHTTPRequestHandler):
+        def do_GET(self):
+            request = urllib.request.Request(
+                endpoint + self.path, headers=dict(self.headers), method=self.command
+            )
+            with direct.open(request) as reply:
+                body = reply.read()
+            self.send_response_only(reply.status)
+            for header in reply.headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            wanted = self.headers.get("Range", "bytes=0-")
+            if not wanted.startswith("bytes=0-") and first.acquire(blocking=False):
+                cuts.append(wanted)
+                body = body[: len(body) // 2]
+            with contextlib.suppress(ConnectionError):
+                self.wfile.write(body)
+
+        do_HEAD = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            with fresh_prefix(f"http://127.0.0.1:{proxy.server_port}"):
+                yield cuts
+        finally:
+            proxy.shutdown()
+            s3fs.S3FileSystem.clear_instance_cache()
 
 
 @pytest.fixture
