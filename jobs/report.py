@@ -23,6 +23,7 @@ from rollout.analysis.scaling import METHODS
 from rollout.config.fields import one_of, within
 from rollout.errors import StorageError, UsageError
 from rollout.locations import absolute
+from rollout.printable import printable
 from rollout.store.folder import Folder
 from rollout.store.run import Run
 
@@ -103,7 +104,7 @@ def _svg(made: Report, options: ReportOptions) -> str:
 def _write(url: str, text: str) -> None:
     folder, _, name = absolute(url).rpartition("/")
     Folder(folder or "/").put(name, text.encode())
-    log.warning("wrote %s", tables.printable(url))
+    log.warning("wrote %s", printable(url))
 
 
 def _print(made: Report) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from rollout.analysis.diagnostics import Share
 from rollout.analysis.report import Match, Point, Report, Summary
 from rollout.analysis.scaling import METHODS
+from rollout.printable import printable
 
 _ADAPTIVE = ("adaptive_beta", "adaptive")
 _LEAST_CAP = 8
@@ -56,11 +57,6 @@ def of_run(report: Report, run: Summary) -> Iterator[Table]:
 
 def label(run: Summary) -> str:
     return printable(run.name) + (" (simulated)" if run.simulated else "")
-
-
-def printable(text: str) -> str:
-    """Nothing in the result can steer a terminal or break XML."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def basis(report: Report, runs: Sequence[Summary]) -> str:

@@ -1,4 +1,7 @@
 import json
+import os
+import socket
+import sys
 import threading
 import time
 from collections import deque
@@ -6,11 +9,16 @@ from dataclasses import replace
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import psutil
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rollout.config.generator import GeneratorConfig
 from rollout.engines import build_generator
 from rollout.engines.contract import Prefix
+from rollout.engines.openai import client
+from rollout.engines.openai.failures import quote
 from rollout.errors import ContextOverflow, EngineDied, RequestError, UsageError
 from rollout.reasoning import split_reasoning
 from tests.support.engines import hosted, request
@@ -29,6 +37,18 @@ def failure(status, message="no", **headers):
     return status, {"error": {"message": message}}, headers
 
 
+def late_failure(code, message="no"):
+    return 200, {"error": {"code": code, "message": message}}, {}
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def thinking(*parts):
+    return {"type": "thinking", "thinking": list(map(text, parts))}
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         mock = self.server
@@ -38,7 +58,8 @@ class Handler(BaseHTTPRequestHandler):
         mock.peak = max(mock.peak, len(mock.running))
         time.sleep(mock.latency)
         mock.running.pop()
-        status, reply, headers = mock.script.popleft() if mock.script else answer()
+        route = self.path.rpartition("/")[2]
+        status, reply, headers = mock.script.popleft() if mock.script else mock.serve(route, body)
         if status:
             self.send_response(status)
             for name, value in headers.items():
@@ -52,11 +73,12 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def mock(monkeypatch):
-    """An endpoint that plays its `script`, and then answers every call."""
+    """An endpoint that plays its `script`, and then has `serve` answer every call."""
     monkeypatch.setenv("MOCK_KEY", KEY + "\n")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.script, server.calls, server.running = deque(), [], []
         server.latency = server.peak = 0
+        server.serve = lambda route, body: answer()
         url = f"http://127.0.0.1:{server.server_port}/v1"
         server.config = GeneratorConfig("m", engine="openai", base_url=url, api_key_env="MOCK_KEY")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -94,6 +116,10 @@ def test_openais_key_goes_to_no_other_endpoint(mock, monkeypatch):
         (answer(reasoning="Hm."), ("Hm.", "Four.")),
         (answer("length", reasoning="Hm, 4", content=None), ("Hm, 4", "")),
         (answer(content="half \ud83d"), (None, "half ?")),
+        (answer(content=[thinking("H", "m."), text("Fo"), text("ur.")]), ("Hm.", "Four.")),
+        (answer(content=[{"type": "thinking", "thinking": "Hm."}, text("4")]), ("Hm.", "4")),
+        (answer("length", content=[thinking("Hm, 4")]), ("Hm, 4", "")),
+        (answer(content=[text("Four."), {"type": "reference"}]), (None, "Four.")),
     ],
 )
 def test_reasoning_fields_become_tags(mock, host, reply, parts):
@@ -110,7 +136,10 @@ def test_reasoning_fields_become_tags(mock, host, reply, parts):
         (failure(401, "sk-s3***"), EngineDied),
         (failure(429, "insufficient_quota"), EngineDied),
         (failure(307, Location="/elsewhere"), EngineDied),
+        (late_failure(400), RequestError),
+        (late_failure("402"), EngineDied),
         (answer("abort"), ConnectionError),
+        (answer(content=7), ConnectionError),
         ((200, {"choices": []}, {}), ConnectionError),
     ],
 )
@@ -143,7 +172,9 @@ def test_concurrency_is_bounded(mock):
     assert mock.peak == 3
 
 
-@pytest.mark.parametrize(("status", "message"), [(401, "refused the key"), (404, "check base_url")])
+@pytest.mark.parametrize(
+    ("status", "message"), [(401, "refused the key"), (403, "the account"), (404, "check base_url")]
+)
 def test_a_wrong_key_or_model_stops_the_start(mock, status, message):
     mock.script.append(failure(status))
     with pytest.raises(UsageError, match=message):
@@ -162,6 +193,206 @@ def test_the_newer_name_of_the_limit_is_used_where_it_is_required(mock):
     assert (
         mock.calls[-1][1]["max_completion_tokens"] == 30 and "max_tokens" not in mock.calls[-1][1]
     )
+
+
+@pytest.mark.parametrize(
+    ("keys", "field", "cure"),
+    [
+        ({}, "temperature", {"engine_args": {"temperature": None}}),
+        ({"top_p": 0.9}, "top_p", {"top_p": 1.0}),
+        ({"stop": ["Q:"]}, "stop", {"stop": []}),
+        ({"max_tokens": 10**6}, "max_tokens", {"max_tokens": 4096}),
+    ],
+)
+def test_a_setting_that_the_endpoint_refuses_stops_the_start(mock, keys, field, cure):
+    def serve(_, body):
+        allowed = body.get(field) in (None, 1, 16, 4096)
+        return answer() if allowed else failure(400, f"Unsupported value: '{field}'.")
+
+    mock.serve = serve
+    with pytest.raises(UsageError, match=f"HTTP 400: Unsupported value: '{field}'.*NAME=null"):
+        build_generator(replace(mock.config, **keys))
+    build_generator(replace(mock.config, **keys | cure))
+
+
+def test_the_runs_limit_is_tried_on_one_line_of_a_base_model(mock):
+    build_generator(replace(mock.config, chat=False, max_tokens=9000, stop=["Q:"]))
+    _, body = mock.calls[-1]
+    assert (body["max_tokens"], body["stop"]) == (9000, ["Q:", "\n"])
+
+
+def test_seeds_fit_32_bits_and_stay_apart(mock, host):
+    host.run_all(request("q", 2**63 - 1 - index) for index in range(3))
+    assert {body["seed"] for _, body in mock.calls} == {2**31 - 1, 2**31 - 2, 2**31 - 3}
+
+
+@pytest.mark.parametrize(("total", "generated"), [(135, 103), (41, 9), (0, 9), (None, 9)])
+def test_reasoning_that_is_billed_beside_the_completion_is_counted(mock, host, total, generated):
+    _, reply, _ = answer()
+    reply["usage"] = {"prompt_tokens": 32, "completion_tokens": 9, "total_tokens": total}
+    mock.script.append((200, reply, {}))
+    assert host.run(request("q")).generated_tokens == host.generator.generated == generated
+
+
+def test_a_limit_that_reasoning_used_up_is_a_cut_off_sample_and_passes_the_probe(mock):
+    words = "Could not finish the message because max_tokens or model output limit was reached."
+    mock.serve = lambda *_: failure(400, words)
+    with hosted(mock.config) as host:
+        completion = host.run(request("q", max_tokens=300))
+    assert (completion.text, completion.finish, completion.generated_tokens) == ("", "length", 300)
+
+
+def test_a_flagged_input_fails_alone_and_a_barred_key_stops_the_replica(mock, host):
+    mock.script.append(failure(403, "Your input was flagged"))
+    with pytest.raises(RequestError, match="HTTP 403: Your input was flagged"):
+        host.run(request("q"))
+    assert host.run(request("q")).text == "Four."
+    mock.serve = lambda *_: failure(403, "Key limit exceeded")
+    with pytest.raises(EngineDied, match="HTTP 403: Key limit exceeded"):
+        host.run(request("q"))
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        failure(429, "Overloaded"),
+        late_failure(429, "Overloaded"),
+        late_failure(None, "Overloaded"),
+        (200, {"choices": [{"error": {"code": 502, "message": "Overloaded"}}]}, {}),
+        (503, [{"error": {"message": "Overloaded"}}], {}),
+        (502, {"error": {"message": "From the provider", "metadata": {"raw": "Overloaded"}}}, {}),
+    ],
+)
+def test_a_retry_shows_the_servers_own_message(mock, host, caplog, reply):
+    mock.script.append(reply)
+    assert host.run(request("q")).text == "Four."
+    [warning] = caplog.messages
+    assert warning.startswith(f"trying {mock.config.base_url}") and warning.endswith(": Overloaded")
+
+
+def test_an_outage_gives_one_warning_and_a_later_one_counts_the_retries(
+    mock, host, caplog, monkeypatch
+):
+    failed = set()
+
+    def serve(_, body):
+        first = body["seed"] not in failed
+        failed.add(body["seed"])
+        return failure(503) if first else answer()
+
+    mock.serve = serve
+    host.run_all(request("q", seed) for seed in range(4))
+    assert len(caplog.messages) == 1
+    monkeypatch.setattr(client, "_SECONDS_BETWEEN_WARNINGS", 0)
+    host.run(request("q", 4))
+    assert "retry 5)" in caplog.messages[1]
+
+
+HOSTILE = f"\x1b]0;title\x07\x9b2J %s\r\nBad key {KEY}, or sk-s****cr3t. See the console"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        [failure(503, HOSTILE), failure(400, HOSTILE)],
+        [failure(401, HOSTILE)],
+        [answer(HOSTILE)],
+        [(200, {"detail": HOSTILE}, {})],
+    ],
+)
+def test_a_servers_text_is_shown_inert_and_without_the_key(mock, host, caplog, script):
+    mock.script += script
+    with pytest.raises((RequestError, EngineDied, ConnectionError)) as caught:
+        host.run(request("q"))
+    assert len(caplog.messages) == len(script) - 1
+    for shown in (str(caught.value), *caplog.messages):
+        assert shown.isprintable() and "See the console" in shown
+        assert "sk-s" not in shown and "cr3t" not in shown
+
+
+@given(st.text(), st.text(), st.from_regex(r"[!-~]{8,40}", fullmatch=True), st.integers(0, 410))
+def test_no_quote_holds_the_key_or_a_control_character(before, after, key, padding):
+    shown = quote("x" * padding + before + key + after, key)
+    assert shown.isprintable() and key not in shown
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's socket options")
+def test_a_silent_call_keeps_its_connection_known_to_a_nat(mock, host):
+    mock.latency = 0.5
+    call = host.start(request("q"))
+    while not mock.calls:
+        time.sleep(0.01)
+    [fd] = [c.fd for c in psutil.Process().net_connections() if c.raddr == mock.server_address]
+    with socket.socket(fileno=os.dup(fd)) as connection:
+        assert connection.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+        for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL):
+            assert connection.getsockopt(socket.IPPROTO_TCP, option) <= 60
+    assert call.result().text == "Four."
+
+
+def test_a_slow_reply_is_announced_and_awaited(mock, caplog):
+    with hosted(replace(mock.config, stall_seconds=1)) as host:
+        mock.latency = 1.3
+        assert host.run(request("q")).text == "Four."
+    [warning] = caplog.messages
+    assert warning.endswith("has had no reply for 1 s; waiting up to 6 s") and len(mock.calls) == 2
+
+
+def test_a_call_that_outlasts_its_deadline_is_left_to_the_pool(mock, host):
+    host.generator._client._deadline, mock.latency = 0.1, 0.4
+    mock.script.append((None, None, None))
+    with pytest.raises(ConnectionError, match=r"no reply in 0\.1 s; see stall_seconds"):
+        host.run(request("q"))
+    assert len(mock.calls) == 1
+
+
+def vllm_routes(encode, decode, prompt):
+    """vLLM's server, for a tokenizer whose chat template gives the ids `prompt`."""
+
+    def serve(route, body):
+        if route == "detokenize":
+            return 200, {"prompt": decode(body["tokens"])}, {}
+        if route == "tokenize":
+            ids = prompt if "messages" in body else encode(body["prompt"])
+            pieces = [decode([token]) for token in ids]
+            return 200, {"tokens": ids, "token_strs": pieces, "max_model_len": 512}, {}
+        return answer() if len(body.get("stop", ())) <= 4 else failure(400, "Too many stop strings")
+
+    return serve
+
+
+def test_a_prefix_follows_the_prompts_own_ids_where_control_tokens_do_not_encode(mock):
+    control = {1: "<s>", 2: "[INST]", 3: "[/INST]"}
+    prompt = [1, 2, *b"q", 3]
+    mock.serve = vllm_routes(
+        lambda text: list(text.encode()),
+        lambda ids: "".join(control.get(token, chr(token)) for token in ids),
+        prompt,
+    )
+    with hosted(replace(mock.config, server="vllm", stop=["a", "b", "c"])) as host:
+        host.run(request("q", 2**62, Prefix("So.\n"), stop=("a", "b", "c", "\n\n")))
+        sent = mock.calls[-1][1]
+        assert (sent["prompt"], sent["seed"]) == ([*prompt, *b"So.\n"], 2**62)
+        with pytest.raises(RequestError, match="reads reasoning tags as plain text"):
+            host.run(request("q", prefix=Prefix("[THINK]Hm.[/THINK]So.\n")))
+
+
+@pytest.mark.parametrize("sentencepiece", [False, True])
+@pytest.mark.parametrize("prefix", ["Ada has 6", "\nAda has 6.\n\n", "<think>Ada"])
+def test_a_prefix_gains_and_loses_no_character_at_the_prompts_end(mock, sentencepiece, prefix):
+    from tests.support.models import sentencepiece_tokenizer, small_tokenizer
+
+    tokenizer = (sentencepiece_tokenizer if sentencepiece else small_tokenizer)().backend_tokenizer
+    prompt = tokenizer.encode("<|im_start|>user\nq<|im_end|>\n<|im_start|>assistant\n\n").ids
+
+    def decode(ids):
+        return tokenizer.decode(ids, skip_special_tokens=False)
+
+    mock.serve = vllm_routes(lambda text: tokenizer.encode(text).ids, decode, prompt)
+    with hosted(replace(mock.config, server="vllm")) as host:
+        host.run(request("q", prefix=Prefix(prefix)))
+    sent = mock.calls[-1][1]["prompt"]
+    assert sent[: len(prompt)] == prompt and decode(sent) == decode(prompt) + prefix
 
 
 def test_a_generic_endpoint_never_drops_a_prefix(host):

@@ -1,11 +1,14 @@
-"""Posts JSON to an endpoint, waits out passing failures, and sorts the rest by consequence."""
+"""Posts JSON to an endpoint, waits out passing failures, and tells the user of each wait."""
 
 import asyncio
 import contextlib
-import json
+import logging
+import math
 import os
 import random
 import re
+import socket
+import sys
 import time
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -16,16 +19,19 @@ import aiohttp
 
 from rollout.config.fields import BadValue
 from rollout.config.generator import GeneratorConfig
-from rollout.errors import ContextOverflow, EngineDied, RequestError
+from rollout.engines.openai.failures import Failure, quote, read_reply
+
+log = logging.getLogger("rollout")
 
 OPENAI = "https://api.openai.com/v1"
 
-_OVERFLOW = re.compile(
-    r"context[ _](length|window|size)|maximum model length|(prompt|input) is too long"
-    r"|input token count.*exceeds",
-    re.IGNORECASE,
-)
 _LONGEST_WAIT = 3600.0
+_SECONDS_BETWEEN_WARNINGS = 30.0
+
+if sys.platform == "darwin":
+    _TCP_KEEPIDLE = socket.TCP_KEEPALIVE
+else:
+    _TCP_KEEPIDLE = socket.TCP_KEEPIDLE
 
 
 def read_key(config: GeneratorConfig) -> str:
@@ -44,65 +50,112 @@ class Client:
         self.base_url = config.base_url or OPENAI
         self._key = read_key(config)
         self._attempts = attempts
+        self._stall_seconds = config.stall_seconds
         # The reply comes whole, so a long one is silent for longer than a stall.
-        self._timeout = aiohttp.ClientTimeout(total=6 * config.stall_seconds, sock_connect=30)
+        self._deadline = 6 * config.stall_seconds
         self._session: aiohttp.ClientSession | None = None
         self._quiet_until = 0.0
+        self._retries = 0
+        self._retry_warnings, self._silence_warnings = _Warnings(), _Warnings()
 
     async def post(self, url: str, body: dict[str, Any]) -> dict[str, Any]:
-        """Raises `ConnectionError` once a passing failure has used up the attempts."""
-        for attempt in range(self._attempts):
-            if attempt:
-                await asyncio.sleep(min(0.25 * 2**attempt, 30) * random.uniform(0.5, 1))
+        """Raises `ConnectionError` once the attempts are used up, or the deadline has passed."""
+        for attempt in range(1, self._attempts + 1):
             while (wait := self._quiet_until - time.monotonic()) > 0:
                 await asyncio.sleep(wait)
             try:
-                async with self._open().post(url, json=body, allow_redirects=False) as reply:
-                    status, content = reply.status, await reply.read()
-                    wait = _retry_after(reply.headers.get("Retry-After", ""))
-            except (aiohttp.ClientError, TimeoutError) as error:
-                failure = self._redacted(f"{type(error).__name__}: {error}")
-                continue
-            if status == 200:
-                with contextlib.suppress(ValueError, TypeError):
-                    return dict(json.loads(content))
-            failure = f"HTTP {status}: {self._redacted(content.decode(errors='replace'))}"
-            _raise_if_lasting(url, status, failure)
-            # A rate limit is on the key, so every request waits.
-            self._quiet_until = max(self._quiet_until, time.monotonic() + wait)
-        raise ConnectionError(f"{url} failed {self._attempts} times; last, {failure}")
+                reply = await self._try(url, body)
+            except aiohttp.ClientError as error:
+                cause = self.quote(f"{type(error).__name__}: {error}")
+            except TimeoutError:  # The call may have been billed, so it is not sent 7 more times.
+                silence = f"{url} gave no reply in {self._deadline:g} s; see stall_seconds"
+                self._retry_warnings.show(silence)
+                raise ConnectionError(silence) from None
+            else:
+                if not isinstance(reply, Failure):
+                    return reply
+                cause = str(reply)
+            if attempt < self._attempts:
+                await self._back_off(url, attempt, cause)
+        raise ConnectionError(f"{url} failed {self._attempts} times; last, {cause}")
+
+    def quote(self, text: str) -> str:
+        """Every text from the server goes through this before it is shown."""
+        return quote(text, self._key)
 
     async def close(self) -> None:
         if self._session:
             await self._session.close()
             self._session = None
 
+    async def _try(self, url: str, body: dict[str, Any]) -> dict[str, Any] | Failure:
+        """A failure that comes back may pass."""
+        silence = (
+            f"a call to {url} has had no reply for {self._stall_seconds:g} s; "
+            f"waiting up to {self._deadline:g} s"
+        )
+        loop = asyncio.get_running_loop()
+        alarm = loop.call_later(self._stall_seconds, self._silence_warnings.show, silence)
+        try:
+            async with self._open().post(url, json=body, allow_redirects=False) as response:
+                reply = read_reply(response.status, await response.read(), self._key)
+        finally:
+            alarm.cancel()
+        if isinstance(reply, Failure):
+            reply.raise_if_lasting(url)
+            # A rate limit is on the key, so every request waits.
+            wait = _retry_after(response.headers.get("Retry-After", ""))
+            self._quiet_until = max(self._quiet_until, time.monotonic() + wait)
+        return reply
+
+    async def _back_off(self, url: str, attempt: int, cause: str) -> None:
+        wait = min(0.25 * 2**attempt, 30) * random.uniform(0.5, 1)
+        wait = max(wait, self._quiet_until - time.monotonic())
+        self._retries += 1
+        self._retry_warnings.show(
+            f"trying {url} again in {wait:.1f} s (this replica's retry {self._retries:,}): {cause}"
+        )
+        await asyncio.sleep(wait)
+
     def _open(self) -> aiohttp.ClientSession:
         self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, socket_factory=_kept_alive),
             headers={"Authorization": f"Bearer {self._key}"} if self._key else None,
-            timeout=self._timeout,
+            timeout=aiohttp.ClientTimeout(total=self._deadline, sock_connect=30),
             proxy=_proxy(self.base_url),
         )
         return self._session
 
-    def _redacted(self, text: str) -> str:
-        return " ".join((text.replace(self._key, "[key]") if self._key else text).split())[:400]
+
+class _Warnings:
+    """Drops those that follow another closely: one outage fails every call in flight."""
+
+    def __init__(self) -> None:
+        self._shown_at = -math.inf
+
+    def show(self, message: str) -> None:
+        if (now := time.monotonic()) - self._shown_at >= _SECONDS_BETWEEN_WARNINGS:
+            self._shown_at = now
+            log.warning("%s", message)
+
+
+def _kept_alive(address: aiohttp.AddrInfoType) -> socket.socket:
+    """A NAT gateway forgets a connection that is silent for a few minutes, and tells neither end.
+
+    A packet each minute keeps it known. If it is lost all the same, that shows in three minutes.
+    """
+    family, kind, protocol, *_ = address
+    connection = socket.socket(family, kind, protocol)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    connection.setsockopt(socket.IPPROTO_TCP, _TCP_KEEPIDLE, 60)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 20)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 6)
+    return connection
 
 
 def _proxy(url: str) -> str | None:
     parts = urlsplit(url)
     return None if proxy_bypass(parts.hostname or "") else getproxies().get(parts.scheme)
-
-
-def _raise_if_lasting(url: str, status: int, failure: str) -> None:
-    if status == 401:  # Its body may quote part of the key.
-        raise EngineDied(f"{url} refused the key (HTTP 401); check api_key_env and its variable")
-    if status in (402, 403, 404, 405) or 300 <= status < 400 or "insufficient_quota" in failure:
-        raise EngineDied(f"{url} answered {failure}; check base_url, model and the account")
-    if 400 <= status < 500 and status not in (408, 409, 425, 429):
-        overflow = status == 413 or _OVERFLOW.search(failure)
-        raise (ContextOverflow if overflow else RequestError)(f"the endpoint answered {failure}")
 
 
 def _retry_after(header: str) -> float:

@@ -5,17 +5,21 @@ prefix and know exactly how much context remains.
 """
 
 import asyncio
+import json
 from dataclasses import replace
 from typing import Any
 
+from rollout.calls import GeneratorRole
 from rollout.config.fields import BadValue
 from rollout.config.generator import GeneratorConfig
-from rollout.engines.contract import Completion, Finish, GenerateRequest, Sampling
+from rollout.engines.contract import Completion, Finish, GenerateRequest, Prefix
 from rollout.engines.openai.client import Client, read_key
+from rollout.engines.openai.failures import Forbidden, LimitRenamed, OutputLimit
+from rollout.engines.openai.replies import generated_tokens, output_text
 from rollout.errors import ContextOverflow, EngineDied, RequestError, UsageError
 from rollout.messages import Message
 from rollout.models.resolve import refuse_unsupported
-from rollout.reasoning import as_own_output, ends_in_reasoning, join_reasoning
+from rollout.reasoning import as_own_output, ends_in_reasoning, split_reasoning
 from rollout.serving import Capacity
 
 _LOCAL_KEYS = ("weights", "dtype", "quantization", "tensor_parallel", "trust_remote_code")
@@ -24,6 +28,8 @@ _OUR_FIELDS = {
     *("model", "messages", "prompt", "n", "stream", "stop", "max_tokens", "max_completion_tokens"),
 }
 _DROPPABLE_FIELDS = {"temperature", "top_p", "seed", *_VLLM_SAMPLING}
+_GENERIC_SEEDS = 2**31
+"""Some endpoints refuse a seed that does not fit a signed 32-bit integer."""
 
 
 def resolve_endpoint(config: GeneratorConfig) -> GeneratorConfig:
@@ -71,6 +77,9 @@ class OpenAIGenerator:
             self._running += 1
             try:
                 completion = await self._complete(request)
+            except Forbidden:
+                await self._check_account()
+                raise
             finally:
                 self._running -= 1
         self._progress += completion.generated_tokens
@@ -81,20 +90,45 @@ class OpenAIGenerator:
         await self._client.close()
 
     async def _probe(self) -> None:
-        """One short request, so that a wrong key, address or model stops the run at its start."""
-        request = GenerateRequest((Message("user", "Hi"),), Sampling(1.0, max_tokens=16), seed=0)
+        """A wrong key, address, model or setting stops the run before it is recorded."""
+        config = self._config
         try:
-            await self._complete(request)
+            try:
+                await self._greet()
+            except LimitRenamed:
+                # OpenAI's reasoning models refuse the older name, and many servers know no other.
+                self._limit_field = "max_completion_tokens"
+                await self._greet()
+            if config.max_tokens and config.server != "vllm":  # vLLM gets a limit that fits.
+                # A base model would write on up to the limit.
+                await self._greet(config.max_tokens, stop=("\n",) if config.chat is False else ())
+        except Forbidden as error:
+            raise UsageError(self._barred(error)) from None
         except RequestError as error:
-            # OpenAI's reasoning models refuse the older name, and many servers know no other.
-            if self._limit_field != "max_tokens" or "max_completion_tokens" not in str(error):
-                raise UsageError(f"{self._client.base_url}: {error}") from None
-            self._limit_field = "max_completion_tokens"
-            await self._probe()
+            fix = (
+                "change the setting that it names, or leave a field out with engine_args.NAME=null"
+            )
+            raise UsageError(f"{self._client.base_url}: {error}; {fix}") from None
         except (EngineDied, ConnectionError) as error:
             raise UsageError(str(error)) from None
         finally:
             await self._client.close()
+
+    async def _check_account(self) -> None:
+        """One status means a flagged input or a barred key. A harmless call tells them apart."""
+        try:
+            await self._greet()
+        except Forbidden as error:
+            raise EngineDied(self._barred(error)) from None
+
+    async def _greet(self, max_tokens: int = 16, stop: tuple[str, ...] = ()) -> None:
+        """A request with the run's settings, to which the answer is short."""
+        sampling = GeneratorRole("generator", self._config).sampling
+        sampling = replace(sampling, max_tokens=max_tokens, stop=sampling.stop + stop)
+        await self._complete(GenerateRequest((Message("user", "Say OK."),), sampling, 2**63 - 1))
+
+    def _barred(self, error: Forbidden) -> str:
+        return f"{self._client.base_url}: {error}; check base_url, model and the account"
 
     async def _complete(self, request: GenerateRequest) -> Completion:
         if self._config.server == "vllm":
@@ -103,10 +137,11 @@ class OpenAIGenerator:
             raise RequestError('this endpoint cannot continue a prefix; it needs server="vllm"')
         body = self._conversation(request)
         route = "chat/completions" if "messages" in body else "completions"
+        request = replace(request, seed=request.seed % _GENERIC_SEEDS)
         return await self._generate(route, body, request, request.sampling.max_tokens)
 
     async def _continue(self, request: GenerateRequest) -> Completion:
-        sampling, prefix = request.sampling, request.prefix.text
+        sampling = request.sampling
         options = {"chat_template_kwargs": sampling.template_options or None}
         rendered = await self._vllm("tokenize", **self._conversation(request), **options)
         ids = prompt = rendered["tokens"]
@@ -116,9 +151,8 @@ class OpenAIGenerator:
             raise ContextOverflow(f"the prompt has {size}, and the context holds {context:,}")
         text = (await self._vllm("detokenize", tokens=prompt))["prompt"]
         opened = ends_in_reasoning(text)
-        if prefix:
-            own = as_own_output(prefix, request.prefix.opened, opened, text[-100:] * opened)
-            ids = await self._encode_unfinished(text + own)
+        if request.prefix.text:
+            ids = prompt + await self._encode_prefix(request.prefix, prompt, text, opened)
         room = min(context, len(prompt) + (sampling.max_tokens or context)) - len(ids)
         if room <= 0:
             return Completion("", "length", len(ids), 0, opened=opened)
@@ -129,6 +163,27 @@ class OpenAIGenerator:
             **{name: getattr(sampling, name) for name in _VLLM_SAMPLING},
         }
         return replace(await self._generate("completions", body, request, room), opened=opened)
+
+    async def _encode_prefix(
+        self, prefix: Prefix, prompt: list[int], text: str, opened: bool
+    ) -> list[int]:
+        """The ids that follow `prompt`, whose own ids its `text` may not encode to again."""
+        own = as_own_output(prefix.text, prefix.opened, opened, text[-100:] * opened)
+        rendered, whole = await asyncio.gather(
+            self._vllm("tokenize", prompt=text, add_special_tokens=False),
+            self._encode_unfinished(text + own),
+        )
+        head = rendered["tokens"]
+        spells_out_control_tokens = head[:1] != prompt[:1]
+        if spells_out_control_tokens and split_reasoning(own).reasoning is not None:
+            raise RequestError(
+                "the server's tokenizer reads reasoning tags as plain text, so it cannot continue "
+                "reasoning; start the server with --tokenizer-mode=hf, or use the vllm engine"
+            )
+        # Alone, a text may get a space before its first word. After `text`, it may merge with it.
+        if whole[: len(head)] == head:
+            return whole[len(head) :]
+        return await self._encode_unfinished(own)
 
     async def _encode_unfinished(self, text: str) -> list[int]:
         """Final newlines get the tokens that they have when a word follows."""
@@ -165,38 +220,35 @@ class OpenAIGenerator:
             body[name] = value
             if value is None:
                 del body[name]
-        reply = await self._client.post(f"{self._client.base_url}/{route}", body)
+        try:
+            reply = await self._client.post(f"{self._client.base_url}/{route}", body)
+        except OutputLimit:  # It comes with no usage, but all of the limit was spent.
+            return Completion("", "length", prompt_tokens=0, generated_tokens=limit or 0)
         try:
             choice, usage = reply["choices"][0], reply["usage"]
-            text, finish = _text(choice), _finish(choice, "length" if limit == room else "pause")
+            text, generated = output_text(choice), generated_tokens(usage)
+            finish = self._finish(choice, "length" if limit == room else "pause")
             # Servers leave the stop string out. vLLM names it; asked to keep it, it would keep
             # the end-of-sequence token too.
             if (stop := choice.get("stop_reason")) in sampling.stop:
                 text += stop
-                finish = "length" if usage["completion_tokens"] == room else "pause"
+                finish = "length" if generated == room else "pause"
             return Completion(
                 text=text,
                 finish=finish,
                 prompt_tokens=int(usage["prompt_tokens"]),
-                generated_tokens=int(usage["completion_tokens"]),
+                generated_tokens=generated,
                 cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
             )
-        except (LookupError, TypeError, AttributeError) as error:
-            raise ConnectionError("the endpoint's reply lacks its text or its usage") from error
+        except (LookupError, TypeError, ValueError, AttributeError):
+            shown = self._client.quote(json.dumps(reply))
+            raise ConnectionError(f"the reply lacks its text or its usage: {shown}") from None
 
-
-def _text(choice: dict[str, Any]) -> str:
-    message = {"content": choice["text"]} if "text" in choice else choice["message"]
-    reasoning = message.get("reasoning_content") or message.get("reasoning") or None
-    text = join_reasoning(reasoning, message.get("content") or "")
-    return text.encode(errors="replace").decode()  # JSON can hold half of a surrogate pair.
-
-
-def _finish(choice: dict[str, Any], at_limit: Finish) -> Finish:
-    reason = choice["finish_reason"]
-    if reason == "length":
-        return at_limit
-    if reason in ("stop", "eos"):
-        return "stop"
-    failure = RequestError if reason in ("content_filter", "tool_calls") else ConnectionError
-    raise failure(f'the endpoint ended the answer with "{reason}"')
+    def _finish(self, choice: dict[str, Any], at_limit: Finish) -> Finish:
+        reason = choice["finish_reason"]
+        if reason == "length":
+            return at_limit
+        if reason in ("stop", "eos"):
+            return "stop"
+        failure = RequestError if reason in ("content_filter", "tool_calls") else ConnectionError
+        raise failure(f'the endpoint ended the answer with "{self._client.quote(str(reason))}"')
