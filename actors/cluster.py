@@ -9,15 +9,15 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from unittest import mock
 
 # Under `uv run`, Ray would upload the working directory and rebuild it for every worker.
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
 
 import ray
-from ray._private import ray_constants
 
+from actors import ray_private
 from actors.autoscaler import MOST_NODES, possible_nodes
+from rollout.environment import environment_with
 from rollout.errors import UsageError
 
 _LOOPBACK = {
@@ -65,7 +65,7 @@ def private_environment() -> Iterator[Mapping[str, str]]:
     unless it finds a cluster config in its home folder. So it gets a home of its own.
     """
     with tempfile.TemporaryDirectory(prefix="rollout-ray-") as home:
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+        Path(home, ray_private.CLUSTER_CONFIG).write_text("{}\n")
         yield {**_LOOPBACK, "HOME": home, "PYTHONUSERBASE": site.getuserbase()}
 
 
@@ -74,12 +74,9 @@ def _start_private() -> Iterator[None]:
     # Ray reads the token once in a process, so it must outlast this cluster.
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     workers = {"env_vars": {"HOME": os.path.expanduser("~")}}  # For model caches and credentials.
-    with (
-        private_environment() as daemons,
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-    ):
+    with private_environment() as daemons, ray_private.loopback_only():
         try:
-            with mock.patch.dict(os.environ, daemons):
+            with environment_with(daemons):
                 ray.init(
                     "local",
                     include_dashboard=False,
@@ -96,7 +93,7 @@ def _survey(may_scale: bool = True) -> Cluster:
     live = [int(node["Resources"].get("GPU", 0)) for node in ray.nodes() if node["Alive"]]
     possible: list[int] | None = []
     if may_scale:
-        on_head = ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})
+        on_head = ray.remote(num_cpus=0, resources={ray_private.HEAD_RESOURCE: 0.001})
         session = ray.get_runtime_context().get_session_name()
         possible = ray.get(on_head(possible_nodes).remote(session))
     if possible is None:  # Scaled to zero, it would otherwise pass for a cluster with no GPUs.

@@ -4,10 +4,12 @@ import os
 import socket
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
-import ray
 from ray.train.torch import TorchConfig, get_device
+
+from actors.ray_private import run_on_workers
 
 
 @dataclass
@@ -21,8 +23,7 @@ class OneMachine(TorchConfig):
 
 class _Backend(TorchConfig().backend_cls):  # type: ignore[misc]
     def on_start(self, group: Any, config: OneMachine) -> None:
-        size = len(group)
-        ray.get([group.execute_single_async(i, _join, config, i, size) for i in range(size)])
+        run_on_workers(group, partial(_join, config))
 
 
 def _join(config: OneMachine, rank: int, size: int) -> None:

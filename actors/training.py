@@ -9,6 +9,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from actors.cluster import Cluster
+from actors.ray_private import worker_failures
 from rollout.errors import RolloutError, StorageError, UsageError
 from rollout.locations import is_local, locate
 from rollout.training.job import Job
@@ -84,8 +85,7 @@ def _on_ray_train(job: Job, cluster: Cluster) -> None:
         try:
             trainer.fit()
         except TrainingFailedError as error:
-            failures = getattr(error, "worker_failures", {}).values()
-            raise _explained([*failures, error]) from None
+            raise _explained([*worker_failures(error), error]) from None
 
 
 def _fit(job: Job) -> None:
@@ -96,7 +96,6 @@ def _fit(job: Job) -> None:
 
 def _explained(errors: list[BaseException]) -> BaseException:
     for error in errors:
-        error = getattr(error, "_base_exc", error)  # Ray Train wraps what a worker raised.
         if isinstance(error, RolloutError) and not isinstance(error, StorageError):
             return error
     lines = str(errors[0]).strip().splitlines() or [""]

@@ -2,13 +2,15 @@
 
 import os
 import re
+from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
 from requests.exceptions import InvalidHeader
 
+from actors.ray_private import RequestHook
+from rollout.environment import environment_with
 from rollout.errors import UsageError
 
 CONNECTION_ERRORS = (OSError, RuntimeError, TimeoutError)
@@ -18,15 +20,16 @@ _EXAMPLE = "such as http://127.0.0.1:8265 through a tunnel (see docs/operations.
 _TOKEN_SOURCES = "RAY_AUTH_TOKEN, RAY_AUTH_TOKEN_PATH or ~/.ray/auth_token"
 
 
-class Client(JobSubmissionClient):
-    def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
+class Client(RequestHook, JobSubmissionClient):
+    def around_request(self, method: str, send: Callable[..., Any]) -> Any:
         seconds = 600 if method == "PUT" else 60
         try:
-            return super()._do_request(method, endpoint, timeout=(10, seconds), **options)
+            return send(timeout=(10, seconds))
         except AuthenticationError:
             raise UsageError(
-                f"{self._address} refused the token; put this cluster's token in {_TOKEN_SOURCES} "
-                "(the first that is set counts), and give RAY_AUTH_MODE the cluster's value"
+                f"{self.get_address()} refused the token; put this cluster's token in "
+                f"{_TOKEN_SOURCES} (the first that is set counts), and give RAY_AUTH_MODE the "
+                "cluster's value"
             ) from None
         except (InvalidHeader, UnicodeError):  # Their messages would repeat the token.
             raise UsageError(f"the token must be one line of ASCII; see {_TOKEN_SOURCES}") from None
@@ -41,7 +44,7 @@ def connect(address: str | None) -> Client:
     _check_token()
     try:
         # Ray would let RAY_ADDRESS win over the argument.
-        with mock.patch.dict(os.environ, RAY_API_SERVER_ADDRESS=address):
+        with environment_with({"RAY_API_SERVER_ADDRESS": address}):
             return Client(address)
     except AuthenticationError:
         raise UsageError(f"no token: put the cluster's token in {_TOKEN_SOURCES}") from None

@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import logging
-import re
 import sys
 import time
 
 import aiohttp
 from ray.job_submission import JobDetails
 
+from actors.ray_private import JOB_LOG_LINE, is_not_found
 from jobs.client import CONNECTION_ERRORS, Client
 from rollout.errors import RunStopped, UsageError
 
@@ -19,7 +19,6 @@ PATIENCE_SECONDS = 600.0
 _RETRY_SECONDS = 1.0
 _SILENCE_SECONDS = 120.0
 """A connection can die with no sign, so one that is silent for this long is opened anew."""
-_MESSAGE = re.compile(r"rollout: |Running entrypoint for job |\d{4}-\d\d-\d\d [\d:,]+\t[A-Z]+ ")
 
 
 def follow(client: Client, job: str) -> JobDetails:
@@ -37,7 +36,7 @@ def follow(client: Client, job: str) -> JobDetails:
         except BrokenPipeError:
             raise
         except (*CONNECTION_ERRORS, aiohttp.ClientError, UsageError) as error:
-            if isinstance(error, UsageError) or "status code 404" in str(error):
+            if isinstance(error, UsageError) or is_not_found(error):
                 raise RunStopped(
                     f"the cluster no longer knows job {job} or its token, as when its head is "
                     "replaced; submit the same command again to resume"
@@ -75,4 +74,5 @@ class _Printer:
         self._seen = max(self._seen, start + len(text))
         *lines, self._unfinished = news.split("\n")
         for line in [*lines, self._unfinished] if last and self._unfinished else lines:
-            print(line, file=sys.stderr if _MESSAGE.match(line) else sys.stdout, flush=True)
+            is_message = line.startswith("rollout: ") or JOB_LOG_LINE.match(line)
+            print(line, file=sys.stderr if is_message else sys.stdout, flush=True)

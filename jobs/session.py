@@ -16,6 +16,7 @@ from actors.cluster import Cluster, connect
 from actors.driver import Driver
 from actors.gpus import settle_gpus
 from actors.metrics import Metrics
+from actors.ray_private import WORKING_DIRECTORIES
 from actors.remote import GC_ALLOCATIONS, RayScheduler
 from actors.specs import Spec
 from jobs.progress import ProgressDisplay
@@ -132,7 +133,7 @@ def _interrupting(driver: Driver) -> Iterator[None]:
 def _check_output(folder: Folder, cluster: Cluster) -> None:
     if not folder.local:
         return
-    if "/runtime_resources/" in folder.url:
+    if f"/{WORKING_DIRECTORIES}/" in folder.url:
         raise UsageError(
             f"output: {folder.url} is in the job's working directory, which Ray deletes "
             "afterwards; name an s3:// address or an absolute path"

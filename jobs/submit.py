@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ray.job_submission import JobDetails, JobStatus
 
+from actors.ray_private import quiet_jobs_client
 from jobs.bundle import Bundle, bundle
 from jobs.client import CONNECTION_ERRORS, Client, connect
 from jobs.following import follow
@@ -22,8 +23,7 @@ _STOP_SECONDS = 60
 
 def submit(command: list[str], address: str | None, detach: bool) -> int:
     """Returns the job's exit status, or 0 as soon as it is submitted if `detach`."""
-    for chatty in ("dashboard_sdk", "job.sdk"):
-        logging.getLogger(f"ray.dashboard.modules.{chatty}").setLevel(logging.ERROR)
+    quiet_jobs_client()
     packed = bundle(command[1:] if command[:1] == ["--"] else command)
     client = connect(address)
     try:

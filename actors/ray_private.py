@@ -1,0 +1,119 @@
+"""Everything that Rollout relies on in Ray and that Ray does not promise to keep.
+
+That is its private modules and attributes, its processes and files, and the wording of its
+messages. tests/actors/test_ray_private.py checks each against the installed Ray.
+"""
+
+import contextlib
+import logging
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import psutil
+import ray
+from ray._private import ray_constants
+from ray.exceptions import RayActorError, RayError
+
+HEAD_RESOURCE = "node:__internal_head__"
+"""A resource that only the head has."""
+
+CLUSTER_CONFIG = "ray_bootstrap_config.yaml"
+"""A head that finds this in its home folder does not ask the cloud's metadata addresses."""
+
+WORKING_DIRECTORIES = "runtime_resources"
+"""The folder in which Ray unpacks a job's files, and from which it deletes them afterwards."""
+
+JOB_LOG_LINE = re.compile(r"Running entrypoint for job |\d{4}-\d\d-\d\d [\d:,]+\t[A-Z]+ ")
+"""The start of a line that Ray itself writes to a job's log, such as `2026-01-31 09:30:00,123`,
+a tab, and `INFO `."""
+
+_CONFIG_FLAG = "--autoscaling-config="
+
+
+@contextlib.contextmanager
+def loopback_only() -> Iterator[None]:
+    """Ray takes this process's address to be loopback. It reads the variable for that on import."""
+    usual = ray_constants.ENABLE_RAY_CLUSTER
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = usual
+
+
+def find_monitor(session: str) -> psutil.Process | None:
+    """The process in which Ray runs either version of its autoscaler, or merely watches."""
+    for process in psutil.process_iter(["cmdline"]):
+        words = process.info["cmdline"] or []
+        is_monitor = any("/autoscaler/" in word and word.endswith("/monitor.py") for word in words)
+        if is_monitor and any(session in word for word in words):
+            return process
+    return None
+
+
+def autoscaling_file(monitor: psutil.Process) -> Path | None:
+    """The config by which a monitor scales its cluster. None if it merely watches."""
+    for word in monitor.cmdline():
+        if word.startswith(_CONFIG_FLAG):
+            return Path(monitor.cwd(), os.path.expanduser(word.removeprefix(_CONFIG_FLAG)))
+    return None
+
+
+def kuberay_autoscaling_config() -> Mapping[str, Any]:
+    """KubeRay lets the head's service account read its own RayCluster, for the autoscaler.
+
+    Raises `KeyError` outside KubeRay.
+    """
+    name, namespace = os.environ["RAY_CLUSTER_NAME"], os.environ["RAY_CLUSTER_NAMESPACE"]
+    from ray.autoscaler._private.kuberay.autoscaling_config import AutoscalingConfigProducer
+
+    return AutoscalingConfigProducer(name, namespace)()
+
+
+def node_was_lost(error: RayError) -> bool:
+    """Whether an actor died with its node, and so through no fault of its own."""
+    preempted = isinstance(error, RayActorError) and error.preempted
+    return preempted or "its node" in str(error).lower()
+
+
+def cause_of(error: RayError) -> str:
+    """Ray's message, without the lines that only identify the actor."""
+    lines = [line for line in str(error).splitlines() if line and not line.startswith("\t")]
+    return lines[-1][:300] if lines else type(error).__name__
+
+
+def worker_failures(error: Exception) -> list[BaseException]:
+    """What the workers raised, given the error with which Ray Train gave up."""
+    return list(getattr(error, "worker_failures", {}).values())
+
+
+def run_on_workers(group: Any, function: Callable[[int, int], None]) -> None:
+    """Call `function(rank, size)` on each worker of the group that Ray Train gives a backend."""
+    size = len(group)
+    ray.get([group.execute_single_async(rank, function, rank, size) for rank in range(size)])
+
+
+class RequestHook:
+    """Put before `JobSubmissionClient` in a class's bases, to have a say in each HTTP request."""
+
+    def around_request(self, method: str, send: Callable[..., Any]) -> Any:
+        """`send` makes the request, and takes further options of `requests.request`."""
+        raise NotImplementedError
+
+    def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
+        send = partial(super()._do_request, method, endpoint, **options)  # type: ignore[misc]
+        return self.around_request(method, send)
+
+
+def is_not_found(error: Exception) -> bool:
+    """Whether the Jobs API answered 404."""
+    return "status code 404" in str(error)
+
+
+def quiet_jobs_client() -> None:
+    for module in ("dashboard_sdk", "job.sdk"):
+        logging.getLogger(f"ray.dashboard.modules.{module}").setLevel(logging.ERROR)
