@@ -57,6 +57,14 @@ def connect() -> Iterator[Cluster]:
         yield _survey(may_scale=address != "local")
 
 
+def has_gpus() -> bool:
+    """Whether the cluster that `connect` gives has a GPU, or may add one. It starts no Ray."""
+    if not ray.is_initialized() and os.environ.get("RAY_ADDRESS", "") in ("", "local"):
+        return ray_private.local_gpus() > 0
+    with connect() as cluster:
+        return any(cluster.nodes)
+
+
 @contextlib.contextmanager
 def private_environment() -> Iterator[Mapping[str, str]]:
     """Variables for the daemons of a Ray that stays on this machine.

@@ -9,6 +9,7 @@ import itertools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Protocol
 
 from actors.breaker import Breaker
@@ -19,10 +20,12 @@ from actors.stats import PoolStats
 from rollout.calls import Result
 from rollout.config.run import RunConfig
 from rollout.errors import RunStopped
+from rollout.printable import printable
 from rollout.solving import Solved, Stage, Task
 from rollout.store.attempts import Attempt, read_attempts
 from rollout.store.failures import read_failures
 from rollout.store.journal import Entry
+from rollout.store.logs import MOST_IN_AN_ATTEMPT, ReplicaLog, write_log
 from rollout.store.reuse import Reuse
 from rollout.store.schema import Record
 from rollout.store.spool import Spool
@@ -79,9 +82,9 @@ class Driver:
         self._spending = Spending(config.budget, earlier)
         self._draining: str | None = None
         self._interrupted: str | None = None
-        self._fruitless = 0
+        self._fruitless = self._saved_logs = 0
         self.started = bool(earlier) or not remaining
-        """Until the models are up, nothing is written, so that a corrected command can run."""
+        """Until the models are up, only logs are written, so that a corrected command can run."""
         self.progress = Progress(total, total - remaining, tally=writer.log.tally)
 
     def interrupt(self, cause: str) -> None:
@@ -129,6 +132,7 @@ class Driver:
             while self._remaining:
                 report = await scheduler.exchange(batch)
                 self._take(report, before)
+                await self._save_logs(report.logs)
                 if self._remaining:
                     self._check(report.stopped)
                     await self._wind_down(scheduler, report)
@@ -139,6 +143,13 @@ class Driver:
         except RunStopped:
             await scheduler.end()
             raise
+
+    async def _save_logs(self, logs: Sequence[ReplicaLog]) -> None:
+        for replica_log in logs[: MOST_IN_AN_ATTEMPT - self._saved_logs]:
+            self._saved_logs += 1
+            save = partial(write_log, self._writer.folder, replica_log)
+            address = await self._flusher.patiently(save)
+            log.warning("the end of the %s replica's log is in %s", replica_log.role, address)
 
     def _next_tasks(self, count: int) -> list[Task]:
         tasks = []
@@ -168,7 +179,7 @@ class Driver:
 
     def _take(self, report: Report, before: Attempt) -> None:
         for event in report.events:
-            log.warning("%s", event)
+            log.warning("%s", printable(event))
         self._writer.note(map(Entry._make, report.entries))
         for outcome in report.outcomes:
             problem = self._unfinished.pop(outcome.problem_id).problem
@@ -186,6 +197,7 @@ class Driver:
             tokens=before.tokens + report.tokens,
             gpu_seconds=before.gpu_seconds + sum(pool.gpu_seconds for pool in pools.values()),
             requests={role: before.requests.get(role, []) + pools[role].served for role in pools},
+            contexts={role: pool.context for role, pool in pools.items() if pool.context},
         )
         fruitful = bool(report.outcomes or report.entries)
         self._fruitless *= not fruitful

@@ -109,7 +109,7 @@ class Member:
         finally:
             starting.cancel()
         if isinstance(ready, Fault):
-            raise ReplicaLost(ready.message)
+            raise ReplicaLost(ready.message, fault=ready)
         self.capacity = ready.capacity
         return ready
 

@@ -7,11 +7,12 @@ replica's death charges no request an attempt.
 import asyncio
 import heapq
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from typing import Any
 
 from actors.member import Client, Fill, Job, Member
+from actors.notices import Repeats
 from actors.protocol import Collected, Fault, Handle, ReplicaLost
 from actors.routing import Footprints, route
 from actors.scaling import Scaling
@@ -20,8 +21,9 @@ from actors.starts import Starts
 from actors.stats import PoolStats
 from actors.suspects import Suspects, is_guilty, is_suspect, mark_present
 from rollout.engines.contract import Completion
-from rollout.errors import EngineDied, RequestError, RolloutError
+from rollout.errors import CannotLoad, EngineDied, RequestError, RolloutError
 from rollout.serving import Capacity
+from rollout.store.logs import ReplicaLog
 
 MAX_FAILURES = 3
 MAX_FAILING_PROBLEMS = 8
@@ -38,6 +40,8 @@ class Pool:
         self.stopped: str | None = None
         """Why the pool can serve nothing more."""
         self.events: list[str] = []
+        self.logs: list[ReplicaLog] = []
+        """Of replicas that have failed. The scheduler takes these and the events away."""
         self.downstream: list[Pool] = []
         """The pools that take this one's results."""
         self.paused = False
@@ -51,6 +55,8 @@ class Pool:
         self._typical_tokens = 0.0
         self._stats = PoolStats()
         self._parameters: int | None = None
+        self._context: int | None = None
+        self._repeats = Repeats()
         self._tickets = itertools.count()
         self._queue: list[tuple[int, int, Job]] = []
         self._retries: list[tuple[int, int, Job]] = []
@@ -99,6 +105,7 @@ class Pool:
             running=sum(len(member.jobs) for member in ready),
             served=self._stats.served + [member.served for member in ready],
             parameters=self._parameters,
+            context=self._context,
             loading=self.loading,
         )
 
@@ -169,10 +176,13 @@ class Pool:
     def _deliver(self, member: Member, collected: Collected) -> None:
         self._stats.tokens += collected.tokens - member.tokens
         member.tokens = collected.tokens
+        for notice in collected.notices:
+            if self._repeats.is_new(notice, self._loop.time()):
+                self.events.append(f"{self._name}: {notice}")
         lost = None
         for ticket, result in collected.results:
             if type(result) is Fault and result.error is EngineDied:
-                lost = ReplicaLost(result.message)
+                lost = ReplicaLost(result.message, fault=result)
             elif (job := member.take(ticket)) and not job.future.done():
                 member.served += 1
                 if type(result) is not Fault:
@@ -212,18 +222,33 @@ class Pool:
         launched = self._loop.time()
         try:
             self._capacity, self._parameters = await member.start()
+            if context := self._capacity.context:
+                self._context = min(context, self._context or context)
             self._starts.ready()
             self._dispatch_soon()
             await member.serve(self._deliver)
         except Exception as error:
-            blameless = isinstance(error, ReplicaLost) and error.blameless
+            lost = error if isinstance(error, ReplicaLost) else ReplicaLost(str(error))
+            cause = lost.explain(self._name)
             if member.capacity:
-                self._died(member, str(error), blameless)
+                self._died(member, cause, lost.blameless)
+                self._in_background(self._keep_log(member, cause))
             else:
-                self.events.append(f"a {self._name} replica did not start: {error}")
-                if not blameless:
-                    self._starts.failed(self._loop.time(), launched, str(error))
+                await self._keep_log(member, cause)  # Before the failure can stop the run.
+                self._did_not_start(lost, launched)
             self._remove(member, gently=False)
+
+    async def _keep_log(self, member: Member, cause: str) -> None:
+        if text := await member.handle.log_end():
+            self.logs.append(ReplicaLog(self._name, cause, text))
+
+    def _did_not_start(self, lost: ReplicaLost, launched: float) -> None:
+        cause = lost.explain(self._name)
+        if not lost.blameless:
+            final = lost.fault is not None and lost.fault.error is CannotLoad
+            self._starts.failed(self._loop.time(), launched, cause, final)
+        if not (self.loading and self._starts.hopeless):  # Else the run's last words give it.
+            self.events.append(f"a {self._name} replica did not start: {cause}")
 
     def _died(self, member: Member, cause: str, blameless: bool) -> None:
         self._stats.deaths += 1
@@ -256,10 +281,13 @@ class Pool:
         self._members.pop(member).cancel()
         if member.capacity:
             self._stats.served.append(member.served)
-        stopping = asyncio.create_task(member.handle.stop(gently and bool(member.capacity)))
-        self._stopping.add(stopping)
-        stopping.add_done_callback(self._stopping.discard)
+        self._in_background(member.handle.stop(gently and bool(member.capacity)))
         self._dispatch_soon()
+
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._stopping.add(task)
+        task.add_done_callback(self._stopping.discard)
 
     async def _tick(self) -> None:
         last = self._loop.time()

@@ -15,7 +15,8 @@ from typing import Any
 
 import psutil
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, worker
+from ray._private.resource_and_label_spec import ResourceAndLabelSpec
 from ray.exceptions import RayActorError, RayError
 
 HEAD_RESOURCE = "node:__internal_head__"
@@ -43,6 +44,17 @@ def loopback_only() -> Iterator[None]:
         yield
     finally:
         ray_constants.ENABLE_RAY_CLUSTER = usual
+
+
+def local_gpus() -> int:
+    """How many a Ray that started on this machine would have. It starts nothing."""
+    resources = ResourceAndLabelSpec().resolve(is_head=False, node_ip_address="127.0.0.1")
+    return int(resources.num_gpus or 0)
+
+
+def own_log_path() -> str:
+    """In a worker: the file that its standard error goes to, and so its children's."""
+    return str(worker.global_worker.get_err_file_path())
 
 
 def find_monitor(session: str) -> psutil.Process | None:

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import gc
+import logging
+import os
 import pickle
 from collections.abc import Sequence
 from functools import partial
@@ -12,16 +14,19 @@ import ray
 from ray.exceptions import ActorUnavailableError, RayActorError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from actors import replica, scheduler
+from actors import ray_private, replica, scheduler
 from actors.driver import SchedulerLost
+from actors.notices import Notices
 from actors.protocol import Batch, Collected, Fault, Ready, ReplicaLost
 from actors.scheduler import Report
 from actors.specs import Spec
 from rollout.config.run import RunConfig
 from rollout.errors import RolloutError
+from rollout.models.stderr import KEPT_BYTES
 from rollout.solving import Stage, Task
 
 _CLOSE_SECONDS = 15.0
+_LOG_SECONDS = 20.0
 GC_ALLOCATIONS = 50_000
 """Thousands of live coroutines and samples make frequent collections slow, and they find little."""
 
@@ -35,12 +40,26 @@ class Replica(replica.Replica):
     def __init__(self, spec: Spec) -> None:
         gc.set_threshold(GC_ALLOCATIONS)
         super().__init__(spec)
+        self._notices = Notices()
+        for handler in (self._notices, logging.StreamHandler()):
+            logging.getLogger("rollout").addHandler(handler)
+
+    async def whereabouts(self) -> tuple[str, str]:
+        """Its node, and its log there."""
+        return ray.get_runtime_context().get_node_id(), ray_private.own_log_path()
 
     async def submit_pickled(self, mail: bytes) -> None:
         await self.submit(*pickle.loads(mail))
 
     async def collect_pickled(self) -> bytes:
-        return pickle.dumps(await self.collect())
+        collected = await self.collect()
+        return pickle.dumps(collected._replace(notices=self._notices.take()))
+
+
+def read_end(path: str) -> str:
+    with open(path, "rb") as file:
+        file.seek(max(os.path.getsize(path) - KEPT_BYTES, 0))
+        return file.read(KEPT_BYTES).decode(errors="replace")
 
 
 class Scheduler(scheduler.Scheduler):
@@ -56,6 +75,7 @@ class Scheduler(scheduler.Scheduler):
 
 _REPLICA: Any = ray.remote(**_OPTIONS)(Replica)
 _SCHEDULER: Any = ray.remote(**_OPTIONS)(Scheduler)
+_READ_END: Any = ray.remote(num_cpus=0, max_retries=0)(read_end)
 
 
 class RayReplica:
@@ -64,6 +84,7 @@ class RayReplica:
         gpus = spec.replicas.gpus or 0
         placement = _on(home) if spec.kind == "grader" else "DEFAULT" if gpus else "SPREAD"
         self._actor = _REPLICA.options(num_gpus=gpus, scheduling_strategy=placement).remote(spec)
+        self._whereabouts = self._actor.whereabouts.remote()
 
     async def start(self) -> Ready | Fault:
         ready: Ready | Fault = await _reply(self._actor.start.remote())
@@ -78,6 +99,13 @@ class RayReplica:
     async def collect(self) -> Collected:
         collected: Collected = pickle.loads(await _reply(self._actor.collect_pickled.remote()))
         return collected
+
+    async def log_end(self) -> str:
+        with contextlib.suppress(RayError, TimeoutError):
+            async with asyncio.timeout(_LOG_SECONDS):
+                node, path = await self._whereabouts
+                return str(await _READ_END.options(scheduling_strategy=_on(node)).remote(path))
+        return ""
 
     async def stop(self, gently: bool) -> None:
         if gently:

@@ -64,6 +64,9 @@ class Replica:
         progress = self._engine.progress
         return Collected(results, progress, getattr(self._engine, "generated", progress))
 
+    async def log_end(self) -> str:
+        return ""
+
     async def close(self) -> None:
         await self.submit((), list(self._running))
         await self._engine.close()
@@ -84,7 +87,7 @@ class Replica:
 
             parameters = parameter_count(folder := fetch(spec.config))
         self._phase = "queueing"
-        with _turn_on_gpu(spec.replicas.gpus or 0):
+        with _turn_on_gpu(spec.replicas.shares_gpu):
             self._phase = "loading"
             self._engine = _build(spec, folder)
         return Ready(self._engine.capacity, parameters)
@@ -98,9 +101,9 @@ def _build(spec: Spec, folder: Path | None) -> Engine[Any, Any]:
     return (build_generator if spec.kind == "generator" else build_verifier)(spec.config, folder)
 
 
-def _turn_on_gpu(gpus: float) -> contextlib.AbstractContextManager[object]:
+def _turn_on_gpu(shared: bool) -> contextlib.AbstractContextManager[object]:
     """Engines that share a GPU start one at a time: each measures the free memory as it loads."""
-    if not 0 < gpus < 1:
+    if not shared:
         return contextlib.nullcontext()
     device = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
     return FileLock(os.path.join(tempfile.gettempdir(), f"rollout-{os.getuid()}-gpu-{device}.lock"))
@@ -109,6 +112,7 @@ def _turn_on_gpu(gpus: float) -> contextlib.AbstractContextManager[object]:
 def _fault(error: Exception) -> Fault:
     known = [kind for kind in type(error).__mro__ if kind in vars(errors).values()]
     if known and issubclass(known[0], errors.RolloutError):
-        return Fault(known[0], str(error))
+        cures = error.cures if isinstance(error, errors.EngineError) else ()
+        return Fault(known[0], str(error), cures)
     log.error("the engine failed", exc_info=error)
     return Fault(Exception, f"{type(error).__name__}: {error}")

@@ -21,6 +21,7 @@ from rollout.calls import Result
 from rollout.config.run import RunConfig
 from rollout.errors import RunStopped
 from rollout.solving import Failure, Solved, Solver, Stage, Task
+from rollout.store.logs import ReplicaLog
 
 MAX_ACTIVE_PROBLEMS = 16_384
 REPORT_SECONDS = 0.25
@@ -34,6 +35,7 @@ class Report:
     entries: list[tuple[str, str, Result]]
     """For the journal: a problem's id, a request's key, and its result."""
     events: list[str]
+    logs: list[ReplicaLog]
     waiting: int
     """Problems that were handed in and are not admitted yet."""
     pools: dict[str, PoolStats]
@@ -83,11 +85,12 @@ class Scheduler:
         self._should_report.clear()
         pools = self._distinct()
         events = [event for pool in pools.values() for event in pool.events]
+        logs = [log for pool in pools.values() for log in pool.logs]
         for pool in pools.values():
-            pool.events.clear()
+            pool.events, pool.logs = [], []
         news, self._outcomes, self._entries = (self._outcomes, self._entries), [], []
         stats = {role: pool.stats() for role, pool in pools.items()}
-        return Report(*news, events, len(self._inbox), stats, self._tokens(), self._stopped())
+        return Report(*news, events, logs, len(self._inbox), stats, self._tokens(), self._stopped())
 
     async def drain(self) -> None:
         """Let the generators finish what they are running, and send them no more."""

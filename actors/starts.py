@@ -20,7 +20,10 @@ class Starts:
     def ready(self) -> None:
         self.was_ready, self._rounds, self.hopeless = True, 0, None
 
-    def failed(self, now: float, launched: float, cause: str) -> None:
+    def failed(self, now: float, launched: float, cause: str, final: bool = False) -> None:
+        """`final` means that the same settings would fail again."""
+        if final and not self.was_ready:
+            self.hopeless = cause
         if launched < self._last_round:
             return
         if not self._rounds:

@@ -27,6 +27,8 @@ class PoolStats:
     """Of a generator's recent requests, on average."""
     served: list[int] = field(default_factory=list)
     parameters: int | None = None
+    context: int | None = None
+    """The least that any replica has held."""
     loading: bool = False
     """It has never had a replica ready."""
 

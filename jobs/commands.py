@@ -115,11 +115,12 @@ def evaluate(options: Namespace) -> int:
     from dataclasses import replace
     from functools import partial
 
+    from actors.gpus import without_absent_gpus
     from jobs.evaluate import evaluate
     from jobs.session import Session
     from rollout.verifiers import resolve_verifier, scores_steps
 
-    config = _config(options)
+    config = without_absent_gpus(_config(options))
     if not config.verifier:
         raise UsageError("evaluate needs a verifier; set verifier.model")
     verifier = resolve_verifier(config.verifier)

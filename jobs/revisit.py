@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
+from actors.gpus import without_absent_gpus
 from jobs.run import Prepared, output_folder, prepare_tasks
 from rollout.config.load import load, restore
 from rollout.config.resolve import check_selection, pinned
@@ -43,7 +44,8 @@ def prepare_revisit(source: Run, stage: Stage, settings: Mapping[str, Any]) -> P
         if not given.verifier:
             raise UsageError("score needs a verifier; set verifier.model")
         stored = read_manifest(folder)
-        verifier = pinned(given.verifier, stored.config["verifier"] if stored else None)
+        asked = without_absent_gpus(given).verifier or given.verifier
+        verifier = pinned(asked, stored.config["verifier"] if stored else None)
         config = replace(config, verifier=resolve_verifier(verifier))
     check_grader(config.grader)
     check_selection(config)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from actors.gpus import without_absent_gpus
 from rollout.config.load import load
 from rollout.config.resolve import resolve
 from rollout.config.run import RunConfig
@@ -51,7 +52,7 @@ def prepare(config: RunConfig, keep: Callable[[Problem], bool] | None = None) ->
     folder = output_folder(config)
     stored = read_manifest(folder)
     own_prompt = not {"solve", "system"}.isdisjoint(config.prompts)
-    config = resolve(config, stored.config if stored else {})
+    config = resolve(without_absent_gpus(config), stored.config if stored else {})
     tasks = map(Task, filter(keep, input_problems(config.problems, config.seed, own_prompt)))
     prepared = prepare_tasks(config, "generate", folder, Manifest.of(config), tasks)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from actors.gpus import without_absent_gpus
 from jobs.rounds import Round, best, validation_figures
 from jobs.run import Prepared, output_folder, prepare
 from jobs.train import check_installed, train
@@ -47,7 +48,7 @@ class SelfTraining:
         self._stages = Stages(folder)
         stored = self._stages.settings
         pins = {r: {k: stored.get(f"{r}.{k}") for k in ("model", "revision")} for r in _ROLES}
-        resolved = resolve(config, pins)
+        resolved = resolve(without_absent_gpus(config), pins)
         if resolved.generator.engine in ("openai", "simulated"):
             raise UsageError("generator.engine: self-train needs a model's weights, to train them")
         self._config = replace(config, **{role: getattr(resolved, role) for role in _ROLES})

@@ -70,5 +70,7 @@ def _rows(status: Status) -> Iterator[tuple[str, str]]:
     for role, served in status.replica_requests.items():
         if len(served) > 1 and role != "grader":
             yield f"Requests by {role}", ", ".join(f"{count:,}" for count in served)
+    for role, context in status.contexts.items():
+        yield f"Context, {role}", f"{context:,} tokens"
     gpus = f", {status.gpu_hours:,.3f} GPU-hours" if status.gpu_hours else ""
     yield "Time", f"{status.seconds:,.0f} s{gpus}"

@@ -1,6 +1,6 @@
 """The failures that Rollout tells apart. Each class has its own consequence."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -28,7 +28,19 @@ class ContextOverflow(RequestError):
     """The prompt leaves no room in the model's context."""
 
 
-class EngineDied(RolloutError):
+class EngineError(RolloutError):
+    """An engine failed as a whole. `cures` are settings of its section, such as `gpus=1`."""
+
+    def __init__(self, cause: str, cures: Sequence[str] = ()) -> None:
+        super().__init__(cause)
+        self.cures = tuple(cures)
+
+
+class CannotLoad(EngineError):
+    """The model can never start on this machine with these settings, so it gets no second try."""
+
+
+class EngineDied(EngineError):
     """The engine can serve nothing more. Its replica is replaced and its requests go elsewhere."""
 
 

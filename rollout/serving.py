@@ -13,6 +13,8 @@ class Capacity:
     """How many requests run at once."""
     tokens: int | None = None
     """The size of the KV cache, where that limits the batch."""
+    context: int | None = None
+    """The longest request that it holds, where that may depend on its GPU."""
 
 
 class Engine(Protocol[Request, Result]):

@@ -69,6 +69,10 @@ class ModelConfig:
         _refuse_secrets("engine_args", self.engine_args)
 
     @property
+    def shares_gpu(self) -> bool:
+        return 0 < (self.gpus or 0) < 1
+
+    @property
     def most_replicas(self) -> int:
         """A pool grows only where `max_replicas` asks it to."""
         return self.max_replicas or max(self.min_replicas, 1)

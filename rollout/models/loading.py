@@ -9,6 +9,7 @@ from transformers.utils import logging
 
 from rollout.config.fields import BadValue
 from rollout.config.model import ModelConfig
+from rollout.errors import CannotLoad
 from rollout.models.machine import cores, cpu_has_bfloat16, memory_share
 from rollout.models.settings import longest_context, read_settings
 
@@ -64,6 +65,9 @@ def load_model(model_class: Any, config: ModelConfig, folder: Path, **options: A
             output_loading_info=True,
             **options,
         )
+    except torch.OutOfMemoryError as error:
+        cures = ["gpus=1"] if config.shares_gpu else ["engine=vllm with quantization=fp8"]
+        raise CannotLoad(f"the GPU has too little memory for {config.model}", cures) from error
     except ValueError as error:
         cause = str(error).strip().partition("\n")[0]
         raise BadValue("model", f"transformers cannot load {config.model}: {cause}") from error

@@ -25,6 +25,8 @@ class Attempt:
     gpu_seconds: float = 0.0
     requests: dict[str, list[int]] = field(default_factory=dict)
     """For each pool, how many requests each of its replicas served."""
+    contexts: dict[str, int] = field(default_factory=dict)
+    """For each pool on vLLM, the longest request that all of its replicas could hold."""
 
 
 def write_attempt(folder: Folder, attempt: Attempt) -> None:

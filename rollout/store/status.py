@@ -46,6 +46,8 @@ class Status:
     seconds: float
     replica_requests: dict[str, list[int]]
     """Of the latest attempt."""
+    contexts: dict[str, int]
+    """For each model on vLLM, the least context that a replica has had."""
 
     @classmethod
     def of(
@@ -95,7 +97,16 @@ class Status:
             gpu_hours=sum(attempt.gpu_seconds for attempt in attempts) / 3600,
             seconds=sum(attempt.seconds for attempt in attempts),
             replica_requests=next((a.requests for a in reversed(attempts) if a.requests), {}),
+            contexts=_least_contexts(attempts),
         )
+
+
+def _least_contexts(attempts: Sequence[Attempt]) -> dict[str, int]:
+    least: dict[str, int] = {}
+    for attempt in attempts:
+        for role, context in attempt.contexts.items():
+            least[role] = min(context, least.get(role, context))
+    return least
 
 
 def _accuracy(tally: Tally) -> dict[str, float]:

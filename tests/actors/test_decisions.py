@@ -57,7 +57,8 @@ def test_a_held_pool_does_not_grow_and_then_grows_by_doubling():
 
 def settled(nodes, *settings):
     both = ("generator.engine=vllm", "verifier.engine=transformers")
-    config = settle_gpus(load(read_settings([*both, *settings])), "generate", nodes)
+    config = load(read_settings([*both, *settings]))
+    config = settle_gpus(config, "generate", nodes, need=lambda model: 1.0)
     return config.generator.gpus, config.verifier.gpus, config.generator.max_replicas
 
 
@@ -68,6 +69,23 @@ def test_gpus_follow_the_cluster():
     assert settled([1], "generator.gpus=0.7", "verifier.gpus=0.3") == (0.7, 0.3, None)
     assert settled([8], "generator.tensor_parallel=2", "generator.max_replicas=9") == (2, 1, 3)
     assert settled([8], "generator.engine=simulated") == (0, 1, None)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "settings", "shares"),
+    [
+        ([1], "", (0.75, None, 0.25)),
+        ([1], "verifier.gpus=0.1", (0.9, None, 0.1)),
+        ([1], "completer.model=small completer.engine=vllm", (0.6, 0.2, 0.2)),
+        ([2], "completer.model=small completer.engine=vllm", (1, 0.5, 0.5)),
+    ],
+)
+def test_the_smallest_models_share_a_gpu_by_their_needs(nodes, settings, shares):
+    models = "generator.model=large generator.engine=vllm verifier.model=small verifier.engine=vllm"
+    config = load(read_settings(f"{models} {settings}".split()))
+    config = settle_gpus(config, "generate", nodes, lambda m: {"large": 3, "small": 1}[m.model])
+    completer = config.completer and config.completer.gpus
+    assert (config.generator.gpus, completer, config.verifier.gpus) == shares
 
 
 @pytest.mark.parametrize(

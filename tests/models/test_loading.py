@@ -36,7 +36,8 @@ def test_a_head_that_would_be_random_is_refused(tmp_path):
 def test_vllm_takes_its_share_of_a_gpu_and_no_gpu_from_ray(tmp_path):
     shared = engine_arguments(ModelConfig(gpus=0.5), tmp_path, on_cpu=False)
     wide = engine_arguments(ModelConfig(gpus=4, tensor_parallel=4), tmp_path, on_cpu=False)
-    assert (shared["gpu_memory_utilization"], wide["gpu_memory_utilization"]) == (0.45, 0.9)
+    assert shared["gpu_memory_utilization"] == 0.45
+    assert "gpu_memory_utilization" not in wide
     assert (wide["tensor_parallel_size"], wide["distributed_executor_backend"]) == (4, "mp")
 
 
