@@ -68,7 +68,9 @@ def ease(probe: Sequence[Sample], scored: bool) -> float:
     if not probe:
         return 0.0
     if scored:
-        return statistics.fmean((s.score or 0) * (s.answer_group is not None) for s in probe)
+        values = [0.0 if s.answer_group is None else s.score for s in probe]
+        measured = [value for value in values if value is not None]
+        return statistics.fmean(measured) if measured else 0.0
     return top_two(sample.answer_group for sample in probe)[0] / len(probe)
 
 

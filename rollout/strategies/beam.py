@@ -51,8 +51,10 @@ async def beam(ctx: Context, cfg: BeamConfig) -> list[Sample]:
         return 1 - (1 - (sample.score or 0.0)) ** cfg.prover_k
 
     async def add_advantage(child: Sample) -> None:
+        parent = ctx.parent(child)
         if child.score is not None:
-            advantage = prover_value(child) - prover_value(ctx.parent(child))
+            known = parent is ctx.root or parent.score is not None
+            advantage = prover_value(child) - prover_value(parent) if known else 0.0
             child.rank_score = child.score + cfg.advantage_weight * advantage
 
     return await search(ctx, cfg, add_advantage if cfg.advantage_weight else None)

@@ -1,5 +1,6 @@
 """Beam search that judges a step by where greedy decoding leads from it (Snell et al., 2024)."""
 
+import math
 from dataclasses import dataclass
 
 from rollout.config.fields import within
@@ -7,6 +8,9 @@ from rollout.config.strategy import Bounds
 from rollout.context import Context
 from rollout.sample import Sample
 from rollout.strategies.beam import TreeConfig, search
+
+_LAST = -math.inf
+"""The rank of a candidate whose extension has no score. It is never stored."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,10 @@ async def lookahead(ctx: Context, cfg: LookaheadConfig) -> list[Sample]:
         [extension] = await ctx.extend(candidate, [-1], steps=cfg.k, greedy=True)
         extension.kind, extension.origin = "auxiliary", "lookahead"
         await ctx.score([extension])
-        candidate.rank_score = extension.score or 0.0  # Unscored, it ranks last.
+        candidate.rank_score = _LAST if extension.score is None else extension.score
 
-    return await search(ctx, cfg, look_ahead)
+    solutions = await search(ctx, cfg, look_ahead)
+    for sample in ctx.samples:
+        if sample.rank_score == _LAST:
+            sample.rank_score = None
+    return solutions

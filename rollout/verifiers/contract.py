@@ -19,7 +19,8 @@ class ScoreRequest:
 
 @dataclass(frozen=True)
 class Scores:
-    status: Literal["scored", "too_long"]
+    status: Literal["scored", "too_long", "no_verdict"]
+    """`no_verdict`: at some step, the model would have written neither of its labels."""
     score: float | None
     """From 0 to 1, for the whole text. None unless scored."""
     step_scores: tuple[float, ...] | None

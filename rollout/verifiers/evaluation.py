@@ -24,7 +24,7 @@ class Evaluation:
     erroneous: int
     correct: int
     unscored: int
-    """Solutions that were too long. Each counts as a miss in its group."""
+    """Solutions that were too long or got no verdict. Each counts as a miss in its group."""
     erroneous_accuracy: float | None
     correct_accuracy: float | None
     f1: float | None

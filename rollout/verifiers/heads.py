@@ -10,9 +10,15 @@ from torch import nn
 
 from rollout.models.loading import load_model
 from rollout.verifiers.formats.format import Format, Labels
+from rollout.verifiers.scoring import Prediction
 
 HeadFunction = Callable[[torch.Tensor], torch.Tensor]
 """From [reads, hidden size] in float32 to the log-odds of good against bad, [reads]."""
+Predictor = Callable[[torch.Tensor], list[Prediction]]
+"""From [reads, hidden size] to what the model would write at each read."""
+
+_READS_AT_ONCE = 64
+"""Bounds the memory of logits over the whole vocabulary."""
 
 
 class QwenPrmModel(transformers.Qwen2PreTrainedModel):  # type: ignore[misc]
@@ -59,6 +65,21 @@ def load_reward_model(format: Format, folder: Path) -> tuple[Any, HeadFunction]:
         _check_classifier(model, format, found[0])
     layer = found[0].float()
     return model, lambda hidden: log_odds(layer(hidden))
+
+
+def label_predictor(model: Any, labels: Labels) -> Predictor:
+    """Unlike the head, this needs the whole output layer."""
+    layer, ids = model.get_output_embeddings(), [*labels.good, *labels.bad]
+
+    def predict(hidden: torch.Tensor) -> list[Prediction]:
+        predictions: list[Prediction] = []
+        for part in hidden.split(_READS_AT_ONCE):
+            chances = output_logits(model, layer(part.to(layer.weight.dtype)).float()).softmax(-1)
+            of_labels, likeliest = chances[:, ids].sum(-1), chances.argmax(-1)
+            predictions += map(Prediction, of_labels.tolist(), likeliest.tolist())
+        return predictions
+
+    return predict
 
 
 def output_logits(model: Any, raw: torch.Tensor) -> torch.Tensor:

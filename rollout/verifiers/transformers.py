@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from rollout.models.loading import cache_bytes, context_length
 from rollout.models.prefix_cache import PrefixCache
 from rollout.models.resolve import in_section
 from rollout.serving import Capacity
-from rollout.verifiers.heads import HeadFunction, load_reward_model
+from rollout.verifiers.heads import HeadFunction, Predictor, label_predictor, load_reward_model
 from rollout.verifiers.scoring import Logits, ModelVerifier, Text, load_format
 
 _BATCH_PASSES = 32
@@ -32,7 +33,8 @@ def build(config: VerifierConfig, folder: Path | None = None) -> ModelVerifier:
     gib = config.cache_gib
     cache = PrefixCache(cache_bytes(config, model.device) if gib is None else int(gib * 2**30))
     requests = config.max_requests or (64 if model.device.type == "cpu" else 256)
-    reader = TransformersReader(Forward(model, cache), head, Capacity(requests))
+    predict = label_predictor(model, format.labels) if format.least_probability else None
+    reader = TransformersReader(Forward(model, cache), head, predict, Capacity(requests))
     return ModelVerifier(format, reader, context_length(config, folder))
 
 
@@ -42,10 +44,13 @@ class _Job(NamedTuple):
 
 
 class TransformersReader:
-    def __init__(self, forward: Forward, head: HeadFunction, capacity: Capacity) -> None:
+    def __init__(
+        self, forward: Forward, head: HeadFunction, predict: Predictor | None, capacity: Capacity
+    ) -> None:
         self.forward = forward
         self.capacity = capacity
         self._head = head
+        self._predict = predict
         self._waiting: deque[_Job] = deque()
         self._thread = ThreadPoolExecutor(1, "verifier")
         self._serving: asyncio.Task[None] | None = None
@@ -98,6 +103,12 @@ class TransformersReader:
     @torch.inference_mode()
     def _read(self, batch: list[_Job]) -> list[list[Logits]]:
         readings = self.forward.read([Row(*text) for job in batch for text in job.texts])
-        values = iter(self._head(torch.cat([r.hidden for r in readings]).float()).tolist())
-        logits = (Logits([next(values) for _ in r.hidden], r.computed) for r in readings)
+        hidden = torch.cat([reading.hidden for reading in readings]).float()
+        values = iter(self._head(hidden).tolist())
+        predictions = iter(self._predict(hidden) if self._predict else ())
+
+        def take(reads: int, computed: int) -> Logits:
+            return Logits(list(islice(values, reads)), computed, list(islice(predictions, reads)))
+
+        logits = (take(len(reading.hidden), reading.computed) for reading in readings)
         return [[next(logits) for _ in job.texts] for job in batch]

@@ -4,6 +4,7 @@ To return every position at once, vLLM would have to skip its prefix cache.
 """
 
 import asyncio
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from rollout.models.resolve import in_section
 from rollout.models.vllm import Vllm, is_quantised
 from rollout.serving import Capacity
 from rollout.verifiers.formats.format import Format, Head, Ids, Labels
-from rollout.verifiers.scoring import Logits, ModelVerifier, Text, load_format
+from rollout.verifiers.scoring import Logits, ModelVerifier, Prediction, Text, load_format
 
 _POOLED = {"llama": "Llama", "mistral": "Mistral", "qwen2": "Qwen2", "qwen3": "Qwen3"}
 """Model types that vLLM pools with its prefix cache on, and their architectures' names."""
@@ -110,30 +111,27 @@ class VllmReader:
         # The longest goes first, and leaves in the cache nearly all that the others need.
         last = await self._read(*longest)
         results = iter([*await asyncio.gather(*(self._read(*read) for read in earlier)), last])
-        texts = [[next(results) for _ in text.reads] for text in request]
-        return [Logits([v for v, _ in text], sum(count for _, count in text)) for text in texts]
+        return [_joined([next(results) for _ in text.reads]) for text in request]
 
     async def close(self) -> None:
         await self._engine.close()
 
-    async def _read(self, ids: Ids, place: int) -> tuple[float, int]:
-        """The logit at `place`, and the number of tokens that it took."""
+    async def _read(self, ids: Ids, place: int) -> Logits:
         ids = ids[: place + 1]
-        logit, output = await (
-            self._predict(ids, self._labels) if self._labels else self._pool(ids)
-        )
-        return logit, len(ids) - (output.num_cached_tokens or 0)
+        return await (self._predict(ids, self._labels) if self._labels else self._pool(ids))
 
-    async def _predict(self, ids: Ids, labels: Labels) -> tuple[float, Any]:
+    async def _predict(self, ids: Ids, labels: Labels) -> Logits:
         wanted = [*labels.good, *labels.bad]
         output = await self._engine.generate(
             ids, max_tokens=1, temperature=0.0, detokenize=False, logprob_token_ids=wanted
         )
         found = output.outputs[0].logprobs[0]
         good, bad = (logaddexp.reduce([found[token].logprob for token in side]) for side in labels)
-        return float(good - bad), output
+        # The log-probabilities are over the whole vocabulary, and the token is the greedy one.
+        prediction = Prediction(math.exp(good) + math.exp(bad), output.outputs[0].token_ids[0])
+        return Logits([float(good - bad)], _computed(ids, output), [prediction])
 
-    async def _pool(self, ids: Ids) -> tuple[float, Any]:
+    async def _pool(self, ids: Ids) -> Logits:
         from vllm import PoolingParams
 
         params = PoolingParams(
@@ -143,4 +141,16 @@ class VllmReader:
         # Token pooling leaves out the cached positions, but the last one is always computed.
         data = output.outputs.data
         *bad, good = data.reshape(-1, data.shape[-1])[-1].tolist()
-        return good - sum(bad), output
+        return Logits([good - sum(bad)], _computed(ids, output))
+
+
+def _computed(ids: Ids, output: Any) -> int:
+    return len(ids) - int(output.num_cached_tokens or 0)
+
+
+def _joined(reads: Sequence[Logits]) -> Logits:
+    return Logits(
+        [value for read in reads for value in read.values],
+        sum(read.computed for read in reads),
+        [prediction for read in reads for prediction in read.predictions],
+    )

@@ -88,6 +88,33 @@ def test_lookahead_ranks_by_the_extension_and_then_drops_it():
     assert outcome.selected == ["1.0"]
 
 
+def test_a_candidate_whose_extension_has_no_score_ranks_last_and_stores_no_rank():
+    steps = {
+        "0": ("a", 0.9),
+        "0.-1": ("unscored", None),
+        "1": ("b", 0.2),
+        "1.-1": ("hopeless", 0.0),
+        "1.0": (boxed(7), 0.6),
+        "1.1": (boxed(5), 0.3),
+    }
+    outcome = solve("strategy.name=lookahead", "strategy.n=2", "strategy.width=2", **tree(steps))
+    assert outcome.ids(lambda row: row.pruned) == ["0"]
+    assert [outcome.rows[place].rank_score for place in "01"] == [None, 0.0]
+
+
+def test_a_parent_without_a_score_gives_its_children_no_advantage():
+    class OnlyOnceUnscored(dict):
+        def __getitem__(self, step):
+            return self.pop(step, 0.5) if step == "a" else super().__getitem__(step)
+
+    steps = {"0": ("a", None), "0.0": ("b", 0.4), "0.0.0": (boxed(7), 1)}
+    script = tree(steps)
+    settings = ("strategy.n=1", "strategy.width=1", "strategy.advantage_weight=0.5")
+    scores = OnlyOnceUnscored(script["scores"])
+    outcome = solve("strategy.name=beam", *settings, says=script["says"], scores=scores)
+    assert [outcome.rows[place].rank_score for place in ("0", "0.0")] == [None, 0.4]
+
+
 def test_dvts_subtrees_never_compete():
     steps = {
         "0": ("a", 0.8),

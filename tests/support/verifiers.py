@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -11,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from rollout.config.verifier import VerifierConfig
 from rollout.verifiers import build_verifier, resolve_verifier
 from rollout.verifiers.contract import ScoreRequest
+from rollout.verifiers.formats.judge import Judge
 from rollout.verifiers.scoring import load_format
 from tests.support.models import tiny_model
 
@@ -45,6 +47,8 @@ def tiny_verifier(folder, format="qwen_prm", *, context=8192, **tokenizer_option
     tokens = {"qwen_prm": ["<extra_0>"], "rlhflow": LLAMA_3_TOKENS}.get(format, ())
     options = {"settings": settings, "tokens": tokens} | tokenizer_options
     tiny_model(folder, architecture, model_class, **options)
+    if format == "judge":
+        _make_it_answer(folder)
     if format == "rlhflow":
         Path(folder, "chat_template.jinja").write_text(LLAMA_3_TURNS)
     if format == "qwen_prm":
@@ -54,6 +58,20 @@ def tiny_verifier(folder, format="qwen_prm", *, context=8192, **tokenizer_option
     if format == "trl":
         _add_head(folder, "Qwen2ForTokenClassification", {"score": 2})
     return str(folder)
+
+
+def _make_it_answer(folder):
+    """One coordinate of the hidden state is always positive, and raises Yes and No alike."""
+    path = Path(folder, "model.safetensors")
+    weights = {name: weight.clone() for name, weight in load_file(path).items()}
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    spelled = [tokenizer.encode(word, add_special_tokens=False) for word in chain(*Judge.words)]
+    weights["model.embed_tokens.weight"][:, 0] = 1
+    for name, weight in weights.items():
+        if name.endswith(("o_proj.weight", "down_proj.weight")):
+            weight[0] = 0
+    weights["lm_head.weight"][[ids[0] for ids in spelled if len(ids) == 1], 0] = 100
+    save_file(weights, path, {"format": "pt"})
 
 
 def _add_head(folder, architecture, layers):

@@ -35,7 +35,7 @@ def chat(tokenizer, *turns, **options):
     return torch.tensor([encode(tokenizer, text)])
 
 
-def judge(folder, problem, steps):
+def yes_and_no(folder, problem, steps):
     tokenizer, model, _ = load(folder, CAUSAL)
     solution = "\n\n".join(steps)
     text = f"Problem: {problem}\nSolution: {solution}\nIs it right, with ${{n}}$?"
@@ -45,6 +45,11 @@ def judge(folder, problem, steps):
         sum(chances[encode(tokenizer, s)].item() for s in (w, f" {w}", w.lower(), f" {w.lower()}"))
         for w in ("Yes", "No")
     )
+    return yes, no
+
+
+def judge(folder, problem, steps):
+    yes, no = yes_and_no(folder, problem, steps)
     return [yes / (yes + no)]
 
 

@@ -9,6 +9,7 @@ from rollout.errors import RequestError, UsageError
 from rollout.verifiers import aggregate, build_verifier, resolve_verifier
 from rollout.verifiers.contract import ScoreRequest, Scores
 from rollout.verifiers.formats import FORMATS
+from rollout.verifiers.formats.judge import Judge
 from rollout.verifiers.scoring import Text
 from tests.support.models import tiny_model
 from tests.support.verifiers import distinct_tokens, edit_settings, tiny_verifier
@@ -151,8 +152,9 @@ def test_waiting_requests_share_a_pass_and_a_cancelled_one_is_dropped(verifier_o
     ],
 )
 def test_a_judge_with_scaled_logits_or_recurrent_layers_is_right(
-    architecture, settings, tmp_path, verifier_of
+    architecture, settings, tmp_path, verifier_of, monkeypatch
 ):
+    monkeypatch.setattr(Judge, "least_probability", 1e-12)  # Random weights seldom say Yes or No.
     folder = tiny_model(tmp_path, architecture, settings=settings)
     [result] = score(verifier_of("judge", model=folder, **CASES["step_judge"][1]), REQUEST)
     expected = reference.step_judge(folder, REQUEST.problem, REQUEST.steps)

@@ -62,6 +62,8 @@ class Format(ABC):
     needs_template: ClassVar[bool] = False
     words: ClassVar[tuple[Sequence[str], Sequence[str]]] = (("+",), ("-",))
     """For the `tokens` head: spellings of good, and of bad."""
+    least_probability: ClassVar[float] = 0.0
+    """For the `tokens` head: a text has no score unless the `words` together are this likely."""
 
     def __init__(
         self, tokenizer: "ChatTokenizer", config: VerifierConfig, settings: Mapping[str, Any]
