@@ -34,6 +34,7 @@ class GeneratorRole:
         self.name = name
         self.identity = identity(config)
         self.tokenizer = f"{config.model}@{config.revision}"
+        self.tags = config.own_tags
         self.sampling = Sampling(
             temperature=config.temperature,
             top_p=config.top_p,
@@ -57,6 +58,10 @@ class Roles:
         self.teacher = self.generator
         if config.teacher:
             self.teacher = GeneratorRole("teacher", config.teacher)
+        self.tags = tuple(
+            dict.fromkeys(self.generator.tags + self.completer.tags + self.teacher.tags)
+        )
+        """The reasoning tags of the run's models, the generator's first."""
         self.verifier = identity(config.verifier)
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from rollout.calls import Calls, GeneratorRole, Roles, score_key
 from rollout.config.run import RunConfig
+from rollout.control_tokens import written_control
 from rollout.engines.contract import Completion, Sampling
 from rollout.errors import RequestError
 from rollout.grading.contract import (
@@ -24,7 +25,7 @@ from rollout.hashing import digest
 from rollout.messages import Message
 from rollout.problems.problem import Problem, Solution
 from rollout.prompts import fill
-from rollout.reasoning import awaited_closing, is_thinking, split_reasoning
+from rollout.reasoning import awaited_closing, dissect, is_thinking
 from rollout.sample import Kind, Position, Sample
 from rollout.selection import in_order
 from rollout.steps import locate_steps
@@ -193,7 +194,8 @@ class Context:
             solution.pay_for(rollout)
             rollout.prompt = solution.prompt
             assert rollout.trace is not None
-            rest = self._config.steps.split(rollout.trace.text, rollout.trace.opened, start=end)
+            text, opened = rollout.trace.text, rollout.trace.opened
+            rest = self._config.steps.split(text, opened, start=end, own=self._roles.tags)
             rollout.steps = (*solution.steps[:steps], *(step.text for step in rest))
             rollout.step_ends = (*solution.step_ends[:steps], *(step.end for step in rest))
         return rollouts
@@ -276,8 +278,10 @@ class Context:
             closing = None
             if target is None or blank >= _MAX_BLANK_STEPS:
                 pauses = ()
-            elif not rule.reasoning and is_thinking(child.trace.text, child.trace.opened):
-                pauses, closing = (), awaited_closing(child.trace.text)
+            elif not rule.reasoning and is_thinking(
+                child.trace.text, child.trace.opened, role.tags
+            ):
+                pauses, closing = (), awaited_closing(child.trace.text, role.tags)
             [(key, future)] = self._calls.generate(
                 role,
                 parent.prompt,
@@ -314,16 +318,18 @@ class Context:
         self._write(sample, trace, settled)
 
     def _write(self, sample: Sample, trace: Trace, settled: int = 0) -> None:
-        sample.trace = trace
-        sample.reasoning, sample.text = split_reasoning(trace.text, trace.opened)
-        paused = not sample.finished
-        steps = self._config.steps.split(trace.text, trace.opened, paused=paused, settled=settled)
+        sample.trace, own = trace, self._roles.tags
+        (sample.reasoning, sample.text), sample.markup = dissect(trace.text, trace.opened, own)
+        sample.special_token = written_control(sample.text, trace.controls, own)
+        steps = self._config.steps.split(
+            trace.text, trace.opened, paused=not sample.finished, settled=settled, own=own
+        )
         sample.steps, sample.step_ends = zip(*steps, strict=True) if steps else ((), ())
 
     def _supply(self, index: int, solution: Solution) -> Sample:
         sample = Sample((index,), origin="supplied", prompt=self.messages)
         sample.finish_reason = "stop" if solution.finished else "length"
-        self._write(sample, Trace(solution.text))
+        self._write(sample, Trace(solution.text, solution.opened, controls=solution.controls))
         if solution.steps is not None:
             steps = locate_steps(solution.text, solution.steps)
             sample.steps, sample.step_ends = zip(*steps, strict=True) if steps else ((), ())
@@ -358,4 +364,4 @@ def _set_grades(samples: Iterable[Sample], graded: Iterable[Graded]) -> None:
 
 
 def _outputs(samples: Iterable[Sample]) -> tuple[Output, ...]:
-    return tuple(Output(sample.text, sample.finish_reason == "stop") for sample in samples)
+    return tuple(Output(s.text, s.finish_reason == "stop", s.special_token) for s in samples)

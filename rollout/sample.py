@@ -5,6 +5,7 @@ from typing import Literal
 
 from rollout.engines.contract import Completion
 from rollout.messages import Message
+from rollout.reasoning import Markup, join_reasoning
 from rollout.trace import Trace
 
 Position = tuple[int, ...]
@@ -64,6 +65,9 @@ class Sample:
     verifier_cached_tokens: int | None = None
     reused_tokens: int | None = 0
 
+    markup: Markup | None = None
+    special_token: str | None = None
+
     trace: Trace | None = None
     """Not stored: what it takes to continue this sample."""
     step_ends: tuple[int, ...] = ()
@@ -72,6 +76,21 @@ class Sample:
     @property
     def id(self) -> str:
         return position_id(self.position)
+
+    @property
+    def output(self) -> str:
+        """All that the model wrote: its reasoning, its response and their tags."""
+        return join_reasoning(self.reasoning, self.text, self.markup)
+
+    @property
+    def opened(self) -> bool:
+        """Whether the prompt had opened the reasoning that `output` starts in."""
+        return bool(self.markup and self.markup.opened)
+
+    @property
+    def controls(self) -> tuple[str, ...]:
+        """`special_token`, as a completion of this output would report it."""
+        return (self.special_token,) if self.special_token else ()
 
     @property
     def finished(self) -> bool:

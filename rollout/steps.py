@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from rollout.config.fields import BadValue, real_line_breaks, within
 from rollout.errors import RequestError
-from rollout.reasoning import TAGS, split_reasoning
+from rollout.reasoning import Own, any_tag, dissect
 
-_ANY_TAG = re.compile("|".join(re.escape(tag) for pair in TAGS for tag in pair))
 _BLANK_LINES = re.compile(r"(?:[^\S\n]*\n)*")
 
 
@@ -45,6 +44,7 @@ class StepRule:
         start: int = 0,
         paused: bool = False,
         settled: int = 0,
+        own: Own = (),
     ) -> list[Step]:
         """The steps of a model's `output`, from the character `start` on.
 
@@ -52,17 +52,19 @@ class StepRule:
         first `settled` steps were already scored by a search, and `max_count` leaves them alone.
         """
         if not self.reasoning:
-            start = max(start, len(output) - len(split_reasoning(output, opened).response))
+            (_, response), markup = dissect(output, opened, own)
+            output = output.removesuffix(markup.after) if markup else output
+            start = max(start, len(output) - len(response))
         steps: list[Step] = []
         first = end = start
         while (found := output.find(self.separator, end)) >= 0:
             blank = _BLANK_LINES.match(output, found + len(self.separator))
             assert blank is not None
             end = blank.end()
-            if len(text := self._clean(output[start:end])) >= self.min_characters:
+            if len(text := self._clean(output[start:end], own)) >= self.min_characters:
                 steps.append(Step(text, end))
                 start = end
-        if not paused and (text := self._clean(output[start:])):
+        if not paused and (text := self._clean(output[start:], own)):
             steps.append(Step(text, len(output)))
         if self.max_count is None or len(steps) <= self.max_count:
             return steps
@@ -71,11 +73,11 @@ class StepRule:
         for index in range(1, count + 1):
             start = merged[-1].end if merged else first
             end = rest[len(rest) * index // count - 1].end
-            merged.append(Step(self._clean(output[start:end]), end))
+            merged.append(Step(self._clean(output[start:end], own), end))
         return merged
 
-    def _clean(self, piece: str) -> str:
-        return (_ANY_TAG.sub("", piece) if self.reasoning else piece).strip()
+    def _clean(self, piece: str, own: Own) -> str:
+        return (any_tag(own).sub("", piece) if self.reasoning else piece).strip()
 
 
 def locate_steps(output: str, texts: Sequence[str]) -> list[Step]:

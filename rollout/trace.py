@@ -18,13 +18,17 @@ class Trace(NamedTuple):
     offsets: bytes = b""
     covered: int = 0
     """How many characters of `text` the ids stand for."""
+    controls: tuple[str, ...] = ()
+    """The control tokens that were generated."""
 
     def prefix(self) -> Prefix:
         return Prefix(self.text, self.ids, self.covered, self.opened)
 
     def read_by(self, tokenizer: str) -> "Trace":
         """This output for a model that may not share its vocabulary."""
-        return self if tokenizer == self.tokenizer else Trace(self.text, self.opened, tokenizer)
+        if tokenizer == self.tokenizer:
+            return self
+        return Trace(self.text, self.opened, tokenizer, controls=self.controls)
 
     def cut(self, end: int) -> "Trace":
         """The first `end` characters, with every token that lies wholly within them."""
@@ -36,7 +40,9 @@ class Trace(NamedTuple):
         # Later tokens with the same offset hold only some bytes of the next character.
         size = (bisect_left(offsets, covered) + 1) * ID_BYTES if covered else 0
         ids, kept = self.ids[:size], self.offsets[:size]
-        return Trace(self.text[:end], self.opened, self.tokenizer, ids, kept, covered)
+        return Trace(
+            self.text[:end], self.opened, self.tokenizer, ids, kept, covered, self.controls
+        )
 
     def plus(self, completion: Completion) -> "Trace":
         text = self.text + completion.text
@@ -46,4 +52,5 @@ class Trace(NamedTuple):
         covered = len(text) if completion.ids else self.covered
         ids = self.ids + completion.ids
         opened = self.opened if self.text else completion.opened
-        return Trace(text, opened, self.tokenizer, ids, offsets, covered)
+        controls = self.controls + tuple(c for c in completion.controls if c not in self.controls)
+        return Trace(text, opened, self.tokenizer, ids, offsets, covered, controls)

@@ -87,7 +87,7 @@ def test_reasoning_is_told_from_the_response(output, opened, parts, thinking):
     [
         ("<think>a</think>Drop the <think> tag: 7", "Drop the <think> tag: 7"),
         ("Use `<thought>` here: 7", "Use `<thought>` here: 7"),
-        ("<think>a</think>7</think>", "7</think>"),
+        ("<think>a</think>7</think>", "7"),
         ("<think>a[/THINK]7", "7"),
         ("<think>a</think>7<think>or 8", ""),
     ],
@@ -105,7 +105,7 @@ def test_tags_that_are_mentioned_or_stray_discard_no_answer(output, response):
         ("<think>\na</think>b", False, True, "<think>", "a</think>b"),
         ("<think>\na</think>b", False, False, "<think>", "<think>\na</think>b"),
         ("<think>a</think>b", False, False, "[THINK]", "[THINK]a[/THINK]b"),
-        ("a</think>b", True, False, "[THINK]", "[THINK]\na[/THINK]b"),
+        ("a</think>b", True, False, "[THINK]", "[THINK]a[/THINK]b"),
         ("a</think>b", True, False, "", "<think>\na</think>b"),
         ("[THINK]a", False, False, "", "[THINK]a"),
     ],

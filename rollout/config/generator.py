@@ -4,9 +4,10 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from rollout.config.fields import BadValue, one_of, operational, real_line_breaks, within
+from rollout.config.fields import BadValue, added, one_of, operational, real_line_breaks, within
 from rollout.config.model import ModelConfig
 from rollout.config.simulation import SimulatedGeneratorConfig
+from rollout.reasoning import Own, with_family
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,10 @@ class GeneratorConfig(ModelConfig):
     chat: bool | None = None
     """Whether to apply the chat template. By default, when the model has one."""
     template_options: dict[str, Any] = field(default_factory=dict)
+    reasoning_tags: list[str] | None = added(None, before=None)  # noqa: RUF009
+    """What opens and what closes the reasoning, for a model that neither declares nor shares it."""
+    declared_tags: list[str] | None = operational(None)  # noqa: RUF009
+    """The same, as the model's files declare it. Resolving sets it; `revision` stands for it."""
 
     base_url: str | None = operational(None)
     """The `openai` engine's endpoint, up to and including `/v1`. By default, OpenAI's."""
@@ -33,6 +38,12 @@ class GeneratorConfig(ModelConfig):
     """`vllm` declares vLLM's server, which takes every sampling key and can continue a prefix."""
 
     simulation: SimulatedGeneratorConfig = field(default_factory=SimulatedGeneratorConfig)
+
+    @property
+    def own_tags(self) -> Own:
+        """The model's reasoning tags, if they are known."""
+        tags = self.reasoning_tags or self.declared_tags
+        return (with_family(*tags),) if tags else ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -46,6 +57,10 @@ class GeneratorConfig(ModelConfig):
             raise BadValue("stop", "holds an empty string")
         for ending in self.stop:
             real_line_breaks("stop", ending)
+        for key in ("reasoning_tags", "declared_tags"):
+            tags = getattr(self, key)
+            if tags is not None and (len(tags) != 2 or len({"", *map(str.strip, tags)}) != 3):
+                raise BadValue(key, "give two different tags: the opening one, and the closing one")
         one_of("server", self.server, ("generic", "vllm"))
         # Neither message repeats the value, which may be the key itself.
         if self.api_key_env is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.api_key_env):

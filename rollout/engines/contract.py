@@ -74,6 +74,8 @@ class Completion:
     """For each id, how many characters of that same string are complete once it is decoded."""
     opened: bool = False
     """Whether the chat template opened the reasoning."""
+    controls: tuple[str, ...] = ()
+    """The tokenizer's control tokens that are in `text` as tokens, each once."""
 
 
 class Generator(Engine[GenerateRequest, Completion], Protocol):

@@ -29,7 +29,8 @@ class Turn:
         rest = prefix.text[prefix.covered :]
         own = rest
         if rest and not prefix.ids:
-            own = as_own_output(rest, prefix.opened, prompt.opened, tokenizer.template or "")
+            template = tokenizer.template or ""
+            own = as_own_output(rest, prefix.opened, prompt.opened, template, tokenizer.tags)
         self.ids += tokenizer.encode_prefix(own) if own else ()
         if not self.ids:
             raise RequestError("the prompt is empty")
@@ -47,6 +48,8 @@ class Turn:
         self.finish: Finish | None = None if self._room > 0 else "length"
         self._opened = prompt.opened
         self._end_ids = tokenizer.end_ids
+        self._controls = tokenizer.controls
+        self._written_controls: dict[str, None] = {}
         self._recent = ""
         self._stop_width = max(map(len, sampling.stop), default=0)
 
@@ -56,6 +59,8 @@ class Turn:
             self.finish = "stop"
             return
         self.ids.append(token)
+        if token in self._controls:
+            self._written_controls[self._controls[token]] = None
         self._pieces.append(piece := self._decoder.step(token))
         if self.generated_tokens >= self.limit:
             self.finish = "length" if self.generated_tokens >= self._room else "pause"
@@ -80,4 +85,5 @@ class Turn:
             ids=array("i", ids).tobytes(),
             offsets=array("i", offsets).tobytes(),
             opened=self._opened,
+            controls=tuple(self._written_controls),
         )

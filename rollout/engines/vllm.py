@@ -19,7 +19,9 @@ _STRETCH = 64
 class VllmGenerator:
     def __init__(self, config: GeneratorConfig, folder: Path | None = None) -> None:
         folder = folder or fetch(config)
-        self._tokenizer = ChatTokenizer(folder, config.chat, config.trust_remote_code)
+        self._tokenizer = ChatTokenizer(
+            folder, config.chat, config.trust_remote_code, config.own_tags
+        )
         self.engine = Vllm(config, folder)
         self.capacity = self.engine.capacity
 

@@ -17,7 +17,16 @@ from rollout.export.options import ExportOptions
 from rollout.hashing import digest
 from rollout.messages import Message
 from rollout.models.settings import template_variables
-from rollout.reasoning import TAGS, as_own_output, ends_in_reasoning, join_reasoning
+from rollout.reasoning import (
+    FAMILIES,
+    THINK,
+    Own,
+    Parts,
+    ends_in_reasoning,
+    in_tags,
+    join_reasoning,
+    with_family,
+)
 from rollout.sample import Sample
 from rollout.store.run import Run
 
@@ -28,8 +37,10 @@ MESSAGES = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())])
 
 _CONTROL = re.compile(
     r"<[|\uff5c][\w\u2581]+[|\uff5c]>|</?s>|<(bos|eos|(start|end)_of_turn)>|\[/?INST\]"
+    r"|<\|\w{3,}>|<\w{3,}\|>"
 )
-_REASONING_TAG = re.compile("|".join(re.escape(tag) for pair in TAGS for tag in pair))
+_BY_ANOTHER_MODEL = ("supplied", "imported", "teacher", "rollout")
+"""The origins of samples that the generator need not have written."""
 
 
 class Layout(Protocol):
@@ -71,8 +82,11 @@ class Text:
         tokenizer: "ChatTokenizer | None" = None,
         model: str | None = None,
         options: Mapping[str, Any] | None = None,
+        is_generator: bool = True,
     ) -> None:
-        self._tokenizer, self._options = tokenizer, options
+        """`is_generator` says that the text is for the model that made the run."""
+        self._tokenizer, self._options, self._is_generator = tokenizer, options, is_generator
+        self._tags = tokenizer.tags if tokenizer else ()
         self._template = (tokenizer.template if tokenizer else None) or ""
         self.description = f"text in the chat template of {model}" if self._template else "text"
         self.constants: Mapping[str, str] = (
@@ -91,11 +105,18 @@ class Text:
         )
 
     def completion(self, prompt: str, sample: Sample) -> str:
-        output = join_reasoning(sample.reasoning, sample.text)
-        return as_own_output(output, False, ends_in_reasoning(prompt), self._template)
+        """The generator's own output as it was written, and any other in this model's tags."""
+        opens = ends_in_reasoning(prompt, self._tags)
+        own = self._is_generator and sample.origin not in _BY_ANOTHER_MODEL
+        whole = sample.markup is not None or sample.reasoning is None
+        if own and whole and sample.opened == opens:
+            return sample.output
+        tags = self._tags[0] if self._tags else THINK
+        return in_tags(Parts(sample.reasoning, sample.text), tags, opens) + tags.ending
 
     def has_control(self, text: str) -> bool:
-        text = _REASONING_TAG.sub(" ", text)  # A prompt may well ask for them.
+        for tags in (*self._tags, *FAMILIES.values()):  # A prompt may well ask for them.
+            text = text.replace(tags.opening.strip(), " ").replace(tags.closing.strip(), " ")
         return self._tokenizer.escape(text) != text if self._tokenizer else has_control(text)
 
 
@@ -114,7 +135,7 @@ def choose_layout(run: Run, options: ExportOptions) -> Layout:
     if options.messages:
         return Messages()
     if options.model:
-        return _rendered(ModelConfig(options.model), generator["template_options"])
+        return _rendered(ModelConfig(options.model), generator)
     if generator["chat"] is False:
         return Text()
     if not generator["template_options"] and not run.has("reasoning"):
@@ -128,17 +149,21 @@ def choose_layout(run: Run, options: ExportOptions) -> Layout:
         )
     keys = ("model", "revision", "weights", "trust_remote_code")
     model = ModelConfig(**{key: generator[key] for key in keys})
-    return _rendered(model, generator["template_options"])
+    return _rendered(model, generator)
 
 
-def _rendered(model: ModelConfig, options: Mapping[str, Any]) -> Text:
+def _rendered(model: ModelConfig, generator: Mapping[str, Any]) -> Text:
     from rollout.models.chat import ChatTokenizer
     from rollout.models.files import fetch_tokenizer
 
+    is_generator, options = model.model == generator["model"], generator["template_options"]
+    given = generator.get("reasoning_tags") if is_generator else None
+    tags: Own = (with_family(*given),) if given else ()
     try:
-        tokenizer = ChatTokenizer(fetch_tokenizer(model), None, model.trust_remote_code)
+        tokenizer = ChatTokenizer(fetch_tokenizer(model), None, model.trust_remote_code, tags)
     except BadValue as error:
         cause = str(error).partition(": ")[2]
         raise UsageError(f"--model: name the model that you will train; {cause}") from error
     known = template_variables(tokenizer.template or "")  # Another model may have no use for one.
-    return Text(tokenizer, model.model, {key: options[key] for key in options.keys() & known})
+    options = {key: options[key] for key in options.keys() & known}
+    return Text(tokenizer, model.model, options, is_generator)

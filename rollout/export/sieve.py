@@ -65,7 +65,8 @@ class Sieve:
         """Other trainers would turn the string of a control token into the token."""
 
         def has_control(sample: Sample) -> bool:
-            return any(map(self._has_control, [_output(sample), *_contents(sample.prompt)]))
+            texts = [_output(sample), *_contents(sample.prompt)]
+            return bool(sample.special_token) or any(map(self._has_control, texts))
 
         return self.drop(samples, "holds a control token's string", has_control)
 

@@ -10,6 +10,8 @@ class Output(NamedTuple):
     text: str
     finished: bool = True
     """False when the text was cut off."""
+    special_token: str | None = None
+    """A control token that the model is known to have written in the response."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Grouped(NamedTuple):
     """Numbered from 0 in order of first appearance. None without an answer."""
 
 
-Verdict = Literal["correct", "wrong", "unanswered", "timeout", "no_gold"]
+Verdict = Literal["correct", "wrong", "unanswered", "timeout", "no_gold", "special_token"]
 
 
 class Graded(NamedTuple):
@@ -54,7 +56,7 @@ class Graded(NamedTuple):
     """Which rule found the answer."""
     verdict: Verdict
     correct: bool | None
-    """None for `timeout` and `no_gold`: neither may become a label."""
+    """None for `timeout`, `no_gold` and `special_token`: none of them may become a label."""
 
 
 class Reviewed(NamedTuple):

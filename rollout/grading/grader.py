@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import overload
 
 from rollout.config.grader import GraderConfig
+from rollout.control_tokens import spelt_control
 from rollout.grading.contract import (
     Found,
     Graded,
@@ -22,6 +23,7 @@ from rollout.grading.pace import Pace
 from rollout.grading.tasks.custom import Custom
 from rollout.plugins import is_plugin, load
 from rollout.problems.problem import Problem
+from rollout.reasoning import split_reasoning
 from rollout.serving import Capacity
 
 LABELS: dict[Verdict, bool] = {"correct": True, "wrong": False, "unanswered": False}
@@ -73,7 +75,7 @@ class Grader:
         found = []
         for output in outputs:
             await self._pace.share()
-            found.append(self._task.extract(output, problem))
+            found.append(None if _suspect(output, problem) else self._task.extract(output, problem))
         return found
 
     async def _group(self, found: list[Found | None]) -> tuple[Grouped, ...]:
@@ -90,7 +92,17 @@ class Grader:
         for output, found in outputs:
             await self._pace.share()
             answer, rule = found or (None, None)
-            verdict = await self._task.judge(problem, output, answer)
+            verdict: Verdict = "special_token"
+            if found or not _suspect(output, problem.text):
+                verdict = await self._task.judge(problem, output, answer)
             graded.append(Graded(answer, rule, verdict, LABELS.get(verdict)))
             self._judged += 1
         return tuple(graded)
+
+
+def _suspect(output: Output, problem: str) -> bool:
+    """Whether the response holds a control token that nothing explains, and so may be thinking."""
+    if output.special_token:
+        return True
+    text = output.text
+    return bool(spelt_control(text, problem) and spelt_control(split_reasoning(text)[1], problem))

@@ -17,14 +17,14 @@ from rollout.config.fields import BadValue
 from rollout.errors import RequestError, UsageError
 from rollout.messages import Message
 from rollout.models import settings
-from rollout.reasoning import TAGS, ends_in_reasoning
+from rollout.models.date import with_pinned_date
+from rollout.models.tags import declared_tags
+from rollout.reasoning import FAMILIES, Own, any_tag, ends_in_reasoning
 
 _BREAK = "\ufdd0\ufdd1"
 """Put inside a control token's string, it stops the match. The normalizer then removes it, so the
 string is encoded as the ordinary text that it is, in its context."""
 
-_TAGS = [tag for pair in TAGS for tag in pair]
-_REASONING_TAG = re.compile(f"({'|'.join(map(re.escape, _TAGS))})")
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 _BYTE_OF = {character: byte for byte, character in bytes_to_unicode().items()}
 
@@ -39,23 +39,34 @@ class ChatTokenizer:
     """A tokenizer in which only the chat template and the caller can write control tokens."""
 
     def __init__(
-        self, folder: Path, chat: bool | None = None, trust_remote_code: bool = False
+        self,
+        folder: Path,
+        chat: bool | None = None,
+        trust_remote_code: bool = False,
+        tags: Own = (),
     ) -> None:
+        """`tags` are the model's reasoning tags, in place of those that its files declare."""
         # A named class replaces the rules in tokenizer.json with its own, and some checkpoints
         # name the wrong one: DeepSeek's Llama models would lose every space and line break.
         kind: Any = TokenizersBackend if Path(folder, "tokenizer.json").exists() else AutoTokenizer
         try:
-            self.tokenizer = kind.from_pretrained(folder, trust_remote_code=trust_remote_code)
+            self.tokenizer = kind.from_pretrained(
+                folder, trust_remote_code=trust_remote_code, **_repairs(folder)
+            )
             if not self.tokenizer.encode("a", add_special_tokens=False):
                 raise ValueError("it has no vocabulary")
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, ImportError) as error:
             cause = str(error).strip().partition("\n")[0]
-            fix = "save a tokenizer.json with the model"
+            fix = "save a tokenizer.json with the model, or serve it and use engine=openai"
             raise BadValue("model", f"cannot load its tokenizer ({cause}); {fix}") from error
         if not hasattr(self.tokenizer, "backend_tokenizer"):
-            raise BadValue("model", "its tokenizer has no tokenizer.json form; save it with one")
+            fix = "save it with one, or serve the model and use engine=openai"
+            raise BadValue("model", f"its tokenizer has no tokenizer.json form; {fix}")
         template = settings.chat_template(folder)
         self.template = settings.template_in_use(template, chat)
+        declared = declared_tags(folder) if self.template else None
+        self.tags: Own = tags or ((declared,) if declared else ())
+        """The model's reasoning tags, if they are known."""
         self.end_ids = frozenset({*settings.end_ids(folder), self.tokenizer.eos_token_id} - {None})
         first = self.tokenizer.encode("a")[0]
         self.bos: tuple[int, ...] = (first,) if first == self.tokenizer.bos_token_id else ()
@@ -70,7 +81,10 @@ class ChatTokenizer:
             for token in spec["added_tokens"]
             if token["special"] or self._byte_level
         }
-        self._control = _breakable(spec, " ".join([template or "", *_TAGS]))
+        known = [tag for family in (*self.tags, *FAMILIES.values()) for tag in family]
+        self.controls = _controls(spec, " ".join([template or "", *known]))
+        """The text of each control token, by its id."""
+        self._control = _breakable(spec, self.controls)
         self._start = Tokenizer.from_str(json.dumps(spec))
         joined = {key: _without_prefix_space(spec[key]) for key in ("normalizer", "pre_tokenizer")}
         same = all(spec[key] == part for key, part in joined.items())
@@ -92,15 +106,14 @@ class ChatTokenizer:
     ) -> str:
         """The conversation as markup for `encode_markup`, with its contents escaped."""
         try:
-            settings.check_template_options(self.template, options or ())
+            settings.check_template_options(self.template, options or {})
             if self.template is None:
                 return "\n\n".join(self.escape(content) for _, content in messages)
             text: str = self.tokenizer.apply_chat_template(
                 [{"role": role, "content": self.escape(content)} for role, content in messages],
-                chat_template=self.template,
                 add_generation_prompt=generation_prompt,
                 tokenize=False,
-                **(options or {}),
+                **with_pinned_date(self.template, options or {}),
             )
         except UsageError as error:
             raise RequestError(str(error)) from error
@@ -126,7 +139,7 @@ class ChatTokenizer:
 
     def encode_prefix(self, text: str) -> list[int]:
         """The start of the model's own output: only its reasoning tags are real tokens."""
-        parts = _REASONING_TAG.split(text)
+        parts = any_tag(self.tags).split(text)
         parts[::2] = map(self.escape, parts[::2])
         return self._encode_unfinished("".join(parts), start=False)
 
@@ -145,8 +158,9 @@ class ChatTokenizer:
         text = self.render_text(messages, json.loads(options))
         if self.template is None:
             ids = [*self.bos, *self._encode_unfinished(text, start=True)]
-            return Prompt(tuple(ids), ends_in_reasoning(self.unescape(text)))
-        return Prompt(tuple(self.encode_markup(text, start=True)), ends_in_reasoning(text))
+            return Prompt(tuple(ids), ends_in_reasoning(self.unescape(text), self.tags))
+        ids = self.encode_markup(text, start=True)
+        return Prompt(tuple(ids), ends_in_reasoning(text, self.tags))
 
     def _encode_unfinished(self, markup: str, start: bool) -> list[int]:
         """Final newlines get the tokens that they have when a word follows."""
@@ -187,17 +201,32 @@ class Decoder:
         return self._utf8.decode(b"", final=True)
 
 
-def _breakable(spec: dict[str, Any], markup: str) -> re.Pattern[str]:
-    """Edit a tokenizer to honour `_BREAK`. The pattern finds each control token's first character.
+def _repairs(folder: Path) -> dict[str, bool]:
+    """Some conversions of Mistral's Tekken tokenizer split words wrongly; transformers mends them.
 
-    Some models do not mark their role and reasoning tags as special, so those in `markup` count.
+    It would as soon apply that pattern to any other vocabulary that a Mistral architecture has.
     """
-    controls = [_BREAK]
+    path = Path(folder, "tokenizer.json")
+    spec = path.read_bytes() if path.exists() else b""
+    return {"fix_mistral_regex": True} if b'"[INST]"' in spec and b'"<SPECIAL_' in spec else {}
+
+
+def _controls(spec: dict[str, Any], markup: str) -> dict[int, str]:
+    """Some models' role and reasoning tags are not marked special, so those in `markup` count."""
+    controls = {}
     for token in spec["added_tokens"]:
         text = token["content"]
         if len(text) > 1 and (token["special"] or (text[0] in "<[" and text in markup)):
+            controls[token["id"]] = text
+    return controls
+
+
+def _breakable(spec: dict[str, Any], tokens: Mapping[int, str]) -> re.Pattern[str]:
+    """Edit a tokenizer to honour `_BREAK`. The pattern finds each token's first character."""
+    controls = [_BREAK, *tokens.values()]
+    for token in spec["added_tokens"]:
+        if token["id"] in tokens:
             token["normalized"] = False
-            controls.append(text)
     remove = {"type": "Replace", "pattern": {"String": _BREAK}, "content": ""}
     normalizers = [remove, spec["normalizer"]] if spec["normalizer"] else [remove]
     spec.update(

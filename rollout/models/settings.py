@@ -1,7 +1,7 @@
 """What a model's small files say, read without transformers so that the driver can check it."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Mapping
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
@@ -11,6 +11,7 @@ from jinja2 import Environment
 
 from rollout.config.fields import BadValue
 from rollout.errors import UsageError, suggest
+from rollout.models.date import CLOCK, TODAY, prompt_date
 
 PROMPTING = "rollout_prompting"
 """In a trained generator's config.json: the `chat` and `template_options` that it learnt with."""
@@ -53,8 +54,10 @@ def end_ids(folder: Path) -> set[int]:
     """Every end-of-sequence id that the checkpoint names."""
     ids: set[int] = set()
     for name in ("config.json", "generation_config.json"):
-        found = read_settings(folder, name).get("eos_token_id")
-        ids.update([found] if isinstance(found, int) else found or ())
+        settings = read_settings(folder, name)
+        for section in (settings, settings.get("text_config") or {}):
+            found = section.get("eos_token_id")
+            ids.update([found] if isinstance(found, int) else found or ())
     return ids
 
 
@@ -74,7 +77,7 @@ def template_in_use(template: str | None, chat: bool | None) -> str | None:
     return None if chat is False else template
 
 
-def check_template_options(template: str | None, options: Iterable[str]) -> None:
+def check_template_options(template: str | None, options: Mapping[str, Any]) -> None:
     """Refuse an option that would do nothing, because the template never reads it."""
     for option in options:
         known = template_variables(template or "")
@@ -82,6 +85,8 @@ def check_template_options(template: str | None, options: Iterable[str]) -> None
             hint = f"; {suggest(option, known)}" if known else ""
             cause = "the chat template never reads" if template else "no chat template is used for"
             raise BadValue("template_options", f'{cause} "{option}"{hint}')
+    if TODAY in options and CLOCK in (template or ""):
+        prompt_date(options)
 
 
 @lru_cache
@@ -93,4 +98,6 @@ def template_variables(template: str) -> frozenset[str]:
         for (_, before), (kind, text) in pairwise(tokens)
         if kind == "name" and before not in (".", "|", "is", "for")
     }
+    if CLOCK in names:
+        names = names - {CLOCK} | {TODAY}
     return frozenset(names - _KEYWORDS - _SET_BY_US)

@@ -14,6 +14,10 @@ class Solution:
     steps: tuple[str, ...] | None = None
     """The file's own division into steps, which `text` joins with blank lines."""
     finished: bool = True
+    opened: bool = False
+    """Whether `text` starts inside reasoning that its prompt opened."""
+    controls: tuple[str, ...] = ()
+    """Control tokens that its model wrote in the response."""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from rollout.problems.layout import RowParser
 from rollout.problems.problem import Problem
 from rollout.problems.rows import Row, read_rows
 from rollout.problems.values import cell_text, nested
-from rollout.reasoning import split_reasoning
+from rollout.reasoning import dissect
 from rollout.sample import Sample
 from rollout.steps import StepRule
 from rollout.store.schema import Record
@@ -153,7 +153,7 @@ class SampleFile:
     def _sample(self, index: int, completion: _Completion) -> Sample:
         text = cell_text(completion.text)
         sample = Sample((index,), origin="imported", candidate=True, prompt_tokens=None)
-        sample.reasoning, sample.text = split_reasoning(text)
+        (sample.reasoning, sample.text), sample.markup = dissect(text)
         sample.steps = tuple(step.text for step in self.steps.split(text))
         sample.finish_reason = "length" if completion.cut_off else "stop"
         # Some tools write 0 for a count that they did not take.

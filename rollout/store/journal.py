@@ -20,6 +20,7 @@ _COMPLETION = pa.struct(
         **dict.fromkeys(("prompt_tokens", "generated_tokens", "cached_tokens"), pa.int64()),
         **dict.fromkeys(("ids", "offsets"), pa.binary()),
         "opened": pa.bool_(),
+        "controls": pa.list_(pa.string()),
     }
 )
 _SCORES = pa.struct(
@@ -85,8 +86,9 @@ class Journal:
 
 
 def _result(row: dict[str, Any]) -> Result:
-    if row["completion"]:
-        return from_stored(Completion, row["completion"])
+    if completion := row["completion"]:
+        completion["controls"] = tuple(completion.get("controls") or ())
+        return from_stored(Completion, completion)
     scores = row["scores"]
     if scores["step_scores"] is not None:
         scores["step_scores"] = tuple(scores["step_scores"])

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from rollout.messages import Message
 from rollout.problems.problem import Problem
+from rollout.reasoning import Markup
 from rollout.sample import Position, Sample, position_id
 
 _TEXT, _COUNT, _REAL, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
@@ -63,6 +64,8 @@ _SAMPLE_COLUMNS = {
     "verifier_tokens": _COUNT,
     "verifier_cached_tokens": _COUNT,
     "reused_tokens": _COUNT,
+    "markup": pa.struct({"before": _TEXT, "between": _TEXT, "after": _TEXT, "opened": _FLAG}),
+    "special_token": _TEXT,
 }
 SCHEMA = pa.schema(
     [
@@ -123,6 +126,8 @@ def _sample(row: dict[str, Any]) -> Sample:
             values[name] = tuple(values[name])
     if values.get("prompt") is not None:
         values["prompt"] = tuple(Message(**message) for message in values["prompt"])
+    if values.get("markup") is not None:
+        values["markup"] = Markup(**values["markup"])
     parent = row.get("parent_id")
     return Sample(_position(row["sample_id"]), _position(parent) if parent else None, **values)
 

@@ -47,7 +47,7 @@ class TurnEncoder:
             output = output.removesuffix(tokenizer.token_bytes(self._end).decode())
         else:
             ids, opened = tokenizer.render(turn.prompt, self._options)
-            output = as_own_output(output, False, opened, tokenizer.template or "")
+            output = as_own_output(output, False, opened, tokenizer.template or "", tokenizer.tags)
         reply = [*tokenizer.encode_prefix(output), self._end]
         return Tokens([*ids, *reply], predicted=len(reply))
 

@@ -31,7 +31,9 @@ class TransformersGenerator:
         if kind not in PACKABLE:
             raise _unsupported(f'"{kind}" models, only {", ".join(sorted(PACKABLE))}')
         folder = folder or files.fetch(config)
-        self._tokenizer = ChatTokenizer(folder, config.chat, config.trust_remote_code)
+        self._tokenizer = ChatTokenizer(
+            folder, config.chat, config.trust_remote_code, config.own_tags
+        )
         self._context = loading.context_length(config, folder)
         model = loading.load_model(AutoModelForCausalLM, config, folder)
         if not Forward(model, PrefixCache(0)).incremental:

@@ -8,9 +8,13 @@ from rollout.config.fields import BadValue
 from rollout.config.verifier import VerifierConfig
 from rollout.locations import locate
 from rollout.messages import Message
+from rollout.models.settings import template_variables
 from rollout.prompts import fill
-from rollout.reasoning import TAGS
+from rollout.reasoning import THINK, any_tag, ends_in_reasoning, family_in
 from rollout.verifiers.formats.format import SLOT, Encoded, Format
+
+_SWITCHES = {"enable_thinking", "reasoning_effort", "thinking_mode"}
+"""A template that reads one of these says by itself whether the model is to think."""
 
 
 class Judge(Format):
@@ -39,16 +43,20 @@ class Judge(Format):
     @cached_property
     def _frames(self) -> tuple[str, str]:
         """The markup before the user's text, and from there to the first word of the answer."""
-        thinks = "enable_thinking" in (self.tokenizer.template or "")
-        options = {"enable_thinking": False} if thinks else {}
+        own, variables = self.tokenizer.tags, template_variables(self.tokenizer.template or "")
+        options = {"enable_thinking": False} if "enable_thinking" in variables else {}
         asked = self.tokenizer.render_text([Message("user", SLOT)], options)
         opening, _, to_answer = asked.rpartition(SLOT)
-        for start, end in TAGS:
-            if to_answer.rstrip().endswith(start):
-                return opening, f"{to_answer.rstrip()}\n\n{end}\n\n"
+        if ends_in_reasoning(to_answer, own):
+            tags = family_in(to_answer, own) or THINK
+            header = to_answer.rstrip().removesuffix(tags.opening.rstrip())
+            return opening, header + tags.opening + tags.closing
         # Some templates leave it to the model to open its final answer. A past turn shows how.
         answered = self.frames("user", "assistant")[1].rstrip(" ")
-        return opening, answered if answered.startswith(to_answer) else to_answer
+        to_answer = answered if answered.startswith(to_answer) else to_answer
+        if own and not variables & _SWITCHES and not any_tag(own).search(to_answer):
+            to_answer += own[0].opening + own[0].closing  # The model would open its reasoning here.
+        return opening, to_answer
 
 
 def read_prompt(config: VerifierConfig, level: str) -> str:
