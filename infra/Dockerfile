@@ -6,10 +6,11 @@ ARG VLLM_VERSION
 ARG RAY_VERSION=2.61.0
 
 # Ray's cluster launcher copies files with rsync and reaches workers with ssh. KubeRay's health
-# probes use wget.
+# probes use wget. Its submitter waits for the head with `python`, and the base image has `python3`.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends openssh-client rsync wget \
-    && rm -rf /var/lib/apt/lists/*
+    && rm -rf /var/lib/apt/lists/* \
+    && { command -v python || ln -s "$(command -v python3)" /usr/local/bin/python; }
 
 COPY pyproject.toml README.md /opt/rollout/
 COPY rollout /opt/rollout/rollout
@@ -21,7 +22,8 @@ COPY configs /opt/rollout/configs
 # The autoscaler needs boto3 on AWS.
 RUN uv pip install --system --no-cache "/opt/rollout[train]" boto3 \
         "vllm==${VLLM_VERSION}" "ray[default]==${RAY_VERSION}" \
-    && rollout --version
+    && rollout --version \
+    && python -c 'import ray'
 
 ENV RAY_USAGE_STATS_ENABLED=0 VLLM_NO_USAGE_STATS=1
 WORKDIR /root

@@ -30,7 +30,7 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m7i.2xlarge
-      # A Deep Learning Base AMI (Ubuntu) of your region. Its driver must support the image's CUDA.
+      # A Deep Learning Base AMI (Ubuntu) of your region. The image needs NVIDIA driver 580.
       ImageId: &ami ami-0123456789abcdef0
       # With none named, Ray would make a role with full access to S3 and EC2.
       IamInstanceProfile: {Name: rollout-head}

@@ -1,5 +1,5 @@
 # A standing cluster for `rollout submit`: an on-demand head, and up to 32 spot GPUs that scale
-# from zero. It needs KubeRay 1.6 and access.yaml. The node labels are Karpenter's.
+# from zero. It needs KubeRay 1.6 or later, access.yaml, and nodes with disks like nodes.yaml's.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata: {name: rollout, namespace: rollout}
@@ -24,7 +24,7 @@ spec:
             image: &image 111122223333.dkr.ecr.us-west-2.amazonaws.com/rollout:0.1.0
             envFrom: &secrets [{secretRef: {name: rollout-env, optional: true}}]
             resources:
-              requests: {cpu: "6", memory: 24Gi}
+              requests: {cpu: "6", memory: 24Gi, ephemeral-storage: 50Gi}
               limits: {memory: 24Gi}
   workerGroupSpecs:
     # A pod holds one replica of configs/reasoning_32b.yaml, so its GPUs go when that replica does.

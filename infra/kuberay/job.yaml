@@ -3,7 +3,12 @@ apiVersion: ray.io/v1
 kind: RayJob
 metadata: {name: reasoning-32b, namespace: rollout}
 spec:
+  jobId: rollout
+  # KubeRay retries every job that fails, whatever its exit status, but none that was stopped. So
+  # the job stops itself when Rollout gives up, with status 1 or 2. It waits first: a head that is
+  # being shut down may also end Rollout so, and is gone within its 30 seconds of grace.
   entrypoint: >-
+    sh -c '"$@"; status=$?; case $status in 1|2) sleep 45; ray job stop rollout;; esac; exit $status' sh
     rollout run /opt/rollout/configs/reasoning_32b.yaml
     problems.path=s3://my-bucket/problems/train.jsonl output=s3://my-bucket/runs/reasoning-32b
     budget.gpu_hours=1000
@@ -21,10 +26,11 @@ spec:
       nodeSelector: {karpenter.sh/capacity-type: on-demand}
       restartPolicy: Never
       containers:
+        # Its disk request keeps it off a node that is too small for the image.
         - name: submitter
           image: &image 111122223333.dkr.ecr.us-west-2.amazonaws.com/rollout:0.1.0
           resources:
-            requests: {cpu: 500m, memory: 1Gi}
+            requests: {cpu: 500m, memory: 1Gi, ephemeral-storage: 30Gi}
   rayClusterSpec:
     rayVersion: "2.61.0"
     authOptions: {mode: token, secretName: rollout-token}
@@ -46,7 +52,7 @@ spec:
               image: *image
               envFrom: &secrets [{secretRef: {name: rollout-env, optional: true}}]
               resources:
-                requests: {cpu: "6", memory: 24Gi}
+                requests: {cpu: "6", memory: 24Gi, ephemeral-storage: 50Gi}
                 limits: {memory: 24Gi}
     workerGroupSpecs:
       # A pod holds one replica of configs/reasoning_32b.yaml, so its GPUs go when that replica does.

@@ -3,6 +3,9 @@
 import json
 import re
 import shlex
+import shutil
+import subprocess
+import sys
 import tomllib
 from importlib import resources
 
@@ -116,6 +119,44 @@ def test_a_kuberay_head_learns_its_possible_nodes_from_its_raycluster(infra, mon
     monkeypatch.setenv("RAY_CLUSTER_NAME", "rollout")
     monkeypatch.setenv("RAY_CLUSTER_NAMESPACE", "rollout")
     check_recipe_fits(possible_nodes("session_that_has_no_monitor"))
+
+
+def gibibytes(quantity):
+    return int(quantity.removesuffix("Gi"))
+
+
+def test_karpenter_has_a_node_with_room_on_its_disk_for_every_pod(infra):
+    """The kubelet keeps a tenth of a disk free, and we allow 50 GiB for image and system."""
+    resources = {(r["kind"], r["metadata"]["name"]): r["spec"] for r in infra("kuberay/nodes.yaml")}
+    pools = [s["template"]["spec"] for (kind, _), s in resources.items() if kind == "NodePool"]
+    job = infra("kuberay/job.yaml")["spec"]
+    head, [gpu] = job["rayClusterSpec"]["headGroupSpec"], job["rayClusterSpec"]["workerGroupSpecs"]
+
+    def admits(pool, pod):
+        labels = {rule["key"]: rule["values"] for rule in pool["requirements"]}
+        tolerated = {toleration["key"] for toleration in pod.get("tolerations", [])}
+        selected = all(value in labels.get(key, []) for key, value in pod["nodeSelector"].items())
+        return selected and {taint["key"] for taint in pool.get("taints", [])} <= tolerated
+
+    for neighbours in ([head["template"], job["submitterPodTemplate"]], [gpu["template"]] * 2):
+        pods = [template["spec"] for template in neighbours]
+        [pool] = [pool for pool in pools if all(admits(pool, pod) for pod in pods)]
+        [disk] = resources["EC2NodeClass", pool["nodeClassRef"]["name"]]["blockDeviceMappings"]
+        asked = [pod["containers"][0]["resources"]["requests"]["ephemeral-storage"] for pod in pods]
+        assert sum(map(gibibytes, asked)) + 50 <= 0.9 * gibibytes(disk["ebs"]["volumeSize"])
+        assert min(map(gibibytes, asked)) > 20, "Karpenter's default disk must not pass"
+
+
+@pytest.mark.parametrize("present", [["python3"], ["python3", "python"]])
+def test_the_image_gets_the_python_that_kuberays_submitter_calls(tmp_path, present):
+    (tmp_path / "ln").symlink_to(shutil.which("ln"))
+    for name in present:
+        (tmp_path / name).symlink_to(sys.executable)
+    [step] = re.findall(r"&& (\{.*/usr/local/bin/python.*)", DOCKERFILE)
+    script = f"{step.replace('/usr/local/bin', str(tmp_path))} && python -c 'print(6 * 7)'"
+    assert (
+        subprocess.check_output(["/bin/sh", "-c", script], env={"PATH": tmp_path})[-3:] == b"42\n"
+    )
 
 
 def test_the_image_gets_the_whole_package_and_nothing_else():

@@ -41,6 +41,7 @@ CLUSTER = struct(
 JOB = struct(
     **dict.fromkeys(("backoffLimit", "activeDeadlineSeconds", "ttlSecondsAfterFinished"), COUNT),
     entrypoint=TEXT,
+    jobId=TEXT,
     shutdownAfterJobFinishes=FLAG,
     submitterPodTemplate=POD,
     rayClusterSpec=CLUSTER,

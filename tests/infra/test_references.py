@@ -50,10 +50,11 @@ def test_the_manual_lists_every_metric():
 @pytest.mark.parametrize("source", ["manual", "recipe", "rayjob"])
 def test_commands_parse_and_their_settings_load(source, infra, monkeypatch):
     monkeypatch.chdir(ROOT)
+    entrypoint = infra("kuberay/job.yaml")["spec"]["entrypoint"]
     text = {
-        "manual": MANUAL,
+        "manual": re.sub(r"sbatch .*job\.sbatch", "rollout", MANUAL),
         "recipe": (ROOT / "configs/reasoning_32b.yaml").read_text().replace("#", ""),
-        "rayjob": infra("kuberay/job.yaml")["spec"]["entrypoint"].replace("/opt/rollout/", ""),
+        "rayjob": entrypoint.partition("' sh ")[2].replace("/opt/rollout/", ""),
     }[source]
     commands = re.findall(r"^ *rollout (.+)", text.replace("\\\n", ""), re.MULTILINE)
     assert commands
