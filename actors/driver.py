@@ -44,7 +44,7 @@ class SchedulerLost(Exception):
 
 
 class SchedulerHandle(Protocol):
-    """Each call raises `SchedulerLost` if it has died; the next `begin` then starts a new one."""
+    """Each call but `end` raises `SchedulerLost` if it has died. `begin` then starts a new one."""
 
     async def begin(self, config: RunConfig, stage: Stage, tokens: int | None) -> None: ...
 
@@ -127,8 +127,8 @@ class Driver:
         self._check(self._spending.spent(self._attempt))
         before, self._draining = self._attempt, None
         await scheduler.begin(self._config, self._stage, self._spending.tokens_left(before))
-        batch = await self._prepare(list(self._unfinished.values()))
         try:
+            batch = await self._prepare(list(self._unfinished.values()))
             while self._remaining:
                 report = await scheduler.exchange(batch)
                 self._take(report, before)
@@ -140,9 +140,8 @@ class Driver:
                         0 if self._writer.backlog > MAX_BACKLOG_SHARDS else INBOX - report.waiting
                     )
                     batch = await self._prepare(self._next_tasks(wanted))
-        except RunStopped:
+        finally:
             await scheduler.end()
-            raise
 
     async def _save_logs(self, logs: Sequence[ReplicaLog]) -> None:
         for replica_log in logs[: MOST_IN_AN_ATTEMPT - self._saved_logs]:
@@ -199,8 +198,8 @@ class Driver:
             requests={role: before.requests.get(role, []) + pools[role].served for role in pools},
             contexts={role: pool.context for role, pool in pools.items() if pool.context},
         )
-        fruitful = bool(report.outcomes or report.entries)
-        self._fruitless *= not fruitful
+        if report.outcomes or report.entries:
+            self._fruitless = 0
         if not self.started:
             self.started = not any(pool.loading for pool in pools.values())
             sizes = {role: pool.parameters for role, pool in pools.items() if pool.parameters}

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from actors.lease import Lease
 from actors.protocol import Collected, Fault, Handle, Ready, ReplicaLost
 from rollout.config.model import ModelConfig
 from rollout.serving import Capacity
@@ -42,6 +43,7 @@ class Job:
     request: Any
     future: asyncio.Future[Any]
     client: Client
+    lease: Lease
     tokens: float = 0.0
     sent: float = 0.0
     failures: int = 0
@@ -68,7 +70,7 @@ class Member:
         """The problems whose requests it has failed since its last result."""
         self.jobs: dict[int, Job] = {}
         self.load = 0.0
-        self.tokens = self.served = 0
+        self.tokens = 0
         self._held_tokens = 0.0
         self._outbox: list[tuple[int, Any]] = []
         self._cancelled: list[int] = []

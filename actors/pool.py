@@ -11,6 +11,7 @@ from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from typing import Any
 
+from actors.lease import Lease, share_tokens
 from actors.member import Client, Fill, Job, Member
 from actors.notices import Repeats
 from actors.protocol import Collected, Fault, Handle, ReplicaLost
@@ -32,10 +33,7 @@ TICK_SECONDS = 0.5
 
 
 class Pool:
-    def __init__(
-        self, name: str, spec: Spec, launch: Callable[[Spec], Handle], wake: Callable[[], None]
-    ) -> None:
-        """`wake` is called whenever the pool may have room again, or has stopped."""
+    def __init__(self, name: str, spec: Spec, launch: Callable[[Spec], Handle]) -> None:
         self.spec = spec
         self.stopped: str | None = None
         """Why the pool can serve nothing more."""
@@ -44,16 +42,14 @@ class Pool:
         """Of replicas that have failed. The scheduler takes these and the events away."""
         self.downstream: list[Pool] = []
         """The pools that take this one's results."""
-        self.paused = False
-        """It lets running requests finish, and starts no more."""
-        self._name, self._launch, self._wake = name, launch, wake
+        self._name, self._launch = name, launch
+        self._leases: dict[Lease, Callable[[], None]] = {}
         self._config = config = spec.replicas
         self._most = config.most_replicas
         self._scaling = Scaling(config.min_replicas, self._most, config.idle_seconds)
         self._footprints = Footprints()
         self._capacity = Capacity(config.max_requests or 256)
         self._typical_tokens = 0.0
-        self._stats = PoolStats()
         self._parameters: int | None = None
         self._context: int | None = None
         self._repeats = Repeats()
@@ -72,8 +68,26 @@ class Pool:
         self._placed_at = self._loop.time()
         self._ticker = asyncio.create_task(self._tick())
 
-    def submit(self, client: Client, request: Any) -> asyncio.Future[Any]:
-        job = Job(next(self._tickets), request, self._loop.create_future(), client)
+    def lease(self, wake: Callable[[], None]) -> Lease:
+        """`wake` is called whenever the pool may have room again, or has stopped."""
+        self._leases[lease := Lease()] = wake
+        return lease
+
+    def pause(self, lease: Lease) -> None:
+        """Let the lease's running requests finish, and start no more of them."""
+        lease.paused = True
+        for queue in (self._queue, self._retries):
+            queue[:] = sorted(entry for entry in queue if entry[2].lease is not lease)
+        self._suspects = Suspects(job for job in self._suspects if job.lease is not lease)
+
+    def release(self, lease: Lease) -> None:
+        self.pause(lease)
+        del self._leases[lease]
+        for member in self._members:
+            member.drop_cancelled()
+
+    def submit(self, lease: Lease, client: Client, request: Any) -> asyncio.Future[Any]:
+        job = Job(next(self._tickets), request, self._loop.create_future(), client, lease)
         self._enqueue(job)
         return job.future
 
@@ -92,27 +106,23 @@ class Pool:
         return len(self._open) >= self._most and not self.has_room
 
     @property
-    def tokens(self) -> int:
-        return self._stats.tokens
+    def is_idle(self) -> bool:
+        return not self._leases
 
-    def stats(self) -> PoolStats:
+    def stats(self, lease: Lease) -> PoolStats:
         ready = [member for member in self._members if member.capacity]
         return replace(
-            self._stats,
+            lease.stats,
             ready=len(ready),
             starting=len(self._members) - len(ready),
             queued=self._waiting,
-            running=sum(len(member.jobs) for member in ready),
-            served=self._stats.served + [member.served for member in ready],
+            running=sum(job.lease is lease for member in ready for job in member.jobs.values()),
+            tokens=round(lease.tokens),
+            served=[lease.served[member] for member in dict.fromkeys([*lease.served, *ready])],
             parameters=self._parameters,
             context=self._context,
             loading=self.loading,
         )
-
-    def reset_stats(self) -> None:
-        self._stats, self.paused = PoolStats(), False
-        for member in self._members:
-            member.served = 0
 
     async def close(self) -> None:
         self._ticker.cancel()
@@ -133,6 +143,8 @@ class Pool:
         return max(1, requests * self._fill.batches)
 
     def _enqueue(self, job: Job) -> None:
+        if job.lease.paused:
+            return
         if is_suspect(job):
             self._suspects.appendleft(job)
         else:
@@ -147,8 +159,6 @@ class Pool:
 
     def _dispatch(self) -> None:
         self._dispatch_due = False
-        if self.paused:
-            return
         ready = [member for member in self._members if member.capacity and not member.draining]
         self._suspects.isolate(ready)
         self._open = [member for member in ready if not member.isolating]
@@ -157,6 +167,10 @@ class Pool:
             self._send(self._retries, sound or self._open)
         self._send(self._queue, self._open)
         self._wake()
+
+    def _wake(self) -> None:
+        for wake in self._leases.values():
+            wake()
 
     def _send(self, queue: list[tuple[int, int, Job]], members: list[Member]) -> None:
         while queue:
@@ -174,7 +188,8 @@ class Pool:
             heapq.heappop(queue)
 
     def _deliver(self, member: Member, collected: Collected) -> None:
-        self._stats.tokens += collected.tokens - member.tokens
+        running = (job.lease for job in member.jobs.values())
+        share_tokens(collected.tokens - member.tokens, self._leases, running)
         member.tokens = collected.tokens
         for notice in collected.notices:
             if self._repeats.is_new(notice, self._loop.time()):
@@ -184,7 +199,7 @@ class Pool:
             if type(result) is Fault and result.error is EngineDied:
                 lost = ReplicaLost(result.message, fault=result)
             elif (job := member.take(ticket)) and not job.future.done():
-                member.served += 1
+                job.lease.served[member] += 1
                 if type(result) is not Fault:
                     self._succeed(member, job, result)
                     continue
@@ -198,7 +213,7 @@ class Pool:
     def _succeed(self, member: Member, job: Job, result: Any) -> None:
         self._has_served, self._fruitless_deaths, member.proven = True, 0, True
         member.failing.clear()
-        self._stats.count(result, self._loop.time() - job.sent)
+        job.lease.stats.count(result, self._loop.time() - job.sent)
         if self._capacity.tokens and type(result) is Completion:
             self._footprints.observe(job.request, result.generated_tokens)
         job.future.set_result(result)
@@ -215,7 +230,7 @@ class Pool:
                 cause = f"the {self._name} failed {MAX_FAILURES} times: {fault.message}"
                 job.future.set_exception(RequestError(cause))
             else:
-                self._stats.retries += 1
+                job.lease.stats.retries += 1
                 self._loop.call_later(0.25 * 2**job.failures, self._enqueue, job)
 
     async def _live(self, member: Member) -> None:
@@ -251,9 +266,11 @@ class Pool:
             self.events.append(f"a {self._name} replica did not start: {cause}")
 
     def _died(self, member: Member, cause: str, blameless: bool) -> None:
-        self._stats.deaths += 1
+        for lease in self._leases:
+            lease.stats.deaths += 1
         self.events.append(f"lost a {self._name} replica: {cause}")
-        self._fruitless_deaths += not blameless
+        if not blameless:
+            self._fruitless_deaths += 1
         if self._fruitless_deaths >= MAX_FRUITLESS_DEATHS + self._most:
             self._stop(f"every {self._name} replica dies before it gives a result: {cause}")
         member.drop_cancelled()
@@ -266,11 +283,12 @@ class Pool:
         for job in reversed(jobs):
             if is_guilty(job):
                 self._fill.restore()
-                self._fruitless_deaths *= not self._has_served
+                if self._has_served:
+                    self._fruitless_deaths = 0
                 killer = f"this request kills every {self._name} replica that runs it: {cause}"
                 job.future.set_exception(RequestError(killer))
             else:
-                self._stats.retries += 1
+                job.lease.stats.retries += 1
                 self._enqueue(job)
 
     def _stop(self, cause: str) -> None:
@@ -279,8 +297,6 @@ class Pool:
 
     def _remove(self, member: Member, gently: bool) -> None:
         self._members.pop(member).cancel()
-        if member.capacity:
-            self._stats.served.append(member.served)
         self._in_background(member.handle.stop(gently and bool(member.capacity)))
         self._dispatch_soon()
 
@@ -294,8 +310,9 @@ class Pool:
         while not self.stopped:
             now = self._loop.time()
             placed = sum(member.placed for member in self._members)
-            self._stats.gpus = placed * (self._config.gpus or 0)
-            self._stats.gpu_seconds += self._stats.gpus * (now - last)
+            for lease in self._leases:
+                lease.stats.gpus = placed * (self._config.gpus or 0) / len(self._leases)
+                lease.stats.gpu_seconds += lease.stats.gpus * (now - last)
             last = now
             for member in self._members:
                 member.drop_cancelled()
@@ -317,7 +334,7 @@ class Pool:
         """In full replicas. No run begins until each pool has had one, so loading counts as one."""
         waiting = (len(self._queue) + len(self._retries)) / self._slots + self._suspects.backlog
         running = sum(1 if member.isolating else member.load for member in self._members)
-        return max(running + waiting * (not self.paused), self.loading)
+        return max(running + waiting, self.loading)
 
     def _resize(self, target: int, now: float) -> None:
         """Pending actors make Ray add nodes. Surplus replicas finish their work and go."""

@@ -6,6 +6,7 @@ import gc
 import logging
 import os
 import pickle
+import uuid
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -16,6 +17,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actors import ray_private, replica, scheduler
 from actors.driver import SchedulerLost
+from actors.local import LocalHost
 from actors.notices import Notices
 from actors.protocol import Batch, Collected, Fault, Ready, ReplicaLost
 from actors.scheduler import Report
@@ -62,15 +64,25 @@ def read_end(path: str) -> str:
         return file.read(KEPT_BYTES).decode(errors="replace")
 
 
-class Scheduler(scheduler.Scheduler):
-    """The scheduler in a process of its own, on the `home` node."""
+class Scheduler(LocalHost):
+    """A process on the `home` node for the pools, and for the scheduler of each run."""
 
     def __init__(self, home: str) -> None:
         gc.set_threshold(GC_ALLOCATIONS)
         super().__init__(partial(RayReplica, home))
+        self._runs: dict[str, scheduler.Scheduler] = {}
 
-    async def exchange_pickled(self, tasks: bytes) -> bytes:
-        return pickle.dumps(await self.exchange(pickle.loads(tasks)))
+    async def begin(self, run: str, config: RunConfig, stage: Stage, tokens: int | None) -> None:
+        await self._runs.setdefault(run, self.scheduler()).begin(config, stage, tokens)
+
+    async def exchange_pickled(self, run: str, tasks: bytes) -> bytes:
+        return pickle.dumps(await self._runs[run].exchange(pickle.loads(tasks)))
+
+    async def drain(self, run: str) -> None:
+        await self._runs[run].drain()
+
+    async def end(self, run: str) -> None:
+        await self._runs.pop(run).end()
 
 
 _REPLICA: Any = ray.remote(**_OPTIONS)(Replica)
@@ -114,8 +126,8 @@ class RayReplica:
         ray.kill(self._actor)
 
 
-class RayScheduler:
-    """On the driver's node, which for a job is the head: never on a spot worker.
+class RayHost:
+    """The scheduler actor, on the driver's node: for a job the head, and never a spot worker.
 
     It owns the replicas, so none outlives it, and it does not outlive the driver.
     """
@@ -123,7 +135,50 @@ class RayScheduler:
     def __init__(self) -> None:
         self._actor: Any = None
 
+    def scheduler(self) -> "RayScheduler":
+        return RayScheduler(self)
+
+    async def serve(self, role: str, spec: Spec, requests: Sequence[Any]) -> list[Any]:
+        return list(await self.call(self.actor(), "serve", role, spec, requests))
+
+    async def close(self) -> None:
+        if (actor := self._actor) is not None:
+            self._actor = None
+            with contextlib.suppress(RayError, TimeoutError):
+                await asyncio.wait_for(actor.close.remote(), 2 * _CLOSE_SECONDS)
+            ray.kill(actor)
+
+    def actor(self) -> Any:
+        """The living one, which starts when it is first needed."""
+        if self._actor is None:
+            home = ray.get_runtime_context().get_node_id()
+            self._actor = _SCHEDULER.options(scheduling_strategy=_on(home)).remote(home)
+        return self._actor
+
+    async def call(self, actor: Any, method: str, *arguments: Any) -> Any:
+        try:
+            return await getattr(actor, method).remote(*arguments)
+        except RayTaskError as error:
+            if isinstance(error.cause, RolloutError):
+                raise error.cause from None
+            raise
+        except RayError as error:
+            ray.kill(actor)
+            if self._actor is actor:  # Else another run has found out first, and replaced it.
+                self._actor = None
+            raise SchedulerLost(ray_private.cause_of(error)) from error
+
+
+class RayScheduler:
+    """One run's scheduler, in the actor that was alive when the run began."""
+
+    def __init__(self, host: RayHost) -> None:
+        self._host = host
+        self._run = uuid.uuid4().hex
+        self._actor: Any = None
+
     async def begin(self, config: RunConfig, stage: Stage, tokens: int | None) -> None:
+        self._actor = self._host.actor()
         await self._call("begin", config, stage, tokens)
 
     async def exchange(self, tasks: Sequence[Task]) -> Report:
@@ -137,32 +192,8 @@ class RayScheduler:
         with contextlib.suppress(SchedulerLost):
             await self._call("end")
 
-    async def serve(self, role: str, spec: Spec, requests: Sequence[Any]) -> list[Any]:
-        """Have one pool answer requests that belong to no run."""
-        await self._call("open_pools", {role: spec})
-        return list(await self._call("call", role, requests))
-
-    def close(self) -> None:
-        if self._actor is not None:
-            with contextlib.suppress(RayError):
-                ray.get(self._actor.close.remote(), timeout=2 * _CLOSE_SECONDS)
-            ray.kill(self._actor)
-            self._actor = None
-
     async def _call(self, method: str, *arguments: Any) -> Any:
-        if self._actor is None:
-            home = ray.get_runtime_context().get_node_id()
-            self._actor = _SCHEDULER.options(scheduling_strategy=_on(home)).remote(home)
-        try:
-            return await getattr(self._actor, method).remote(*arguments)
-        except RayTaskError as error:
-            if isinstance(error.cause, RolloutError):
-                raise error.cause from None
-            raise
-        except RayError as error:
-            ray.kill(self._actor)
-            self._actor = None
-            raise SchedulerLost(_cause(error)) from error
+        return await self._host.call(self._actor, method, self._run, *arguments)
 
 
 def _on(node: str) -> NodeAffinitySchedulingStrategy:

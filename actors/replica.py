@@ -64,12 +64,10 @@ class Replica:
         progress = self._engine.progress
         return Collected(results, progress, getattr(self._engine, "generated", progress))
 
-    async def log_end(self) -> str:
-        return ""
-
     async def close(self) -> None:
         await self.submit((), list(self._running))
-        await self._engine.close()
+        if self._phase == "serving":
+            await self._engine.close()
 
     async def _serve(self, ticket: int, request: Any) -> None:
         try:
@@ -90,6 +88,7 @@ class Replica:
         with _turn_on_gpu(spec.replicas.shares_gpu):
             self._phase = "loading"
             self._engine = _build(spec, folder)
+        self._phase = "serving"
         return Ready(self._engine.capacity, parameters)
 
 

@@ -6,20 +6,17 @@ It does no tokenizing, grading or storage I/O. Problems come in and results go o
 
 import asyncio
 import contextlib
-import itertools
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from actors.member import Client
 from actors.pool import Pool
-from actors.protocol import Handle
-from actors.specs import Spec, specs_of
+from actors.pools import Leases, Pools
+from actors.specs import specs_of
 from actors.stats import PoolStats
 from rollout.calls import Result
 from rollout.config.run import RunConfig
-from rollout.errors import RunStopped
 from rollout.solving import Failure, Solved, Solver, Stage, Task
 from rollout.store.logs import ReplicaLog
 
@@ -45,35 +42,25 @@ class Report:
 
 
 class Scheduler:
-    def __init__(self, launch: Callable[[Spec], Handle]) -> None:
-        self._launch = launch
-        self._pools: dict[str, Pool] = {}
+    """Of one run at a time. Several schedulers may share their `pools`."""
+
+    def __init__(self, pools: Pools) -> None:
+        self._pools = pools
+        self._roles: dict[str, Pool] = {}
+        self._leases: Leases = {}
         self._inbox: deque[Task] = deque()
         self._active: set[asyncio.Task[None]] = set()
         self._outcomes: list[Solved | Failure] = []
         self._entries: list[tuple[str, str, Result]] = []
-        self._priorities = itertools.count()
         self._may_admit, self._should_report = asyncio.Event(), asyncio.Event()
         self._admission: asyncio.Task[None] | None = None
 
     async def begin(self, config: RunConfig, stage: Stage, tokens: int | None = None) -> None:
-        """Start on a run that may generate `tokens`. Pools shared with the last run stay up."""
+        """Start on a run that may generate `tokens`."""
         await self.end()
-        await self.open_pools(specs_of(config, stage))
-        self._admission = asyncio.create_task(self._admit(Solver(config, stage), tokens))
-
-    async def open_pools(self, specs: dict[str, Spec]) -> None:
-        loaded = {pool.spec.key: pool for pool in self._pools.values()}
-        for key in loaded.keys() - {spec.key for spec in specs.values()}:
-            await loaded.pop(key).close()
-        for role, spec in specs.items():
-            if spec.key not in loaded:
-                loaded[spec.key] = Pool(role, spec, self._launch, self._may_admit.set)
-            loaded[spec.key].reset_stats()
-        self._pools = {role: loaded[spec.key] for role, spec in specs.items()}
-        judges = [pool for pool in loaded.values() if pool.spec.kind != "generator"]
-        for pool in loaded.values():
-            pool.downstream = [] if pool in judges else judges
+        solver, specs = Solver(config, stage), specs_of(config, stage)
+        self._roles, self._leases = await self._pools.lease(specs, self._may_admit.set)
+        self._admission = asyncio.create_task(self._admit(solver, tokens))
 
     async def exchange(self, tasks: Sequence[Task]) -> Report:
         """Take more problems, and report: after a moment, or as soon as there is nothing to do."""
@@ -89,49 +76,37 @@ class Scheduler:
         for pool in pools.values():
             pool.events, pool.logs = [], []
         news, self._outcomes, self._entries = (self._outcomes, self._entries), [], []
-        stats = {role: pool.stats() for role, pool in pools.items()}
+        stats = {role: pool.stats(self._leases[pool]) for role, pool in pools.items()}
         return Report(*news, events, logs, len(self._inbox), stats, self._tokens(), self._stopped())
 
     async def drain(self) -> None:
         """Let the generators finish what they are running, and send them no more."""
-        for pool in self._pools.values():
-            pool.paused = pool.spec.kind == "generator"
-
-    async def call(self, role: str, requests: Sequence[Any]) -> list[Any]:
-        """Results of requests that belong to no problem."""
-        pool = self._pools[role]
-        clients = (Client(next(self._priorities), {}) for _ in requests)
-        results = asyncio.gather(*map(pool.submit, clients, requests))
-        while not (await asyncio.wait([results], timeout=REPORT_SECONDS))[0]:
-            if pool.stopped:
-                results.cancel()
-                raise RunStopped(pool.stopped)
-        return results.result()
+        for pool, lease in self._leases.items():
+            if pool.spec.kind == "generator":
+                pool.pause(lease)
 
     async def end(self) -> None:
-        """Abandon the run's unfinished problems."""
+        """Abandon the run's unfinished problems, and let go of its pools."""
         tasks = [*self._active, *filter(None, [self._admission])]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         self._inbox.clear()
         self._outcomes, self._entries = [], []
-
-    async def close(self) -> None:
-        await self.end()
-        await asyncio.gather(*(pool.close() for pool in self._distinct().values()))
-        self._pools = {}
+        leases, self._leases, self._roles = self._leases, {}, {}
+        await self._pools.release(leases)
 
     def _distinct(self) -> dict[str, Pool]:
         """Each pool once, under its first role."""
-        roles = {pool: role for role, pool in reversed(self._pools.items())}
-        return {role: pool for role, pool in self._pools.items() if roles[pool] == role}
+        first_role = {pool: role for role, pool in reversed(self._roles.items())}
+        return {first_role[pool]: pool for pool in self._leases}
 
     def _tokens(self) -> int:
-        return sum(pool.tokens for pool in {*self._pools.values()} if pool.spec.kind == "generator")
+        leases = self._leases.items()
+        return round(sum(lease.tokens for pool, lease in leases if pool.spec.kind == "generator"))
 
     def _stopped(self) -> str | None:
-        return next((pool.stopped for pool in self._pools.values() if pool.stopped), None)
+        return next((pool.stopped for pool in self._leases if pool.stopped), None)
 
     async def _admit(self, solver: Solver, tokens: int | None) -> None:
         """Admit a problem whenever every pool could use more work, so every queue is bounded.
@@ -139,7 +114,7 @@ class Scheduler:
         None is admitted until each pool has had a replica ready: if one model cannot load, the
         others have then neither grown nor done work that would be lost.
         """
-        pools = list(self._distinct().values())
+        leases = self._leases.items()
         while True:
             await self._may_admit.wait()
             self._may_admit.clear()
@@ -148,7 +123,7 @@ class Scheduler:
             if self._stopped() or (tokens is not None and self._tokens() >= tokens):
                 continue
             while self._inbox and len(self._active) < MAX_ACTIVE_PROBLEMS:
-                if any(pool.loading or pool.paused or not pool.has_room for pool in pools):
+                if any(pool.loading or lease.paused or not pool.has_room for pool, lease in leases):
                     break
                 task = asyncio.create_task(self._solve(solver, self._inbox.popleft()))
                 self._active.add(task)
@@ -156,10 +131,15 @@ class Scheduler:
                 await asyncio.sleep(0)  # Lets the problem queue its first requests.
 
     async def _solve(self, solver: Solver, task: Task) -> None:
-        client = Client(next(self._priorities), {})
+        client = self._pools.new_client()
+
+        def submit(role: str, request: Any) -> asyncio.Future[Any]:
+            pool = self._roles[role]
+            return pool.submit(self._leases[pool], client, request)
+
         outcome = await solver.solve(
             task,
-            lambda role, request: self._pools[role].submit(client, request),
+            submit,
             lambda key, result: self._entries.append((task.problem.id, key, result)),
         )
         self._outcomes.append(outcome)

@@ -12,11 +12,11 @@ from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
-from actors.scheduler import Scheduler
+from actors.local import LocalReplica
 from benchmarks.harness import Timed, alternate, options, report
 from benchmarks.runs import Workload
 from jobs.run import prepare
-from tests.support.local import LocalReplica, driver_of
+from tests.support.local import LocalScheduler, driver_of
 from tests.support.virtual import run_virtually
 
 TOKEN_SECONDS, NETWORK_SECONDS = 0.025, 0.002
@@ -41,7 +41,7 @@ class Distant(LocalReplica):
         return collected
 
 
-class Watched(Scheduler):
+class Watched(LocalScheduler):
     """Notes the time and the requests being decoded, at each report between ramp-up and tail."""
 
     def __init__(self, problems: int) -> None:

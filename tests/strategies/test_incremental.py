@@ -3,7 +3,8 @@
 import pytest
 
 from rollout.store.run import Run
-from tests.support.local import LocalReplica, execute, prepared
+from actors.local import LocalReplica
+from tests.support.local import execute, prepared
 from tests.support.models import SMALL_MODEL
 from tests.support.verifiers import distinct_tokens, tiny_verifier
 

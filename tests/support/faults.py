@@ -3,9 +3,10 @@
 import asyncio
 
 from actors.driver import SchedulerLost
+from actors.local import LocalReplica
 from actors.protocol import Fault, ReplicaLost
 from rollout.errors import EngineDied
-from tests.support.local import LocalReplica, LocalScheduler
+from tests.support.local import LocalScheduler
 
 
 class Breakable(LocalReplica):
@@ -89,7 +90,8 @@ class KillableScheduler:
         await self._scheduler.drain()
 
     async def end(self):
-        await self._scheduler.end()
+        if self._scheduler:
+            await self._scheduler.end()
 
     async def close(self):
         scheduler, self._scheduler, self.doomed = self._scheduler, None, False

@@ -4,7 +4,8 @@ import asyncio
 import pickle
 
 from actors.driver import Driver
-from actors.replica import Replica
+from actors.local import LocalReplica
+from actors.pools import Pools
 from actors.scheduler import Scheduler
 from jobs.run import prepare
 from rollout.config.load import load
@@ -19,15 +20,15 @@ def over_the_wire(value):
     return pickle.loads(pickle.dumps(value))
 
 
-class LocalReplica(Replica):
-    async def stop(self, gently):
-        if hasattr(self, "_engine"):
-            await self.close()
-
-
 class LocalScheduler(Scheduler):
+    """With pools of its own, and with what it is handed pickled, as it is on Ray."""
+
     def __init__(self, launch=LocalReplica):
-        super().__init__(launch)
+        super().__init__(Pools(launch))
+
+    async def close(self):
+        await self.end()
+        await self._pools.close()
 
     async def exchange(self, tasks):
         return over_the_wire(await super().exchange(over_the_wire(tasks)))
