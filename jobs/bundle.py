@@ -18,7 +18,7 @@ from rollout import engines, plugins, verifiers
 from rollout.config.load import build, load
 from rollout.config.run import RunConfig
 from rollout.config.self_training import load_self_training
-from rollout.config.settings import merge, read_settings, split_recipe
+from rollout.config.settings import merge, read_overrides, read_settings, split_recipe
 from rollout.config.training import TrainConfig
 from rollout.errors import RolloutError, UsageError
 from rollout.grading.graders import check_grader
@@ -26,7 +26,7 @@ from rollout.locations import absolute, is_local
 from rollout.models.files import on_hub
 from rollout.problems.files import find_files
 from rollout.store.run import Run
-from rollout.store.source import is_run
+from rollout.store.source import is_run, named_run_path
 from rollout.training.splits import find_export
 from rollout.verifiers.formats import find_format
 
@@ -57,22 +57,24 @@ def bundle(command: Sequence[str]) -> Bundle:
         raise UsageError("submit needs a command, as in: rollout submit run RECIPE.yaml")
     options = parse(command)
     arguments = getattr(options, "settings", [])
-    settings = read_settings(arguments)
+    resumed = named_run_path(arguments) if command[0] in ("run", "plan") else None
+    settings = read_overrides(arguments[1:]) if resumed else read_settings(arguments)
     values = dict(_leaves(settings))
     _refuse_secrets([*command, *values.values()])
-    config = _checked(command[0], settings)
+    config = _of_resume(resumed, settings) if resumed else _checked(command[0], settings)
 
     files = _Files()
     words = [command[0], *(word for word in command[1:] if word not in arguments)]
     words = _with_paths(words, options, files)
-    recipe, overrides = split_recipe(arguments)
+    recipe, overrides = (None, arguments[1:]) if resumed else split_recipe(arguments)
     placed = {key: _placed(key, value, config, files) for key, value in values.items()}
     moved = {key: path for key, path in placed.items() if path != values[key]}
+    words += [absolute(resumed)] if resumed else []
     words += [files.file("the recipe", recipe)] if recipe else []
     words += [word for word in overrides if word.partition("=")[0] not in moved]
     words += [_override(key, path) for key, path in moved.items()]
 
-    named = [*values.items(), *_leaves(_stored_config(command[0], options))]
+    named = [*values.items(), *_leaves(_stored_config(command[0], resumed, options))]
     modules = [name for key, name in named if _PLUGIN_KEYS.fullmatch(key) and ":" in name]
     files.found |= module_files(name.partition(":")[0] for name in modules)
     writes = absolute(options.to) if command[0] == "export" else None
@@ -91,6 +93,12 @@ def _checked(name: str, settings: Mapping[str, Any]) -> RunConfig:
     config = read(merge(merge({}, implied), settings))
     _check_names(config)
     return config
+
+
+def _of_resume(run: str, overrides: Mapping[str, Any]) -> RunConfig:
+    """Where a resume writes. Its other keys depend on the run, so the job checks them."""
+    partition = dict(_leaves(overrides)).get("problems.partition")
+    return load({"output": run, "problems.partition": partition})
 
 
 class _Files:
@@ -212,9 +220,14 @@ def _override(key: str, text: str) -> str:
     return f"{key}={json.dumps(text, ensure_ascii=False) if reads_as_yaml else text}"
 
 
-def _stored_config(name: str, options: Namespace) -> Mapping[str, Any]:
-    """Revisiting a run loads the modules that it was made with. Only the cluster may see it."""
+def _stored_config(name: str, resumed: str | None, options: Namespace) -> Mapping[str, Any]:
+    """Resuming or revisiting a run loads the modules that it was made with.
+
+    It may be that only the cluster can read the run.
+    """
     with contextlib.suppress(RolloutError):
+        if resumed:
+            return Run(resumed).config
         if name in ("score", "grade") and is_run(options.path):
             return Run(options.path).config
     return {}

@@ -14,6 +14,7 @@ from jobs import commands
 from rollout.errors import RolloutError, RunStopped
 
 _SETTINGS = "[RECIPE.yaml] [key=value ...]"
+_RUN_SETTINGS = "[RECIPE.yaml | RUN] [key=value ...]"
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -141,11 +142,11 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument("--json", action="store_true", help="print JSON")
         return sub
 
-    command("run", commands.run, _SETTINGS, "Start or resume a run.")
+    command("run", commands.run, _RUN_SETTINGS, "Start a run, or resume the one in RUN.")
     plan = command(
         "plan",
         commands.plan,
-        f"{_SETTINGS} [--pilot RUN] [--json]",
+        f"{_RUN_SETTINGS} [--pilot RUN] [--json]",
         "Check a run and print its requests, token bounds and GPUs. Starts nothing.",
     )
     plan.add_argument("--pilot", metavar="RUN", help="project the full cost from this run")

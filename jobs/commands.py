@@ -14,11 +14,10 @@ log = logging.getLogger("rollout")
 
 
 def run(options: Namespace) -> int:
-    from jobs.run import load_run, prepare
+    from jobs.run import prepare, read_run
     from jobs.sweep import is_sweep
-    from rollout.config.settings import read_settings
 
-    if is_sweep(config := load_run(read_settings(options.settings))):
+    if is_sweep(config := read_run(options.settings)):
         log.warning("strategy.policy is not set, so this is the sweep that fits one")
         return sweep(Namespace(settings=options.settings, json=False))
     return _execute(prepare(config))
@@ -26,11 +25,10 @@ def run(options: Namespace) -> int:
 
 def plan(options: Namespace) -> int:
     from jobs.plan import make_plan, print_plan
-    from jobs.run import load_run
+    from jobs.run import read_run
     from jobs.sweep import is_sweep, plan_sweep
-    from rollout.config.settings import read_settings
 
-    config = load_run(read_settings(options.settings))
+    config = read_run(options.settings)
     sweeps = is_sweep(config) and not options.pilot
     print_plan(plan_sweep(config) if sweeps else make_plan(config, options.pilot), options.json)
     return 0

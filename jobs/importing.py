@@ -18,7 +18,7 @@ from rollout.hashing import hash63
 from rollout.locations import absolute
 from rollout.solving import Task
 from rollout.store.imported import Columns, SampleFile, Survey
-from rollout.store.manifest import Manifest, read_manifest
+from rollout.store.manifest import Manifest, as_begun, read_manifest
 
 log = logging.getLogger("rollout")
 
@@ -33,6 +33,8 @@ _KEYS = (
 def prepare_import(path: str, columns: Columns, settings: Mapping[str, Any]) -> Prepared:
     config = _config(settings)
     folder = output_folder(config)
+    stored = read_manifest(folder)
+    config = as_begun(config, stored)
     file = SampleFile(path, columns, config.problems, config.steps, config.strategy.name == "beam")
     survey = file.survey(equal_counts=config.strategy.name == "best_of_n")
     if survey.most > MAX_N:
@@ -49,7 +51,7 @@ def prepare_import(path: str, columns: Columns, settings: Mapping[str, Any]) -> 
     # By content, so that the file may be moved, shuffled or converted, and never edited.
     content = f"{survey.content:016x}"
     manifest = replace(manifest, fingerprint=manifest.fingerprint | {"source": content})
-    if (stored := read_manifest(folder)) and stored.fingerprint.get("source") != content:
+    if stored and stored.fingerprint.get("source") != content:
         raise UsageError(
             f"output: {folder.url} holds other samples than {path} gives, so the file was changed, "
             "is read with other columns or is another one; name a new output"

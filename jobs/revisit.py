@@ -14,7 +14,7 @@ from rollout.errors import UsageError
 from rollout.grading.graders import check_grader
 from rollout.sample import Sample
 from rollout.solving import Stage, Task
-from rollout.store.manifest import Manifest, read_manifest
+from rollout.store.manifest import Manifest, as_begun, read_manifest
 from rollout.store.run import Run
 from rollout.store.source import records_of
 from rollout.verifiers import resolve_verifier
@@ -30,6 +30,8 @@ def prepare_revisit(source: Run, stage: Stage, settings: Mapping[str, Any]) -> P
     folder = output_folder(given)
     if folder.url == source.path:
         raise UsageError("output: name a new folder; a run is never overwritten")
+    stored = read_manifest(folder)
+    given = as_begun(given, stored)
     problems = given.problems
     config = replace(
         old,
@@ -37,13 +39,13 @@ def prepare_revisit(source: Run, stage: Stage, settings: Mapping[str, Any]) -> P
         budget=given.budget,
         problems=replace(old.problems, limit=problems.limit, partition=problems.partition),
         grader=given.grader,
+        chosen=given.chosen,
     )
     if "strategy" in settings:
         config = replace(config, strategy=replace(old.strategy, select=given.strategy.select))
     if stage == "score":
         if not given.verifier:
             raise UsageError("score needs a verifier; set verifier.model")
-        stored = read_manifest(folder)
         asked = without_absent_gpus(given).verifier or given.verifier
         verifier = pinned(asked, stored.config["verifier"] if stored else None)
         config = replace(config, verifier=resolve_verifier(verifier))

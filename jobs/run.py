@@ -2,22 +2,31 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from actors.gpus import without_absent_gpus
 from rollout.config.load import load
 from rollout.config.resolve import resolve
 from rollout.config.run import RunConfig
-from rollout.config.settings import merge, read_settings
+from rollout.config.settings import merge, read_overrides, read_settings
 from rollout.errors import RunStopped, StorageError, UsageError
 from rollout.problems import ARITHMETIC
 from rollout.problems.problem import Problem
 from rollout.solving import Stage, Task
 from rollout.store.folder import Folder
-from rollout.store.manifest import Manifest, check_resumable, read_manifest
-from rollout.store.reuse import Reuse
+from rollout.store.manifest import (
+    Manifest,
+    as_begun,
+    check_resumable,
+    read_manifest,
+    warn_of_another_grader,
+)
+from rollout.store.problems_copy import ProblemsCopy, is_copy
+from rollout.store.resume import resumed_config, write_start
+from rollout.store.reuse import REUSE_NEEDS, Reuse, as_reused
 from rollout.store.run import Run
-from rollout.store.source import inherited, input_problems
+from rollout.store.source import inherited, input_problems, named_run_path
 from rollout.store.spool import Spool
 from rollout.store.writer import Writer
 
@@ -36,11 +45,18 @@ class Prepared:
 def run_to_end(arguments: Sequence[str], settings: Mapping[str, Any]) -> Run:
     from jobs.session import Session
 
-    prepared = prepare(load_run(merge(read_settings(arguments), settings)))
+    prepared = prepare(read_run(arguments, settings))
     with Session() as session:
         if stopped := session.execute(prepared):
             raise RunStopped(stopped)
     return Run(prepared.writer.folder.url)
+
+
+def read_run(arguments: Sequence[str], settings: Mapping[str, Any] = {}) -> RunConfig:
+    """`[RECIPE.yaml | RUN] [key=value ...]`, and then `settings`."""
+    if path := named_run_path(arguments):
+        return resumed_config(Run(path), merge(read_overrides(arguments[1:]), settings))
+    return load_run(merge(read_settings(arguments), settings))
 
 
 def load_run(settings: Mapping[str, Any]) -> RunConfig:
@@ -51,13 +67,20 @@ def prepare(config: RunConfig, keep: Callable[[Problem], bool] | None = None) ->
     """`keep` chooses among the input's problems."""
     folder = output_folder(config)
     stored = read_manifest(folder)
-    own_prompt = not {"solve", "system"}.isdisjoint(config.prompts)
+    config = as_begun(config, stored)
+    if config.reuse and not stored:
+        config = as_reused(config, _earlier_run(config.reuse).manifest)
+    own_prompt = not {"prompts.solve", "prompts.system"}.isdisjoint(config.chosen)
+    asked = config
     config = resolve(without_absent_gpus(config), stored.config if stored else {})
-    tasks = map(Task, filter(keep, input_problems(config.problems, config.seed, own_prompt)))
+    problems = filter(keep, input_problems(config.problems, config.seed, own_prompt))
+    copy = ProblemsCopy()
+    tasks = map(Task, copy.recording(problems))
     prepared = prepare_tasks(config, "generate", folder, Manifest.of(config), tasks)
+    prepared.writer.write_start = partial(write_start, folder, config, asked, copy)
 
     todo = prepared.todo
-    if stored:
+    if stored and not is_copy(config.problems.path):
         _check_same_input(prepared)
     if config.needs_gold and todo.total and not todo.with_gold:
         raise UsageError(
@@ -83,7 +106,10 @@ def prepare_tasks(
     try:
         check_resumable(folder, manifest)
         writer = Writer(folder, manifest)
-        return Prepared(config, stage, writer, Spool(tasks, writer.log))
+        todo = Spool(tasks, writer.log)
+        if todo.remaining:
+            warn_of_another_grader(folder)
+        return Prepared(config, stage, writer, todo)
     except StorageError as error:
         raise UsageError(str(error)) from error
 
@@ -107,10 +133,17 @@ def _check_same_input(prepared: Prepared) -> None:
 def _reuse(config: RunConfig, manifest: Manifest) -> Reuse | None:
     if not config.reuse:
         return None
-    earlier = Run(config.reuse)
-    if changed := earlier.manifest.differences(manifest, "seed", "generator", "prompts.solve"):
+    earlier = _earlier_run(config.reuse)
+    if changed := earlier.manifest.differences(manifest, *REUSE_NEEDS):
         raise UsageError(
             f"reuse: no sample of {earlier.path} can be reused, as its settings differ:\n  "
             + "\n  ".join(changed)
         )
     return Reuse(earlier)
+
+
+def _earlier_run(path: str) -> Run:
+    try:
+        return Run(path)
+    except UsageError as error:
+        raise UsageError(f"reuse: {error}; name another, or set reuse=null") from error

@@ -20,6 +20,15 @@ def is_operational(key: Field[Any]) -> bool:
     return bool(key.metadata.get("operational"))
 
 
+def bookkeeping(default: T) -> T:
+    """A field that the loader fills in. It is no key, so users cannot set it."""
+    return field(default=default, compare=False, metadata={"operational": True, "key": False})
+
+
+def is_key(member: Field[Any]) -> bool:
+    return bool(member.metadata.get("key", True))
+
+
 def added(default: T, *, before: T) -> T:
     """A key that changes results and that released runs lack. They behaved as if it were `before`.
 

@@ -12,13 +12,16 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rollout.config.fields import BadValue, earlier_values
+from rollout.config.fields import BadValue, earlier_values, is_key
 from rollout.config.run import RunConfig
-from rollout.config.settings import merge
+from rollout.config.settings import dotted_keys, merge
+from rollout.config.strategy import StrategyConfig
 from rollout.errors import UsageError, suggest
-from rollout.strategies import find_strategy
+from rollout.prompts import PromptText
+from rollout.strategies import STRATEGIES, find_strategy
 
 T = TypeVar("T")
+RunLike = TypeVar("RunLike", bound=RunConfig)
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
@@ -31,6 +34,7 @@ _NOT_INHERITED = {
         "quantization",
         "context_length",
         "template_options",
+        "reasoning_tags",
         "trust_remote_code",
     ),
     "base_url": ("api_key_env", "server"),
@@ -50,7 +54,7 @@ def load(settings: Mapping[str, Any]) -> RunConfig:
     return load_as(RunConfig, settings)
 
 
-def load_as(schema: type[T], settings: Mapping[str, Any]) -> T:
+def load_as(schema: type[RunLike], settings: Mapping[str, Any]) -> RunLike:
     """For a schema that has a run's sections."""
     settings = merge({}, settings)
     generator = settings.get("generator")
@@ -59,7 +63,8 @@ def load_as(schema: type[T], settings: Mapping[str, Any]) -> T:
             settings[role] = _inheriting(generator, settings[role])
     strategy = settings.get("strategy")
     name = strategy.get("name", "best_of_n") if isinstance(strategy, dict) else "best_of_n"
-    return build(schema, settings, "", {"strategy": find_strategy(str(name)).config})
+    config = build(schema, settings, "", {"strategy": find_strategy(str(name)).config})
+    return dataclasses.replace(config, chosen=frozenset(dotted_keys(settings)))
 
 
 def _inheriting(generator: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
@@ -68,22 +73,27 @@ def _inheriting(generator: dict[str, Any], other: dict[str, Any]) -> dict[str, A
     return merge({key: value for key, value in generator.items() if key not in own}, other)
 
 
-def restore(stored: Mapping[str, Any]) -> RunConfig:
-    """The resolved config that a run's manifest holds. Its texts are taken as they are."""
-    stored = with_added_keys(stored)
+def restore(stored: Mapping[str, Any], overrides: Mapping[str, Any] = {}) -> RunConfig:
+    """The resolved config that a run holds, with the user's nested `overrides` laid over it."""
     texts: dict[str, Any] = {"prompts": None}
     if verifier := stored["verifier"]:
         texts["verifier"] = {**verifier, "prompt_text": None}
-    config = dataclasses.replace(load({**stored, **texts}), prompts=stored["prompts"])
-    if config.verifier:
+    config = load(merge({**stored, **texts}, overrides))
+    prompts = {name: PromptText(text) for name, text in stored["prompts"].items()}
+    config = dataclasses.replace(
+        config, prompts={**prompts, **config.prompts}, chosen=frozenset(dotted_keys(overrides))
+    )
+    if verifier and config.verifier and not (config.verifier.prompt or config.verifier.prompt_text):
         judged = dataclasses.replace(config.verifier, prompt_text=verifier["prompt_text"])
         return dataclasses.replace(config, verifier=judged)
     return config
 
 
 def with_added_keys(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """A manifest's config, and each key that was added since at the value that the run had."""
-    strategy = find_strategy(stored["strategy"]["name"]).config
+    """A stored config, and each key that was added since at the value that the run had."""
+    name = stored["strategy"]["name"]
+    # Opening a run must not import the user's code.
+    strategy = find_strategy(name).config if name in STRATEGIES else StrategyConfig
     return _with_added_keys(RunConfig, stored, {"strategy": strategy})
 
 
@@ -111,10 +121,12 @@ def build(
     if not isinstance(given, Mapping):
         raise UsageError(f"{where[:-1]} is a section; set its keys, as in {where}KEY=VALUE")
     fields = {**get_type_hints(schema), **hints}
-    if undeclared := fields.keys() - {field.name for field in dataclasses.fields(schema)}:  # type: ignore[arg-type]
+    declared = dataclasses.fields(schema)  # type: ignore[arg-type]
+    if undeclared := fields.keys() - {field.name for field in declared}:
         raise UsageError(
             f"{schema.__name__} needs @dataclass(frozen=True) for {undeclared.pop()} to be a key"
         )
+    fields = {field.name: fields[field.name] for field in declared if is_key(field)}
     values: dict[str, Any] = {}
     for key, value in given.items():
         if key not in fields:

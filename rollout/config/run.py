@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from rollout.config.fields import operational, within
+from rollout.config.fields import bookkeeping, operational, within
 from rollout.config.generator import GeneratorConfig
 from rollout.config.grader import GraderConfig
 from rollout.config.problems import ProblemsConfig
@@ -42,6 +42,8 @@ class RunConfig:
     prompts: dict[str, str] = field(default_factory=dict)
     """Template files by name. Resolving the config replaces them with their text."""
     budget: BudgetConfig = field(default_factory=BudgetConfig)
+    chosen: frozenset[str] = bookkeeping(frozenset())
+    """The dotted keys that were not left to their defaults. See `rollout.config.keep`."""
 
     def __post_init__(self) -> None:
         within("storage_seconds", self.storage_seconds, 0)

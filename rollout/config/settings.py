@@ -5,7 +5,7 @@ into 83 or `1:30` into 90.
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import yaml
@@ -34,7 +34,11 @@ _TextLoader.yaml_implicit_resolvers = {
 def read_settings(arguments: Sequence[str]) -> Settings:
     """`[RECIPE.yaml] [key=value ...]`, later ones winning."""
     recipe, overrides = split_recipe(arguments)
-    settings = _read_recipe(recipe) if recipe else {}
+    return read_overrides(overrides, _read_recipe(recipe) if recipe else {})
+
+
+def read_overrides(overrides: Sequence[str], base: Mapping[str, Any] = {}) -> Settings:
+    settings = dict(base)
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals:
@@ -62,6 +66,14 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Settings:
             value = merge(below if isinstance(below, Mapping) else {}, value)
         merged[key] = value
     return merged
+
+
+def dotted_keys(settings: Mapping[str, Any], where: str = "") -> Iterator[str]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from dotted_keys(value, f"{where}{key}.")
+        else:
+            yield f"{where}{key}"
 
 
 def _read_recipe(url: str) -> Settings:

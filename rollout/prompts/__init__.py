@@ -26,6 +26,10 @@ FIELDS: Mapping[str, tuple[str, ...]] = {
 """The templates that Rollout fills in, and the fields that each must have."""
 
 
+class PromptText(str):
+    """A template itself, where a config otherwise names its file."""
+
+
 def fill(template: str, **values: str) -> str:
     """One pass, so a value that itself holds `{{ name }}` stays as it is."""
     return _FIELD.sub(lambda match: values.get(match[1], match[0]), template)
@@ -39,7 +43,9 @@ def read_templates(names: Collection[str], paths: Mapping[str, str]) -> dict[str
     templates = {}
     for name in names:
         packaged = resources.files(__name__) / f"{name}.txt"
-        if name in paths:
+        if isinstance(paths.get(name), PromptText):
+            templates[name] = paths[name]
+        elif name in paths:
             templates[name] = _read(name, paths[name])
         elif packaged.is_file():
             templates[name] = packaged.read_text("utf-8").removesuffix("\n")

@@ -1,21 +1,28 @@
 """run.json: what a run is. It is created once, exclusively, and never changes."""
 
 import json
-from dataclasses import asdict, dataclass, field
+import logging
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
 from rollout.config.fingerprint import differences, fingerprint, identity
+from rollout.config.keep import keep_settings, with_choices
+from rollout.config.load import with_added_keys
 from rollout.config.run import RunConfig
 from rollout.errors import StorageError, UsageError
 from rollout.grading.graders import GRADER_VERSION
+from rollout.store import format_1
 from rollout.store.folder import Folder
 from rollout.store.tolerant import from_stored
+
+log = logging.getLogger("rollout")
 
 FORMAT_VERSION = 2
 """Raised by a release that adds a column or a key, so that older releases leave its runs alone."""
 _NAME = "run.json"
+_GRADER_VERSION_KEY = "grader.version"
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,8 @@ class Manifest:
     """The run or file whose samples this run took over, in place of generating."""
     parameters: dict[str, int] = field(default_factory=dict)
     """The size of each role's model, where it is known."""
+    chosen: list[str] = field(default_factory=list)
+    """The keys that were not left to their defaults."""
     format_version: int = FORMAT_VERSION
     rollout_version: str = field(default_factory=lambda: version("rollout"))
     created: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
@@ -37,23 +46,43 @@ class Manifest:
     def of(cls, config: RunConfig, source: str | None = None) -> "Manifest":
         models = (config.generator, config.completer, config.teacher, config.verifier)
         return cls(
-            config=json.loads(json.dumps(asdict(config), default=str)),
-            fingerprint={**fingerprint(config), "grader.version": GRADER_VERSION}
+            config=as_stored(config),
+            fingerprint={**fingerprint(config), _GRADER_VERSION_KEY: GRADER_VERSION}
             | ({"source": source} if source else {}),
             simulated=any(model and model.engine == "simulated" for model in models),
             uses_gold=config.strategy.needs().gold,
             source=source,
+            chosen=sorted(config.chosen),
         )
 
     def differences(self, new: "Manifest", *prefixes: str) -> list[str]:
         """A line for each key of the fingerprint that `new` changes, or each within `prefixes`."""
-        lines = differences(self.fingerprint, new.fingerprint)
+        keys = {*self.fingerprint, *new.fingerprint}
+        lines = differences(self._values(keys), new._values(keys))
         return [line for line in lines if line.startswith(prefixes or "")]
 
     def identity(self, section: str) -> str:
         """What `identity` gave for a section of the config that this run was made with."""
         prefix, keys = f"{section}.", self.fingerprint.items()
         return identity({k.removeprefix(prefix): v for k, v in keys if k.startswith(prefix)})
+
+    def _values(self, keys: set[str]) -> dict[str, Any]:
+        """A fingerprint leaves out an added key at its earlier value, which a message must name."""
+        everything = fingerprint(self.config) | self.fingerprint
+        return {key: everything.get(key) for key in keys}
+
+
+def as_stored(config: RunConfig) -> dict[str, Any]:
+    keys = asdict(config)
+    del keys["chosen"]
+    stored: dict[str, Any] = json.loads(json.dumps(keys, default=str))
+    return stored
+
+
+def as_begun(config: RunConfig, stored: Manifest | None) -> RunConfig:
+    """An unresolved `config`, with the defaults that held when the run in its output began."""
+    config = with_choices(config)
+    return keep_settings(config, stored.config, stored.chosen) if stored else config
 
 
 def read_manifest(folder: Folder) -> Manifest | None:
@@ -67,7 +96,10 @@ def read_manifest(folder: Folder) -> Manifest | None:
                 f"{folder.url} has format version {stored['format_version']}, and this release "
                 f"reads up to {FORMAT_VERSION}; upgrade Rollout"
             )
-        return from_stored(Manifest, stored)
+        manifest = from_stored(Manifest, stored)
+        if manifest.format_version == 1:
+            manifest = replace(manifest, chosen=format_1.chosen_keys(manifest.fingerprint))
+        return replace(manifest, config=with_added_keys(manifest.config))
     except (ValueError, TypeError, KeyError) as error:
         raise UsageError(f"{folder.url}/{_NAME} is not the manifest of a run: {error}") from error
 
@@ -78,11 +110,27 @@ def check_resumable(folder: Folder, manifest: Manifest) -> None:
     stored = read_manifest(folder)
     if stored is None and has_samples:
         raise UsageError(f"output: {folder.url} holds samples but no {_NAME}; name a new folder")
-    if stored and (changed := stored.differences(manifest)):
+    if stored and (changed := stored.differences(_graded_as(stored, manifest))):
         raise UsageError(
             f"output: {folder.url} holds a run with other settings; name a new output, "
             "or set these back to resume it:\n  " + "\n  ".join(changed)
         )
+
+
+def warn_of_another_grader(folder: Folder) -> None:
+    """An old grader's faults cannot be brought back, and must not lock the user out of a run."""
+    stored = read_manifest(folder)
+    if stored and stored.fingerprint[_GRADER_VERSION_KEY] != GRADER_VERSION:
+        log.warning(
+            "%s began under another release's grader, and the rest of it gets this one; "
+            "afterwards, `rollout grade RUN output=NEW` grades every row alike",
+            folder.url,
+        )
+
+
+def _graded_as(stored: Manifest, new: Manifest) -> Manifest:
+    version = {_GRADER_VERSION_KEY: stored.fingerprint[_GRADER_VERSION_KEY]}
+    return replace(new, fingerprint=new.fingerprint | version)
 
 
 def ensure_manifest(folder: Folder, manifest: Manifest) -> None:

@@ -6,13 +6,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollout.calls import Result, score_key
+from rollout.config.keep import keep_settings
+from rollout.config.run import RunConfig
 from rollout.engines.contract import Completion
 from rollout.hashing import HashIndex, hash63
-from rollout.reasoning import join_reasoning
+from rollout.store.manifest import Manifest
 from rollout.store.run import Run
 from rollout.store.schema import to_records
 from rollout.store.shards import read_shard, read_summaries, shard_numbers
 from rollout.verifiers.contract import ScoreRequest, Scores
+
+REUSE_NEEDS = ("seed", "generator", "prompts.solve")
+"""The settings that a run must share with the one whose samples it reuses."""
+
+
+def as_reused(config: RunConfig, earlier: Manifest) -> RunConfig:
+    """A new run's unresolved `config`, with the defaults under which its samples were made."""
+    # A pilot's engine is not taken over unasked: on a GPU it could be many times slower.
+    chosen = [*earlier.chosen, "generator.engine"]
+    return keep_settings(config, earlier.config, chosen, REUSE_NEEDS)
 
 
 class Reuse:
@@ -40,11 +52,13 @@ class Reuse:
         for s in samples:
             if s.request_key and s.finished and s.length_tokens == s.generated_tokens:
                 results[s.request_key] = Completion(
-                    join_reasoning(s.reasoning, s.text),
+                    s.output,
                     "length" if s.cut_off else "stop",
                     s.prompt_tokens or 0,
                     s.generated_tokens or 0,
                     s.cached_tokens,
+                    opened=s.opened,
+                    controls=s.controls,
                 )
             if s.score is not None and s.kind == "solution":
                 request = ScoreRequest(problem.text, s.steps, not s.cut_off)

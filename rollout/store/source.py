@@ -2,18 +2,20 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from rollout.config.problems import ProblemsConfig
 from rollout.hashing import hash63
+from rollout.locations import absolute, is_local
 from rollout.problems import read_problems
 from rollout.problems.problem import Problem, Solution
-from rollout.reasoning import join_reasoning
+from rollout.reasoning import join_reasoning, split_reasoning
 from rollout.sample import Sample
 from rollout.store.folder import Folder
 from rollout.store.manifest import read_manifest
+from rollout.store.problems_copy import is_copy, read_copy
 from rollout.store.run import Run
 from rollout.store.schema import Record
 
@@ -23,6 +25,17 @@ def is_run(path: str) -> bool:
     if path.startswith(("builtin:", "hf://", "http://", "https://")) or "*" in path:
         return False
     return read_manifest(Folder(path)) is not None
+
+
+def named_run_path(arguments: Sequence[str]) -> str | None:
+    """The run that a command's first argument names, if that is no recipe and no `key=value`."""
+    first = arguments[0] if arguments else ""
+    key, equals, _ = first.partition("=")
+    if not first or (equals and "/" not in key) or first.endswith((".yaml", ".yml")):
+        return None
+    if is_local(first):
+        return first if os.path.isdir(absolute(first)) else None
+    return first if is_run(first) else None
 
 
 def records_of(run: Run, config: ProblemsConfig) -> Iterator[Record]:
@@ -48,6 +61,11 @@ def input_problems(
 
     Those of a run bring their solutions and, unless the new run has its `own_prompt`, their prompt.
     """
+    if config.path and is_copy(config.path):
+        index, count = config.share()
+        first = itertools.islice(read_copy(config.path), config.limit)
+        yield from (problem for problem in first if hash63(problem.id) % count == index)
+        return
     if not config.path or not is_run(config.path):
         yield from read_problems(config, seed)
         return
@@ -60,5 +78,9 @@ def input_problems(
 def _solution(sample: Sample) -> Solution:
     """Steps that no rule made are kept, so that labels line up with the scores that they have."""
     given = sample.origin in ("supplied", "proposal") and sample.reasoning is None
-    text = join_reasoning(sample.reasoning, sample.text)
-    return Solution(text, sample.steps if given else None, finished=not sample.cut_off)
+    text, opened = sample.output, sample.opened
+    if sample.markup and split_reasoning(text, opened) != (sample.reasoning, sample.text):
+        # Only its own model's files explain its tags, and the new run may have another model.
+        text, opened = join_reasoning(sample.reasoning, sample.text), False
+    steps = sample.steps if given else None
+    return Solution(text, steps, not sample.cut_off, opened, sample.controls)

@@ -1,7 +1,7 @@
 """Everything that a run in progress writes. One thread hands results in; another flushes them."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -32,6 +32,8 @@ class Writer:
         """Problems that have failed in this attempt."""
         self._journal = Journal(folder)
         self.has_written = False
+        self.write_start: Callable[[], None] | None = None
+        """Stores what a resume from the folder needs, once the manifest is there."""
         self._records: deque[Record] = deque()
         self._failures: deque[Failure] = deque()
         self._entries: deque[Entry] = deque()
@@ -65,6 +67,8 @@ class Writer:
         """
         if not self.has_written:
             ensure_manifest(self.folder, self.manifest)
+            if self.write_start:
+                self.write_start()
             self.has_written = True
         records = self._records.copy() if commit else deque()
         # The journal goes first, so that a slow or failing shard does not hold it up. It skips the
