@@ -1,21 +1,25 @@
 """Beam search, beside its_hub and beside a search that is scheduled as search-and-learn's is.
 
-Both others read the whole prefix at every step. They get Rollout's own engines, with the
-generator's prefix cache on, and a verifier that reads each distinct text of a call once, in
-batches of about one length. On every side the last round runs to the end of the solution.
+Every side has the verifier engine that `auto` picks. The other two get Rollout's own engines, with
+the generator's prefix cache on. Their verifier reads the whole prefix at every step, but each
+distinct text of a call only once. On every side the last round runs to the end of the solution.
 """
 
 import asyncio
 import contextlib
 import functools
 import itertools
+import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 from aiohttp import web
 
 from benchmarks import peers
 from benchmarks.harness import WARM_UP, Timed, compare, options
+from benchmarks.lockstep import Beam, search_one_at_a_time
 from benchmarks.loopback import Background
 from benchmarks.runs import LARGER, SMALL, Workload, whole_system
 from rollout.engines import build_generator
@@ -23,6 +27,14 @@ from rollout.engines.contract import GenerateRequest, Prefix, Sampling
 from rollout.messages import Message
 from rollout.verifiers import build_verifier
 from rollout.verifiers.contract import ScoreRequest
+
+
+def _without_cache(config: Any) -> Any:
+    if config.engine == "vllm":
+        return build_verifier(replace(config, engine_args={"enable_prefix_caching": False}))
+    verifier = build_verifier(config)
+    verifier.reader.forward.incremental = False
+    return verifier
 
 
 class WholePrefixes:
@@ -33,9 +45,8 @@ class WholePrefixes:
         self.background = stack.enter_context(Background())
         self._generator = build_generator(config.generator)
         stack.callback(lambda: self.background.run(self._generator.close()))
-        self._verifier = build_verifier(config.verifier)
+        self._verifier = _without_cache(config.verifier)
         stack.callback(lambda: self.background.run(self._verifier.close()))
-        self._verifier.reader.forward.incremental = False
         self._seeds = itertools.count()
 
     def timed(self, search: Callable[[], object]) -> Timed:
@@ -72,7 +83,9 @@ class WholePrefixes:
     async def _score(self, problem: str, text: str) -> float:
         if not (steps := tuple(step.text for step in self._config.steps.split(text))):
             return 0.0
-        return (await self._verifier.run(ScoreRequest(problem, steps))).score or 0.0
+        # Only the last step's score counts, and vLLM would read the text again for each other one.
+        request = ScoreRequest(problem, steps, known=(0.0,) * (len(steps) - 1))
+        return (await self._verifier.run(request)).score or 0.0
 
 
 @contextlib.contextmanager
@@ -96,41 +109,32 @@ def with_its_hub(workload: Workload, load: Callable[[], WholePrefixes]):
 
 @contextlib.contextmanager
 def one_at_a_time(workload: Workload, load: Callable[[], WholePrefixes]):
-    async def search(problem: str, prompt: str) -> None:
-        """Finished beams leave, and the survivors are copied back up to N until N have finished."""
-        beams, finished = [""], 0
-        while beams and finished < strategy.n:
-            parents = list(itertools.islice(itertools.cycle(beams), strategy.n))
-            steps = await models.extend(prompt, parents)
-            texts = [parent + step for parent, (step, _) in zip(parents, steps, strict=True)]
-            scores = dict(zip(texts, await models.score(problem, texts), strict=True))
-            growing = [text for text, (_, ended) in zip(texts, steps, strict=True) if not ended]
-            finished += len(texts) - len(growing)
-            ranked = sorted(dict.fromkeys(growing), key=scores.__getitem__, reverse=True)
-            beams = ranked[: strategy.n // strategy.width]
+    def extend(parents: list[Beam], last: bool) -> list[tuple[str, bool]]:
+        prompt = workload.prompt(parents[0].problem)
+        return models.background.run(models.extend(prompt, [each.text for each in parents]))
+
+    def score(beams: list[Beam]) -> list[float]:
+        problem = beams[0].problem.text
+        return models.background.run(models.score(problem, [each.text for each in beams]))
 
     def turn(pair: int) -> Timed:
-        searches = [search(each.text, workload.prompt(each)) for each in workload.problems(pair)]
-        return models.timed(lambda: list(map(models.background.run, searches)))
+        problems, strategy = workload.problems(pair), workload.config.strategy
+        return models.timed(lambda: search_one_at_a_time(problems, strategy, extend, score))
 
-    models, strategy = load(), workload.config.strategy
+    models = load()
     yield turn
 
 
 def main() -> None:
     sizes = {"problems": 6, "operations": 5, "depth": 8, "max_tokens": 160}
     args = options(__doc__, engine="vllm", generator=SMALL, verifier=LARGER, **sizes)
+    os.environ.setdefault("VLLM_CPU_KVCACHE_SPACE", "2")  # In GiB, for each of four engines.
     workload = Workload(
         args.problems,
         args.operations,
         strategy={"name": "beam", "n": 8, "width": 4, "depth": args.depth},
         generator={"engine": args.engine, "model": args.generator, "max_tokens": args.max_tokens},
-        verifier={
-            "engine": "transformers",
-            "model": args.verifier,
-            "format": "rlhflow",
-            "aggregate": "last",
-        },
+        verifier={"model": args.verifier, "format": "rlhflow", "aggregate": "last"},
         steps={"separator": "\n"},
     )
 

@@ -7,6 +7,7 @@ With `--engine vllm` that is `LLM.generate`, with Rollout's engine arguments and
 import contextlib
 import time
 
+from benchmarks.bare import bare_vllm
 from benchmarks.harness import WARM_UP, Timed, compare, options
 from benchmarks.runs import SMALL, Workload, whole_system
 from rollout.models import files
@@ -14,30 +15,12 @@ from rollout.models import files
 
 @contextlib.contextmanager
 def llm_generate(workload: Workload):
-    from rollout.models.chat import ChatTokenizer
     from rollout.models.vllm import engine_arguments, prepare_process
 
-    def turn(pair: int) -> Timed:
-        requests = workload.requests(pair)
-        prompts = [{"prompt_token_ids": list(tokenizer.render(r.messages).ids)} for r in requests]
-        settings = {"temperature": config.temperature, "max_tokens": config.max_tokens}
-        sampling = [SamplingParams(seed=request.seed, **settings) for request in requests]
-        began = time.perf_counter()
-        outputs = llm.generate(prompts, sampling, use_tqdm=False)
-        seconds = time.perf_counter() - began
-        return Timed(sum(len(output.outputs[0].token_ids) for output in outputs), "tokens", seconds)
-
-    on_cpu = prepare_process()
-    from vllm import LLM, SamplingParams
-
     config = workload.config.generator
-    folder = files.fetch(config)
-    tokenizer, llm = ChatTokenizer(folder), LLM(**engine_arguments(config, folder, on_cpu))
-    try:
-        turn(WARM_UP)
+    arguments = engine_arguments(config, files.fetch(config), prepare_process())
+    with bare_vllm(workload, **arguments) as turn:
         yield turn
-    finally:
-        llm.llm_engine.engine_core.shutdown()
 
 
 @contextlib.contextmanager

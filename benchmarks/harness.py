@@ -69,13 +69,19 @@ def alternate(sides: Mapping[str, Side], args: argparse.Namespace) -> dict[str, 
     return results
 
 
-def report(label: str, values: Iterable[float], goal: float | None = None) -> None:
-    least, *_ = values = sorted(values)
+def median_and_range(values: Iterable[float]) -> str:
+    values = sorted(values)
     middle = median(values)
     style = ",.0f" if middle >= 100 else ".3f"
-    line = f"{label}: {middle:{style}} ({least:{style}} to {values[-1]:{style}})"
-    verdict = f"; {'meets' if middle >= goal else 'MISSES'} the goal of {goal:g}" if goal else ""
-    print(line + verdict, flush=True)
+    return f"{middle:{style}} ({values[0]:{style}} to {values[-1]:{style}})"
+
+
+def report(label: str, values: Iterable[float], goal: float | None = None) -> None:
+    values = list(values)
+    line = f"{label}: {median_and_range(values)}"
+    if goal:
+        line += f"; {'meets' if median(values) >= goal else 'MISSES'} the goal of {goal:g}"
+    print(line, flush=True)
 
 
 def compare(

@@ -14,7 +14,7 @@ from rollout.config.load import load
 from rollout.config.resolve import resolve
 from rollout.config.run import RunConfig
 from rollout.config.settings import merge
-from rollout.engines.contract import GenerateRequest, Sampling
+from rollout.engines.contract import GenerateRequest, Prefix, Sampling
 from rollout.hashing import hash63
 from rollout.messages import Message
 from rollout.problems.problem import Problem
@@ -44,7 +44,8 @@ class Workload:
         return load(settings)
 
     def problems(self, pair: int) -> list[Problem]:
-        config = self.of(pair)
+        """The built-in ones, whatever a subclass makes of them."""
+        config = Workload.of(self, pair)
         return list(input_problems(config.problems, config.seed))
 
     def prompt(self, problem: Problem) -> str:
@@ -52,14 +53,21 @@ class Workload:
 
     def requests(self, pair: int) -> list[GenerateRequest]:
         """Those that best-of-N makes, with the same seeds."""
-        config, generator = self.of(pair), self.config.generator
-        sampling = Sampling(generator.temperature, max_tokens=generator.max_tokens)
+        config = self.of(pair)
         return [
-            GenerateRequest(messages, sampling, hash63(f"{index} {config.seed} {problem.id}"))
+            self.request(config, problem, str(index))
             for problem in self.problems(pair)
-            for messages in [(Message("user", self.prompt(problem)),)]
             for index in range(config.strategy.n)
         ]
+
+    def request(
+        self, config: RunConfig, problem: Problem, sample_id: str, prefix: str = ""
+    ) -> GenerateRequest:
+        """The one that a run of `config` makes for a sample."""
+        sampling = Sampling(config.generator.temperature, max_tokens=config.generator.max_tokens)
+        seed = hash63(f"{sample_id} {config.seed} {problem.id}")
+        messages = (Message("user", self.prompt(problem)),)
+        return GenerateRequest(messages, sampling, seed, Prefix(prefix))
 
 
 class Finished(NamedTuple):

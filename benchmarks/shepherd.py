@@ -10,9 +10,10 @@ batch.
 import contextlib
 import functools
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchmarks.harness import WARM_UP, Timed, compare, options, report
 from benchmarks.runs import LARGER, Runs, Workload
@@ -29,6 +30,13 @@ class Label(NamedTuple):
     inferred: bool
 
 
+def write_solutions(path: Path, rows: Iterable[dict[str, Any]]) -> dict[str, str]:
+    """Gives the `problems` section. Rows have `problem_id`, `problem`, `gold` and `text`."""
+    path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    columns = {"problem_column": "problem", "id_column": "problem_id", "solutions_column": "text"}
+    return {"path": str(path), **columns}
+
+
 class Labelling:
     def __init__(self, workload: Workload, runs: Runs, rollouts: int) -> None:
         self._workload, self._runs, self._rollouts = workload, runs, rollouts
@@ -39,18 +47,15 @@ class Labelling:
         self._solutions(WARM_UP)
         yield functools.partial(self._label, method)
 
-    def _sample(self, pair: int) -> Path:
+    def _sample(self, pair: int) -> dict[str, str]:
         run, _ = self._runs.execute(self._workload.of(pair))
         rows = run.table(["problem_id", "problem", "gold", "text", "finish_reason"]).to_pylist()
         ended = [row for row in rows if row["finish_reason"] == "stop"]
-        path = Path(self._runs.folder, f"solutions{pair}.jsonl")
-        path.write_text("".join(f"{json.dumps(row)}\n" for row in ended))
-        return path
+        return write_solutions(Path(self._runs.folder, f"solutions{pair}.jsonl"), ended)
 
     def _label(self, method: str, pair: int) -> Timed:
-        columns = {"problem_column": "problem", "id_column": "problem_id"}
         settings = {
-            "problems": {"path": str(self._solutions(pair)), "solutions_column": "text", **columns},
+            "problems": self._solutions(pair),
             "strategy": {"name": "shepherd", "rollouts": self._rollouts, **METHODS[method]},
         }
         run, seconds = self._runs.execute(self._workload.of(pair, settings))
