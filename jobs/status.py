@@ -57,6 +57,12 @@ def _rows(status: Status) -> Iterator[tuple[str, str]]:
         yield "Step labels", ", ".join(f"{n:,} {kind}" for kind, n in status.step_labels.items())
     if status.grader_timeouts:
         yield "Grader timeouts", f"{status.grader_timeouts:,}"
+    if status.special_tokens:
+        cure = "if these are reasoning tags, set generator.reasoning_tags"
+        yield (
+            "Unknown special tokens",
+            f"in {status.special_tokens:,} solutions, unlabelled; {cure}",
+        )
     if status.depth_limited:
         yield "At the depth limit", f"{status.depth_limited:,}"
     reused = f" ({status.reused_tokens:,} reused)" if status.reused_tokens else ""

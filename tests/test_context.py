@@ -98,6 +98,12 @@ def test_a_step_runs_through_the_reasoning_and_is_never_empty():
     assert outcome.requests["0.0/0"].prefix.text == "<think>a\n\nb\n\nc</think>\n\none\n\n"
 
 
+def test_a_pause_in_the_reasoning_has_the_key_that_format_1_gave_it():
+    says = {"0/0": "<think>a\n\n", "0/1": "b</think>", "0/2": "\n\n", "0/3": "one\n\n"}
+    outcome = solve(*ONE_STEP, says=says | {"0.0/0": boxed(7)}, scores={"one": 0.5, boxed(7): 0.6})
+    assert outcome.rows["0"].request_key == "f4a376f395f4a575617f195ff4e21b4c"
+
+
 def test_endless_blank_lines_end_the_stepping():
     says = {f"0/{turn}": "\n\n" for turn in range(8)} | {"0/8": cut_off("\n\n\n\n")}
     outcome = solve(*ONE_STEP, says=says, scores={"": 0})

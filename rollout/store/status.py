@@ -31,6 +31,8 @@ class Status:
     unscored_rate: float | None
     rollout_cut_off_rate: float | None
     grader_timeouts: int
+    special_tokens: int
+    """Solutions left without a label, because they hold an unknown special token."""
     depth_limited: int
     step_labels: dict[str, int]
     prompt_tokens: int
@@ -80,6 +82,7 @@ class Status:
             unscored_rate=_rate(tally.unscored, tally.scored + tally.unscored),
             rollout_cut_off_rate=_rate(tally.rollouts_cut_off, tally.rollouts),
             grader_timeouts=tally.timeouts,
+            special_tokens=tally.special_tokens,
             depth_limited=tally.depth_limited,
             step_labels={
                 "good": tally.good_steps,

@@ -17,6 +17,7 @@ class Tally:
     unanswered: int = 0
     duplicates: int = 0
     timeouts: int = 0
+    special_tokens: int = 0
     scored: int = 0
     unscored: int = 0
     depth_limited: int = 0
@@ -84,6 +85,7 @@ class Tally:
             self.cut_off += solution.cut_off
             self.unanswered += solution.answer is None
             self.timeouts += solution.verdict == "timeout"
+            self.special_tokens += solution.verdict == "special_token"
             if labels := solution.step_labels:
                 self.good_steps += labels.count(True)
                 self.bad_steps += labels.count(False)

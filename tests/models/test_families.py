@@ -10,11 +10,14 @@ from rollout.config.generator import GeneratorConfig
 from rollout.config.problems import ProblemsConfig
 from rollout.config.verifier import VerifierConfig
 from rollout.engines import resolve_generator
+from rollout.engines.contract import Completion
 from rollout.engines.turn import Turn
 from rollout.errors import RequestError
 from rollout.messages import Message
 from rollout.models.chat import ChatTokenizer
 from rollout.reasoning import dissect
+from rollout.store.folder import Folder
+from rollout.store.journal import Entry, Journal
 from rollout.store.reuse import Reuse
 from rollout.store.schema import Record
 from rollout.store.source import input_problems
@@ -155,7 +158,9 @@ def test_an_unknown_special_token_gives_no_label(model_of, tmp_path):
     assert (odd.verdict, odd.correct, odd.answer_group) == ("special_token", None, None)
     assert (odd.special_token, thought.correct, plain.correct) == ("[ODD]", True, True)
 
-    reused = Reuse(model.store(tmp_path, samples)).results(PROBLEM.id)[odd.request_key]
+    run = model.store(tmp_path, samples)
+    assert run.status().special_tokens == 1
+    reused = Reuse(run).results(PROBLEM.id)[odd.request_key]
     assert solve("strategy.n=1", says={"0": reused}).rows["0"].verdict == "special_token"
 
 
@@ -222,3 +227,9 @@ def test_a_judge_that_opens_its_own_reasoning_is_read_after_it(tmp_path):
     assert frame_of(Family(first_release, "", "").save(tmp_path)).endswith(
         "\uff5c><think>\n\n</think>\n\n"
     )
+
+
+def test_the_journal_remembers_special_tokens(tmp_path):
+    completion = Completion("[ODD]", "stop", 1, 1, controls=("[ODD]",))
+    Journal(Folder(str(tmp_path))).append([Entry("p", "key", completion)])
+    assert Journal(Folder(str(tmp_path))).load(bool) == {"p": {"key": completion}}

@@ -87,7 +87,7 @@ def test_text_for_another_model_has_the_ids_that_its_replicas_send(job, tmp_path
 def test_a_template_that_prints_the_time_does_not_spoil_a_resume(job, tmp_path):
     dated = byte_model(tmp_path / "dated", "{{ strftime_now('%f') }}" + PLAIN)
     first, second = (job([{"prompt": ASK, "completion": "A"}], f"model={dated}") for _ in "12")
-    assert first.settings == second.settings and list(first.train.ids) != list(second.train.ids)
+    assert first.settings == second.settings and list(first.train.ids) == list(second.train.ids)
 
 
 def test_an_exports_validation_rows_are_never_trained_on(job, tmp_path):

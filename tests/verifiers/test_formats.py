@@ -144,10 +144,10 @@ def test_a_sequence_classifier_is_read_before_a_final_pad_token(tokenizer_of, mo
     ],
     ids=["plain", "switch", "always", "channel"],
 )
-def test_the_judge_is_read_where_its_answer_begins(template, ending, tokenizer_of, monkeypatch):
-    tokenizer = tokenizer_of(thinking=True)
-    monkeypatch.setattr(tokenizer, "template", template)
-    format = build("judge", tokenizer, **JUDGE)
+def test_the_judge_is_read_where_its_answer_begins(template, ending, tmp_path):
+    save_tokenizer(tmp_path, thinking=True, sentencepiece=True)
+    (tmp_path / "chat_template.jinja").write_text(template)
+    format = build("judge", ChatTokenizer(tmp_path), **JUDGE)
     assert text_of(format, format.encode("Why?", ["So."]).question).endswith(ending)
 
 

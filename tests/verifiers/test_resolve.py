@@ -42,6 +42,7 @@ def checkpoint(tmp_path):
         }
         (folder / "config.json").write_text(json.dumps(usual | settings))
         (folder / "model.safetensors").touch()
+        (folder / "tokenizer.json").write_text("{}")
         if template:
             (folder / "chat_template.jinja").write_text("{{ messages }}")
         return str(folder)

@@ -150,7 +150,7 @@ class OpenAIGenerator:
             size = f"{len(prompt):,} tokens"
             raise ContextOverflow(f"the prompt has {size}, and the context holds {context:,}")
         text = (await self._vllm("detokenize", tokens=prompt))["prompt"]
-        opened = ends_in_reasoning(text)
+        opened = ends_in_reasoning(text, self._config.own_tags)
         if request.prefix.text:
             ids = prompt + await self._encode_prefix(request.prefix, prompt, text, opened)
         room = min(context, len(prompt) + (sampling.max_tokens or context)) - len(ids)
