@@ -1,10 +1,12 @@
 """Joins a Ray cluster, or starts a private one that talks to nothing beyond loopback."""
 
 import contextlib
+import functools
 import logging
 import os
 import secrets
 import site
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -17,6 +19,7 @@ import ray
 
 from actors import ray_private
 from actors.autoscaler import MOST_NODES, possible_nodes
+from actors.background import Background
 from rollout.environment import environment_with
 from rollout.errors import UsageError
 
@@ -37,14 +40,53 @@ class Cluster:
         return len(self.nodes) == 1
 
 
+class _Connection:
+    """A process has one connection to Ray, which lasts until its last user is done.
+
+    It is made on a thread of its own. There Ray installs no signal handler, and its daemons, which
+    end with the thread that started them, do not depend on the caller's.
+    """
+
+    def __init__(self) -> None:
+        self.thread = Background("rollout-ray")
+        self._stack = contextlib.ExitStack()
+        self._users = 0
+        self._cluster: Cluster
+
+    def acquire(self) -> Cluster:
+        if not self._users:
+            self._cluster = self._stack.enter_context(_connected())
+        self._users += 1
+        return self._cluster
+
+    def release(self) -> None:
+        self._users -= 1
+        if not self._users:
+            self._stack.close()
+
+
+_connection = functools.cache(_Connection)
+
+
 @contextlib.contextmanager
 def connect() -> Iterator[Cluster]:
     """The caller's own Ray, or the one at RAY_ADDRESS, or else one that ends with the block."""
+    connection = _connection()
+    cluster = connection.thread.call(connection.acquire)
+    try:
+        yield cluster
+    finally:
+        connection.thread.call(connection.release)
+
+
+@contextlib.contextmanager
+def _connected() -> Iterator[Cluster]:
     if ray.is_initialized():
         yield _survey()
         return
     address = os.environ.get("RAY_ADDRESS") or "local"
     with contextlib.ExitStack() as stack:
+        stack.enter_context(ray_private.messages_on_stderr())
         if address == "local":
             stack.enter_context(_start_private())
         else:
@@ -81,7 +123,10 @@ def private_environment() -> Iterator[Mapping[str, str]]:
 def _start_private() -> Iterator[None]:
     # Ray reads the token once in a process, so it must outlast this cluster.
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    workers = {"env_vars": {"HOME": os.path.expanduser("~")}}  # For model caches and credentials.
+    variables = {
+        "HOME": os.path.expanduser("~"),  # For model caches and credentials.
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),  # For the user's modules.
+    }
     with private_environment() as daemons, ray_private.loopback_only():
         try:
             with environment_with(daemons):
@@ -90,7 +135,7 @@ def _start_private() -> Iterator[None]:
                     include_dashboard=False,
                     log_to_driver=False,
                     logging_level=logging.ERROR,
-                    runtime_env=workers,
+                    runtime_env={"env_vars": variables},
                 )
             yield
         finally:

@@ -91,6 +91,10 @@ class Driver:
         """Commit what is finished and stop. Any thread may call it."""
         self._interrupted = cause
 
+    @property
+    def is_interrupted(self) -> bool:
+        return self._interrupted is not None
+
     async def run(self, scheduler: SchedulerHandle) -> str | None:
         """Gives the cause if the run was cut short."""
         self._flusher = Flusher(self._writer, self._spending, self._config.storage_seconds)

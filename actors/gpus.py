@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from actors.specs import Spec, specs_of
 from rollout.config.model import ModelConfig
@@ -13,25 +12,7 @@ from rollout.models.resolve import vllm_needs_gpu
 from rollout.models.size import memory_needed
 from rollout.solving import Stage
 
-Config = TypeVar("Config", bound=RunConfig)
-
 _SLACK = 1e-6
-
-
-def without_absent_gpus(config: Config) -> Config:
-    """Put the models on the CPU if there is no GPU, so that `auto` picks an engine that runs."""
-    undecided = {
-        role: spec.config
-        for role, spec in specs_of(config, "generate").items()
-        if spec.replicas.engine == "auto" and spec.replicas.gpus is None and spec.replicas.model
-    }
-    if not undecided or not vllm_needs_gpu():
-        return config
-    from actors.cluster import has_gpus  # It imports Ray, which is slow.
-
-    if has_gpus():
-        return config
-    return replace(config, **{role: replace(m, gpus=0) for role, m in undecided.items()})
 
 
 def settle_gpus(

@@ -1,13 +1,16 @@
 """The scheduler and the replicas in this process, with no Ray."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from actors.driver import Progress
 from actors.pools import Pools
 from actors.protocol import Handle
 from actors.replica import Replica
 from actors.scheduler import Scheduler
 from actors.specs import Spec
+from rollout.models.machine import has_cuda
+from rollout.store.folder import Folder
 
 
 class LocalReplica(Replica):
@@ -24,8 +27,19 @@ class LocalHost:
     def __init__(self, launch: Callable[[Spec], Handle] = LocalReplica) -> None:
         self._pools = Pools(launch)
 
+    def gpus_by_node(self, specs: Iterable[Spec]) -> Sequence[int]:
+        """One process uses one GPU."""
+        has_gpu = any(spec.loads_weights for spec in specs) and has_cuda()
+        return [int(has_gpu)]
+
+    def check_output(self, folder: Folder) -> None:
+        pass
+
     def scheduler(self) -> Scheduler:
         return Scheduler(self._pools)
+
+    def publish(self, run: str, progress: Progress, token_rates: dict[str, float]) -> None:
+        pass
 
     async def serve(self, role: str, spec: Spec, requests: Sequence[Any]) -> list[Any]:
         return await self._pools.serve(role, spec, requests)

@@ -71,6 +71,8 @@ class Member:
         self.jobs: dict[int, Job] = {}
         self.load = 0.0
         self.tokens = 0
+        self.unfinished_tokens = 0.0
+        """Those that no result has accounted for: of running and of cancelled requests."""
         self._held_tokens = 0.0
         self._outbox: list[tuple[int, Any]] = []
         self._cancelled: list[int] = []
@@ -86,6 +88,16 @@ class Member:
         if job := self.jobs.pop(ticket, None):
             self._weigh(-job.tokens)
         return job
+
+    def unfinished_part(self, lease: Lease, among: int) -> float:
+        """An engine counts only its total. A request's part grows with the time that it has run."""
+        if among == 1:
+            return self.unfinished_tokens
+        now = self._clock()
+        ages = [(now - job.sent, job.lease) for job in self.jobs.values()]
+        total = sum(age for age, _ in ages)
+        own = sum(age for age, owner in ages if owner is lease)
+        return self.unfinished_tokens * (own / total if total else 1 / among)
 
     def drop_cancelled(self) -> None:
         for ticket in [ticket for ticket, job in self.jobs.items() if job.future.done()]:

@@ -26,8 +26,7 @@ TOKEN_RATE = "rollout_tokens_per_second"
 
 
 class Metrics:
-    def __init__(self, run: str) -> None:
-        self._tags = {"run": run}
+    def __init__(self) -> None:
         self._gauges = {
             **{name: Gauge(name, text, ("run",)) for name, (text, _) in RUN_METRICS.items()},
             **{
@@ -36,11 +35,11 @@ class Metrics:
             TOKEN_RATE: Gauge(TOKEN_RATE, "Tokens generated or scored", ("run", "pool")),
         }
 
-    def publish(self, progress: Progress, token_rates: Mapping[str, float]) -> None:
+    def publish(self, run: str, progress: Progress, token_rates: Mapping[str, float]) -> None:
         for name, (_, of_run) in RUN_METRICS.items():
-            self._gauges[name].set(of_run(progress), self._tags)
+            self._gauges[name].set(of_run(progress), {"run": run})
         for role, pool in progress.pools.items():
-            tags = {**self._tags, "pool": role}
+            tags = {"run": run, "pool": role}
             for name, (_, of_pool) in POOL_METRICS.items():
                 self._gauges[name].set(of_pool(pool), tags)
             if role != "grader":

@@ -11,7 +11,7 @@ from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from typing import Any
 
-from actors.lease import Lease, share_tokens
+from actors.lease import Lease
 from actors.member import Client, Fill, Job, Member
 from actors.notices import Repeats
 from actors.protocol import Collected, Fault, Handle, ReplicaLost
@@ -82,9 +82,10 @@ class Pool:
 
     def release(self, lease: Lease) -> None:
         self.pause(lease)
-        del self._leases[lease]
         for member in self._members:
+            member.unfinished_tokens -= member.unfinished_part(lease, len(self._leases))
             member.drop_cancelled()
+        del self._leases[lease]
 
     def submit(self, lease: Lease, client: Client, request: Any) -> asyncio.Future[Any]:
         job = Job(next(self._tickets), request, self._loop.create_future(), client, lease)
@@ -109,6 +110,11 @@ class Pool:
     def is_idle(self) -> bool:
         return not self._leases
 
+    def tokens(self, lease: Lease) -> int:
+        """Generated or scored for it, unfinished and cancelled requests included."""
+        parts = (member.unfinished_part(lease, len(self._leases)) for member in self._members)
+        return round(lease.tokens + sum(parts))
+
     def stats(self, lease: Lease) -> PoolStats:
         ready = [member for member in self._members if member.capacity]
         return replace(
@@ -117,7 +123,7 @@ class Pool:
             starting=len(self._members) - len(ready),
             queued=self._waiting,
             running=sum(job.lease is lease for member in ready for job in member.jobs.values()),
-            tokens=round(lease.tokens),
+            tokens=self.tokens(lease),
             served=[lease.served[member] for member in dict.fromkeys([*lease.served, *ready])],
             parameters=self._parameters,
             context=self._context,
@@ -188,8 +194,7 @@ class Pool:
             heapq.heappop(queue)
 
     def _deliver(self, member: Member, collected: Collected) -> None:
-        running = (job.lease for job in member.jobs.values())
-        share_tokens(collected.tokens - member.tokens, self._leases, running)
+        member.unfinished_tokens += collected.tokens - member.tokens
         member.tokens = collected.tokens
         for notice in collected.notices:
             if self._repeats.is_new(notice, self._loop.time()):
@@ -213,7 +218,9 @@ class Pool:
     def _succeed(self, member: Member, job: Job, result: Any) -> None:
         self._has_served, self._fruitless_deaths, member.proven = True, 0, True
         member.failing.clear()
-        job.lease.stats.count(result, self._loop.time() - job.sent)
+        tokens = job.lease.stats.count(result, self._loop.time() - job.sent)
+        job.lease.tokens += tokens
+        member.unfinished_tokens -= tokens
         if self._capacity.tokens and type(result) is Completion:
             self._footprints.observe(job.request, result.generated_tokens)
         job.future.set_result(result)
@@ -297,6 +304,8 @@ class Pool:
 
     def _remove(self, member: Member, gently: bool) -> None:
         self._members.pop(member).cancel()
+        for lease in self._leases:
+            lease.tokens += member.unfinished_part(lease, len(self._leases))
         self._in_background(member.handle.stop(gently and bool(member.capacity)))
         self._dispatch_soon()
 

@@ -5,6 +5,9 @@ from typing import Any, NamedTuple, Protocol
 
 from rollout.serving import Capacity
 
+GC_ALLOCATIONS = 50_000
+"""Thousands of live coroutines and samples make frequent collections slow, and they find little."""
+
 Batch = Sequence[tuple[int, Any]]
 """Requests or results, each with the ticket that the pool gave it."""
 

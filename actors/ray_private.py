@@ -46,6 +46,21 @@ def loopback_only() -> Iterator[None]:
         ray_constants.ENABLE_RAY_CLUSTER = usual
 
 
+@contextlib.contextmanager
+def messages_on_stderr() -> Iterator[None]:
+    """Ray tells of a dead worker on standard output, which is the program's own."""
+    usual = worker.print_to_stdstream
+
+    def on_stderr(data: dict[str, Any], ignore_prefix: bool) -> None:
+        usual(data | {"is_err": True}, ignore_prefix)
+
+    worker.print_to_stdstream = on_stderr
+    try:
+        yield
+    finally:
+        worker.print_to_stdstream = usual
+
+
 def local_gpus() -> int:
     """How many a Ray that started on this machine would have. It starts nothing."""
     resources = ResourceAndLabelSpec().resolve(is_head=False, node_ip_address="127.0.0.1")

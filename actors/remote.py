@@ -7,30 +7,33 @@ import logging
 import os
 import pickle
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
+import cloudpickle
 import ray
 from ray.exceptions import ActorUnavailableError, RayActorError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actors import ray_private, replica, scheduler
-from actors.driver import SchedulerLost
+from actors.cluster import Cluster
+from actors.driver import Progress, SchedulerLost
+from actors.durability import check_output
 from actors.local import LocalHost
+from actors.metrics import Metrics
 from actors.notices import Notices
-from actors.protocol import Batch, Collected, Fault, Ready, ReplicaLost
+from actors.protocol import GC_ALLOCATIONS, Batch, Collected, Fault, Ready, ReplicaLost
 from actors.scheduler import Report
 from actors.specs import Spec
 from rollout.config.run import RunConfig
-from rollout.errors import RolloutError
+from rollout.errors import RolloutError, UsageError
 from rollout.models.stderr import KEPT_BYTES
 from rollout.solving import Stage, Task
+from rollout.store.folder import Folder
 
 _CLOSE_SECONDS = 15.0
 _LOG_SECONDS = 20.0
-GC_ALLOCATIONS = 50_000
-"""Thousands of live coroutines and samples make frequent collections slow, and they find little."""
 
 # Ray neither restarts nor retries: a call may have run although it reports a failure.
 _OPTIONS: Any = {"num_cpus": 0, "max_restarts": 0, "enable_task_events": False}
@@ -132,11 +135,22 @@ class RayHost:
     It owns the replicas, so none outlives it, and it does not outlive the driver.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._metrics = Metrics()
         self._actor: Any = None
+
+    def gpus_by_node(self, specs: Iterable[Spec]) -> Sequence[int]:
+        return self._cluster.nodes
+
+    def check_output(self, folder: Folder) -> None:
+        check_output(folder, self._cluster)
 
     def scheduler(self) -> "RayScheduler":
         return RayScheduler(self)
+
+    def publish(self, run: str, progress: Progress, token_rates: dict[str, float]) -> None:
+        self._metrics.publish(run, progress, token_rates)
 
     async def serve(self, role: str, spec: Spec, requests: Sequence[Any]) -> list[Any]:
         return list(await self.call(self.actor(), "serve", role, spec, requests))
@@ -178,6 +192,7 @@ class RayScheduler:
         self._actor: Any = None
 
     async def begin(self, config: RunConfig, stage: Stage, tokens: int | None) -> None:
+        check_portable(config)
         self._actor = self._host.actor()
         await self._call("begin", config, stage, tokens)
 
@@ -194,6 +209,17 @@ class RayScheduler:
 
     async def _call(self, method: str, *arguments: Any) -> Any:
         return await self._host.call(self._actor, method, self._run, *arguments)
+
+
+def check_portable(config: RunConfig) -> None:
+    """A config may hold the user's own functions."""
+    try:
+        cloudpickle.dumps(config)
+    except Exception as error:
+        raise UsageError(
+            f"a function of yours cannot be sent to Ray, since something that it uses cannot be "
+            f"pickled ({error}); make that inside the function, or use local=True"
+        ) from error
 
 
 def _on(node: str) -> NodeAffinitySchedulingStrategy:

@@ -103,7 +103,7 @@ class Scheduler:
 
     def _tokens(self) -> int:
         leases = self._leases.items()
-        return round(sum(lease.tokens for pool, lease in leases if pool.spec.kind == "generator"))
+        return sum(pool.tokens(lease) for pool, lease in leases if pool.spec.kind == "generator")
 
     def _stopped(self) -> str | None:
         return next((pool.stopped for pool in self._leases if pool.stopped), None)

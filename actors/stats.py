@@ -36,13 +36,17 @@ class PoolStats:
     def cache_hits(self) -> float:
         return self.cached_tokens / self.prompt_tokens if self.prompt_tokens else 0.0
 
-    def count(self, result: object, seconds: float) -> None:
+    def count(self, result: object, seconds: float) -> int:
+        """Gives the tokens that the result took to generate or to score."""
         if type(result) is Completion:
             self.prompt_tokens += result.prompt_tokens
             self.cached_tokens += result.cached_tokens or 0
             weight = 1 / 32 if self.request_tokens else 1
             self.request_seconds += weight * (seconds - self.request_seconds)
             self.request_tokens += weight * (result.generated_tokens - self.request_tokens)
-        elif type(result) is Scores:
+            return result.generated_tokens
+        if type(result) is Scores:
             self.prompt_tokens += result.tokens + result.cached_tokens
             self.cached_tokens += result.cached_tokens
+            return result.tokens
+        return 0

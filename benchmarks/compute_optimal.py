@@ -13,8 +13,8 @@ from dataclasses import replace
 import numpy as np
 
 from jobs.run import prepare
-from jobs.session import Session
 from jobs.sweep import runs_of, sweep
+from jobs.terminal import TerminalRuntime
 from rollout.analysis.policy import choice_of, describe
 from rollout.analysis.policy_outcomes import read_outcomes
 from rollout.config.load import load
@@ -81,7 +81,7 @@ def main(setting: str, folder: str) -> None:
     settings = merge(COMMON, SETTINGS[setting])
     fitting = load({**settings, "seed": 0, "output": f"{folder}/fit"})
     unseen = load({**settings, "seed": 1, "output": f"{folder}/unseen"})
-    with Session() as session:
+    with TerminalRuntime() as session:
         sweep(fitting, session.execute, as_json=False)
         with contextlib.redirect_stdout(sys.stderr):
             sweep(unseen, session.execute, as_json=False)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from benchmarks.harness import WARM_UP, Timed
 from jobs.run import prepare
-from jobs.session import Session
+from jobs.terminal import TerminalRuntime
 from rollout.config.load import load
 from rollout.config.resolve import resolve
 from rollout.config.run import RunConfig
@@ -80,7 +80,7 @@ class Runs(contextlib.ExitStack):
 
     def __enter__(self) -> "Runs":
         self.folder = self.enter_context(tempfile.TemporaryDirectory())
-        self._session = self.enter_context(Session())
+        self._session = self.enter_context(TerminalRuntime())
         return self
 
     def execute(self, config: RunConfig) -> Finished:

@@ -1,6 +1,7 @@
 """From each command's arguments to its job. Each returns the exit status."""
 
 import logging
+import os
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from rollout.errors import UsageError
 if TYPE_CHECKING:
     from jobs.run import Prepared
     from rollout.config.run import RunConfig
+    from rollout.solving import Stage
 
 log = logging.getLogger("rollout")
 
@@ -20,7 +22,7 @@ def run(options: Namespace) -> int:
     if is_sweep(config := read_run(options.settings)):
         log.warning("strategy.policy is not set, so this is the sweep that fits one")
         return sweep(Namespace(settings=options.settings, json=False))
-    return _execute(prepare(config))
+    return _execute(prepare(config, has_gpus=_has_gpus))
 
 
 def plan(options: Namespace) -> int:
@@ -30,20 +32,21 @@ def plan(options: Namespace) -> int:
 
     config = read_run(options.settings)
     sweeps = is_sweep(config) and not options.pilot
-    print_plan(plan_sweep(config) if sweeps else make_plan(config, options.pilot), options.json)
+    made = plan_sweep(config, _has_gpus) if sweeps else make_plan(config, options.pilot, _has_gpus)
+    print_plan(made, options.json)
     return 0
 
 
 def sweep(options: Namespace) -> int:
-    from jobs.session import Session
     from jobs.sweep import sweep
+    from jobs.terminal import TerminalRuntime
     from rollout.config.load import load
     from rollout.config.settings import merge, read_settings
 
     settings = read_settings(options.settings)
     config = load(merge({"strategy": {"name": "compute_optimal"}}, settings))
-    with Session() as session:
-        return sweep(config, session.execute, options.json)
+    with TerminalRuntime() as runtime:
+        return sweep(config, runtime.execute, options.json, _has_gpus)
 
 
 def fit(options: Namespace) -> int:
@@ -113,19 +116,19 @@ def evaluate(options: Namespace) -> int:
     from dataclasses import replace
     from functools import partial
 
-    from actors.gpus import without_absent_gpus
     from jobs.evaluate import evaluate
-    from jobs.session import Session
+    from jobs.terminal import TerminalRuntime
+    from rollout.config.resolve import placed
     from rollout.verifiers import resolve_verifier, scores_steps
 
-    config = without_absent_gpus(_config(options))
+    config = _config(options)
     if not config.verifier:
         raise UsageError("evaluate needs a verifier; set verifier.model")
-    verifier = resolve_verifier(config.verifier)
+    verifier = resolve_verifier(placed(config.verifier, _has_gpus))
     if not scores_steps(verifier):
         raise UsageError("this verifier scores whole solutions; a judge needs verifier.level=step")
-    with Session() as session:
-        scorer = partial(session.score, replace(config, verifier=verifier))
+    with TerminalRuntime() as runtime:
+        scorer = partial(runtime.score, replace(config, verifier=verifier))
         return evaluate(options.path, scorer, options.threshold, options.json)
 
 
@@ -136,28 +139,28 @@ def export(options: Namespace) -> int:
 
 
 def train(options: Namespace) -> int:
-    from jobs.session import Session
+    from jobs.terminal import TerminalRuntime
     from jobs.train import print_result, train
     from rollout.config.load import build
     from rollout.config.settings import read_settings
     from rollout.config.training import TrainConfig
 
     config = build(TrainConfig, read_settings(options.settings))
-    with Session() as session:
-        print_result(config.output or "", train(config, session.train))
+    with TerminalRuntime() as runtime:
+        print_result(config.output or "", train(config, runtime.train))
     return 0
 
 
 def self_train(options: Namespace) -> int:
     from jobs.rounds import print_rounds
     from jobs.self_train import SelfTraining
-    from jobs.session import Session
+    from jobs.terminal import TerminalRuntime
     from rollout.config.self_training import load_self_training
     from rollout.config.settings import read_settings
 
     config = load_self_training(read_settings(options.settings))
-    with Session() as session:
-        rounds = SelfTraining(config, session.execute, session.train).run()
+    with TerminalRuntime() as runtime:
+        rounds = SelfTraining(config, runtime.execute, runtime.train, _has_gpus).run()
     print_rounds(rounds, options.json)
     return int(any(round.failed for round in rounds))
 
@@ -181,17 +184,26 @@ def _revisit(options: Namespace, score: bool) -> int:
     from rollout.store.run import Run
 
     settings = read_settings(options.settings)
-    return _execute(prepare_revisit(Run(options.path), "score" if score else "grade", settings))
+    stage: Stage = "score" if score else "grade"
+    return _execute(prepare_revisit(Run(options.path), stage, settings, _has_gpus))
+
+
+def _has_gpus() -> bool:
+    from actors.cluster import has_gpus
+
+    return has_gpus()
 
 
 def _execute(prepared: "Prepared") -> int:
-    from jobs.session import Session
     from jobs.status import print_status
+    from jobs.terminal import TerminalRuntime
     from rollout.store.run import Run
 
     writer = prepared.writer
-    with Session() as session:
-        stopped = session.execute(prepared)
+    # Graders run on this machine in any case. On a cluster, Ray tells whether the output lasts.
+    needs_no_ray = prepared.stage == "grade" and not os.environ.get("RAY_ADDRESS")
+    with TerminalRuntime(local=needs_no_ray) as runtime:
+        stopped = runtime.execute(prepared)
     if stopped:
         log.warning("stopped: %s", stopped)
     if writer.has_written:

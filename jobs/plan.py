@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from actors.specs import specs_of
 from jobs.run import prepare
 from rollout.config.generator import GeneratorConfig
+from rollout.config.resolve import HasGpus, assume_gpus
 from rollout.config.run import RunConfig
 from rollout.engines.simulated import CONTEXT
 from rollout.errors import UsageError
@@ -56,10 +57,10 @@ class Plan:
     projection: Projection | None
 
 
-def make_plan(config: RunConfig, pilot: str | None) -> Plan:
+def make_plan(config: RunConfig, pilot: str | None, has_gpus: HasGpus = assume_gpus) -> Plan:
     """Without a `pilot`, the problems already done in the config's own output serve as one."""
     with tempfile.TemporaryDirectory() as unused:
-        prepared = prepare(replace(config, output=config.output or unused))
+        prepared = prepare(replace(config, output=config.output or unused), has_gpus=has_gpus)
     writer, problems = prepared.writer, prepared.todo.total
     config, manifest, strategy = prepared.config, writer.manifest, prepared.config.strategy
     if strategy.needs().rollouts and prepared.todo.most_solutions:

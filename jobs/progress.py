@@ -1,7 +1,6 @@
 """A run's progress on standard error: live on a terminal, and plain lines anywhere else."""
 
 import time
-from collections import deque
 from datetime import timedelta
 
 from rich.console import Console, Group
@@ -10,8 +9,8 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from actors.driver import Progress
+from actors.rates import TokenRates
 
-_RATE_SECONDS = 20.0
 _LINE_SECONDS = 10.0
 
 
@@ -20,10 +19,10 @@ class ProgressDisplay:
         self._simulated = simulated
         self._console = Console(stderr=True, soft_wrap=True)
         self._live = Live(console=self._console, transient=True, auto_refresh=False)
-        self._recent: deque[tuple[float, Progress]] = deque()
+        self._rates = TokenRates()
         self._first_work: tuple[float, Progress] | None = None
         self._printed = -_LINE_SECONDS
-        self.token_rates: dict[str, float] = {}
+        self._token_rates: dict[str, float] = {}
 
     def __enter__(self) -> "ProgressDisplay":
         if self._console.is_terminal:
@@ -45,13 +44,7 @@ class ProgressDisplay:
             self._console.print(Text("; ".join(lines)))
 
     def _measure(self, now: float, progress: Progress) -> None:
-        self._recent.append((now, progress))
-        while self._recent[0][0] < now - _RATE_SECONDS:
-            self._recent.popleft()
-        then, before = self._recent[0]
-        for role, pool in progress.pools.items():
-            earlier = before.pools[role].tokens if role in before.pools else 0
-            self.token_rates[role] = max(pool.tokens - earlier, 0) / max(now - then, 0.5)
+        self._token_rates = self._rates.update(now, progress)
         if self._first_work is None or any(pool.loading for pool in progress.pools.values()):
             self._first_work = (now, progress)  # Loading says nothing of the time left.
 
@@ -81,10 +74,10 @@ class ProgressDisplay:
         pools = []
         for role, pool in progress.pools.items():
             if role != "grader":
-                replicas = f"{pool.ready} ready" + f" + {pool.starting} starting" * bool(
-                    pool.starting
-                )
-                pools.append(f"{role} {self.token_rates[role]:,.0f} tokens/s ({replicas})")
+                replicas = f"{pool.ready} ready"
+                if pool.starting:
+                    replicas += f" + {pool.starting} starting"
+                pools.append(f"{role} {self._token_rates[role]:,.0f} tokens/s ({replicas})")
 
         quality = []
         if tally.graded:

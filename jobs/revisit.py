@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
-from actors.gpus import without_absent_gpus
 from jobs.run import Prepared, output_folder, prepare_tasks
 from rollout.config.load import load, restore
-from rollout.config.resolve import check_selection, pinned
+from rollout.config.resolve import HasGpus, assume_gpus, check_selection, pinned, placed
 from rollout.config.settings import merge
 from rollout.errors import UsageError
 from rollout.grading.graders import check_grader
@@ -24,7 +23,9 @@ log = logging.getLogger("rollout")
 _LABELS = [f.name for f in fields(Sample) if f.name.startswith("step_") and f.default is None]
 
 
-def prepare_revisit(source: Run, stage: Stage, settings: Mapping[str, Any]) -> Prepared:
+def prepare_revisit(
+    source: Run, stage: Stage, settings: Mapping[str, Any], has_gpus: HasGpus = assume_gpus
+) -> Prepared:
     _check_keys(stage, settings)
     given, old = load(merge({"grader": source.config["grader"]}, settings)), restore(source.config)
     folder = output_folder(given)
@@ -46,7 +47,7 @@ def prepare_revisit(source: Run, stage: Stage, settings: Mapping[str, Any]) -> P
     if stage == "score":
         if not given.verifier:
             raise UsageError("score needs a verifier; set verifier.model")
-        asked = without_absent_gpus(given).verifier or given.verifier
+        asked = placed(given.verifier, has_gpus)
         verifier = pinned(asked, stored.config["verifier"] if stored else None)
         config = replace(config, verifier=resolve_verifier(verifier))
     check_grader(config.grader)

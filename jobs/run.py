@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from actors.gpus import without_absent_gpus
 from rollout.config.load import load
-from rollout.config.resolve import resolve
+from rollout.config.resolve import HasGpus, assume_gpus, resolve
 from rollout.config.run import RunConfig
 from rollout.config.settings import merge, read_overrides, read_settings
-from rollout.errors import RunStopped, StorageError, UsageError
+from rollout.errors import StorageError, UsageError
 from rollout.problems import ARITHMETIC
 from rollout.problems.problem import Problem
 from rollout.solving import Stage, Task
@@ -42,16 +41,6 @@ class Prepared:
     reuse: Reuse | None = None
 
 
-def run_to_end(arguments: Sequence[str], settings: Mapping[str, Any]) -> Run:
-    from jobs.session import Session
-
-    prepared = prepare(read_run(arguments, settings))
-    with Session() as session:
-        if stopped := session.execute(prepared):
-            raise RunStopped(stopped)
-    return Run(prepared.writer.folder.url)
-
-
 def read_run(arguments: Sequence[str], settings: Mapping[str, Any] = {}) -> RunConfig:
     """`[RECIPE.yaml | RUN] [key=value ...]`, and then `settings`."""
     if path := named_run_path(arguments):
@@ -63,8 +52,13 @@ def load_run(settings: Mapping[str, Any]) -> RunConfig:
     return load(merge(inherited(settings), settings))
 
 
-def prepare(config: RunConfig, keep: Callable[[Problem], bool] | None = None) -> Prepared:
-    """`keep` chooses among the input's problems."""
+def prepare(
+    config: RunConfig,
+    keep: Callable[[Problem], bool] | None = None,
+    has_gpus: HasGpus = assume_gpus,
+    pins: Mapping[str, Any] = {},
+) -> Prepared:
+    """`keep` chooses among the input's problems. A new run takes the revisions in `pins`."""
     folder = output_folder(config)
     stored = read_manifest(folder)
     config = as_begun(config, stored)
@@ -72,7 +66,7 @@ def prepare(config: RunConfig, keep: Callable[[Problem], bool] | None = None) ->
         config = as_reused(config, _earlier_run(config.reuse).manifest)
     own_prompt = not {"prompts.solve", "prompts.system"}.isdisjoint(config.chosen)
     asked = config
-    config = resolve(without_absent_gpus(config), stored.config if stored else {})
+    config = resolve(config, stored.config if stored else pins, has_gpus)
     problems = filter(keep, input_problems(config.problems, config.seed, own_prompt))
     copy = ProblemsCopy()
     tasks = map(Task, copy.recording(problems))

@@ -7,13 +7,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from actors.gpus import without_absent_gpus
 from jobs.rounds import Round, best, validation_figures
 from jobs.run import Prepared, output_folder, prepare
 from jobs.train import check_installed, train
 from rollout.config.fingerprint import fingerprint
 from rollout.config.generator import GeneratorConfig
-from rollout.config.resolve import resolve
+from rollout.config.resolve import HasGpus, assume_gpus, resolve
 from rollout.config.run import RunConfig
 from rollout.config.self_training import SelfTrainConfig
 from rollout.config.strategy import StrategyConfig
@@ -40,6 +39,7 @@ class SelfTraining:
         config: SelfTrainConfig,
         execute: Callable[[Prepared], str | None],
         fit: Callable[[Job], None],
+        has_gpus: HasGpus = assume_gpus,
     ) -> None:
         """Raises `UsageError` for what is wrong with any stage's settings, before one starts."""
         check_installed()
@@ -48,7 +48,7 @@ class SelfTraining:
         self._stages = Stages(folder)
         stored = self._stages.settings
         pins = {r: {k: stored.get(f"{r}.{k}") for k in ("model", "revision")} for r in _ROLES}
-        resolved = resolve(without_absent_gpus(config), pins)
+        resolved = resolve(config, pins, has_gpus)
         if resolved.generator.engine in ("openai", "simulated"):
             raise UsageError("generator.engine: self-train needs a model's weights, to train them")
         self._config = replace(config, **{role: getattr(resolved, role) for role in _ROLES})

@@ -11,7 +11,7 @@ from jobs.plan import Plan, make_plan
 from jobs.run import Prepared, output_folder, prepare
 from rollout.analysis.policy import FILE_NAME, Choice, choice_of, configure, describe
 from rollout.analysis.policy_outcomes import check_baseline, check_enough
-from rollout.config.resolve import pinned
+from rollout.config.resolve import HasGpus, assume_gpus, pinned
 from rollout.config.run import BudgetConfig, RunConfig
 from rollout.errors import RunStopped, UsageError
 from rollout.store.attempts import read_attempts
@@ -33,16 +33,22 @@ SEARCHES: tuple[Choice, ...] = (
 )
 
 
-def sweep(config: RunConfig, execute: Callable[[Prepared], str | None], as_json: bool) -> int:
+def sweep(
+    config: RunConfig,
+    execute: Callable[[Prepared], str | None],
+    as_json: bool,
+    has_gpus: HasGpus = assume_gpus,
+) -> int:
     """`execute` carries out one run, and keeps the models loaded for the next."""
     runs, folder = runs_of(config), output_folder(config)
     if read_manifest(folder):
         raise UsageError(f"output: {folder.url} holds a run; name a new folder for the sweep")
-    plan_sweep(config)
+    plan_sweep(config, has_gpus)
     failed = 0
     for number, run in enumerate(runs, 1):
         share = _budget_left(config.budget, [other for other in runs if other is not run])
-        prepared = prepare(run if number == 1 else _following(run, Run(runs[0].output or "")))
+        asked = run if number == 1 else _following(run, Run(runs[0].output or ""))
+        prepared = prepare(asked, has_gpus=has_gpus)
         if run.grader.needs_gold:
             check_enough(prepared.todo.with_gold, f"{run.problems.path} has")
         if prepared.todo.remaining:
@@ -67,9 +73,9 @@ def is_sweep(config: RunConfig) -> bool:
     return isinstance(config.strategy, ComputeOptimalConfig) and not config.strategy.is_fitted
 
 
-def plan_sweep(config: RunConfig) -> Plan:
+def plan_sweep(config: RunConfig, has_gpus: HasGpus = assume_gpus) -> Plan:
     """Check every run, and add up their bounds."""
-    plans = [make_plan(run, None) for run in runs_of(config)]
+    plans = [make_plan(run, None, has_gpus) for run in runs_of(config)]
     tokens = plans[0].max_generated_tokens and sum(p.max_generated_tokens or 0 for p in plans)
     return replace(
         plans[0],

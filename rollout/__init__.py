@@ -1,7 +1,7 @@
 """Test-time compute for LLMs on a Ray cluster.
 
-`run` and `open` are the entry points. The other names are what a strategy or a grader of your own
-needs. Each loads on first use, so importing this package costs nothing.
+`Session`, `run` and `open` are the entry points. The other names are what a strategy or a grader
+of your own needs. Each loads on first use, so importing this package costs nothing.
 """
 
 import importlib
@@ -9,6 +9,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from actors.session import Session
     from rollout.config.strategy import Bounds, Needs, StrategyConfig
     from rollout.context import Context
     from rollout.errors import RolloutError, RunStopped, UsageError
@@ -18,17 +19,18 @@ if TYPE_CHECKING:
     from rollout.store.run import Run
 
 _HOMES = {
-    "Attempt": "grading.contract",
-    "Bounds": "config.strategy",
-    "Context": "context",
-    "Message": "messages",
-    "Needs": "config.strategy",
-    "RolloutError": "errors",
-    "Run": "store.run",
-    "RunStopped": "errors",
-    "Sample": "sample",
-    "StrategyConfig": "config.strategy",
-    "UsageError": "errors",
+    "Attempt": "rollout.grading.contract",
+    "Bounds": "rollout.config.strategy",
+    "Context": "rollout.context",
+    "Message": "rollout.messages",
+    "Needs": "rollout.config.strategy",
+    "RolloutError": "rollout.errors",
+    "Run": "rollout.store.run",
+    "RunStopped": "rollout.errors",
+    "Sample": "rollout.sample",
+    "Session": "actors.session",
+    "StrategyConfig": "rollout.config.strategy",
+    "UsageError": "rollout.errors",
 }
 __all__ = [
     "Attempt",
@@ -40,6 +42,7 @@ __all__ = [
     "Run",
     "RunStopped",
     "Sample",
+    "Session",
     "StrategyConfig",
     "UsageError",
     "open",
@@ -50,7 +53,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'rollout' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"rollout.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(_HOMES[name]), name)
 
 
 def run(*arguments: str | os.PathLike[str], **settings: Any) -> "Run":
@@ -60,7 +63,7 @@ def run(*arguments: str | os.PathLike[str], **settings: Any) -> "Run":
     `generator={"model": ...}`. Raises `UsageError` if nothing could start, and `RunStopped` if
     the run was cut short. Problems that failed are in the result's `failures()`.
     """
-    from jobs.run import run_to_end
+    from jobs.terminal import run_to_end
 
     return run_to_end([os.fspath(argument) for argument in arguments], settings)
 

@@ -63,7 +63,12 @@ def load_as(schema: type[RunLike], settings: Mapping[str, Any]) -> RunLike:
             settings[role] = _inheriting(generator, settings[role])
     strategy = settings.get("strategy")
     name = strategy.get("name", "best_of_n") if isinstance(strategy, dict) else "best_of_n"
-    config = build(schema, settings, "", {"strategy": find_strategy(str(name)).config})
+    config = build(
+        schema,
+        settings,
+        "",
+        {"strategy": find_strategy(name if isinstance(name, str) else str(name)).config},
+    )
     return dataclasses.replace(config, chosen=frozenset(dotted_keys(settings)))
 
 

@@ -1,6 +1,6 @@
 """Settles what a config leaves open, and refuses what cannot work, before anything starts."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -12,14 +12,23 @@ from rollout.engines import continues_prefix, resolve_generator
 from rollout.errors import UsageError
 from rollout.grading.graders import check_grader
 from rollout.models.files import on_hub
+from rollout.models.resolve import vllm_needs_gpu
 from rollout.plugins import is_plugin
 from rollout.prompts import read_templates
 from rollout.verifiers import resolve_verifier
 
 Model = TypeVar("Model", bound=ModelConfig)
+HasGpus = Callable[[], bool]
+"""Whether the run can have a GPU. It may be slow, and is asked only where that matters."""
 
 
-def resolve(config: RunConfig, stored: Mapping[str, Any]) -> RunConfig:
+def assume_gpus() -> bool:
+    return True
+
+
+def resolve(
+    config: RunConfig, stored: Mapping[str, Any], has_gpus: HasGpus = assume_gpus
+) -> RunConfig:
     """`stored` is the config in the run's manifest, whose pinned revisions a resume keeps."""
     config = replace(config, strategy=config.strategy.resolve())
     needs, name = config.strategy.needs(), config.strategy.name
@@ -43,14 +52,18 @@ def resolve(config: RunConfig, stored: Mapping[str, Any]) -> RunConfig:
         _refuse_greedy(completer_role, config.completer or config.generator)
     prompts = read_templates(("system", "solve", *needs.prompts), config.prompts)
 
-    generator = resolve_generator(pinned(config.generator, stored.get("generator")))
+    generator = resolve_generator(
+        placed(pinned(config.generator, stored.get("generator")), has_gpus)
+    )
     completer = config.completer and resolve_generator(
-        pinned(config.completer, stored.get("completer")), "completer"
+        placed(pinned(config.completer, stored.get("completer")), has_gpus), "completer"
     )
     teacher = config.teacher and resolve_generator(
-        pinned(config.teacher, stored.get("teacher")), "teacher"
+        placed(pinned(config.teacher, stored.get("teacher")), has_gpus), "teacher"
     )
-    verifier = config.verifier and resolve_verifier(pinned(config.verifier, stored.get("verifier")))
+    verifier = config.verifier and resolve_verifier(
+        placed(pinned(config.verifier, stored.get("verifier")), has_gpus)
+    )
     for role, model, needed in (
         ("generator", generator, needs.continuation),
         (completer_role, completer or generator, needs.rollouts),
@@ -79,6 +92,13 @@ def pinned(config: Model, stored: Mapping[str, Any] | None) -> Model:
         return config
     if stored["revision"] and on_hub(stored["model"]):
         return replace(config, revision=stored["revision"])
+    return config
+
+
+def placed(config: Model, has_gpus: HasGpus) -> Model:
+    """On the CPU if there is no GPU, so that `auto` picks an engine that can run."""
+    if config.engine == "auto" and config.gpus is None and vllm_needs_gpu() and not has_gpus():
+        return replace(config, gpus=0)
     return config
 
 

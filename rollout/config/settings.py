@@ -12,6 +12,7 @@ import yaml
 
 from rollout.errors import UsageError
 from rollout.locations import is_local, locate
+from rollout.plugins import Inline
 
 Settings = dict[str, Any]
 
@@ -74,6 +75,19 @@ def dotted_keys(settings: Mapping[str, Any], where: str = "") -> Iterator[str]:
             yield from dotted_keys(value, f"{where}{key}.")
         else:
             yield f"{where}{key}"
+
+
+def from_python(settings: Mapping[str, Any]) -> Settings:
+    """Where a name of the form `module:name` may stand, so may the function or class itself."""
+    sections = merge({}, settings)
+    for name, section in sections.items():
+        if name in ("strategy", "grader") and (callable(section) or isinstance(section, str)):
+            sections[name] = section = {"name": section}
+        if isinstance(section, dict):
+            for key in ("name", "engine", "format"):
+                if callable(section.get(key)):
+                    section[key] = Inline(section[key])
+    return sections
 
 
 def _read_recipe(url: str) -> Settings:

@@ -22,10 +22,10 @@ from rollout.grading.contract import Failure, Overran
 from rollout.plugins import load
 
 
-def serve(target: str, pipe: Connection, cpu_seconds: float, memory_mb: int) -> None:
+def serve(pipe: Connection, cpu_seconds: float, memory_mb: int) -> None:
     try:
-        function = load("grader.name", target)
-    except UsageError as error:
+        function = load("grader.name", pipe.recv())
+    except (UsageError, ImportError) as error:
         pipe.send(Failure(str(error)))
         return
     # The parent watches resident memory. This stops one huge allocation between two of its looks,
@@ -65,9 +65,9 @@ def end_with(parent: int) -> None:
 
 
 if __name__ == "__main__":
-    name, descriptor, parent_id, seconds, megabytes = sys.argv[1:]
+    descriptor, parent_id, seconds, megabytes = sys.argv[1:]
     os.set_inheritable(int(descriptor), False)
     threading.Thread(target=end_with, args=(int(parent_id),), daemon=True).start()
     with suppress(EOFError, OSError):
-        serve(name, Connection(int(descriptor)), float(seconds), int(megabytes))
+        serve(Connection(int(descriptor)), float(seconds), int(megabytes))
     os.killpg(os.getpid(), signal.SIGKILL)

@@ -9,13 +9,15 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing import Pipe
+from pickle import PicklingError
 from queue import LifoQueue
 from typing import Any
 
+import cloudpickle
 import psutil
 
 from rollout.config.grader import GraderConfig
-from rollout.errors import EngineDied, RequestError
+from rollout.errors import EngineDied, RequestError, UsageError
 from rollout.grading.contract import Failure, Overran
 
 CHILDREN = 2
@@ -27,13 +29,13 @@ POLL_SECONDS = 0.05
 
 class Child:
     def __init__(self, target: str, config: GraderConfig) -> None:
-        self._config = config
+        self._target, self._config = target, config
         self._pipe, theirs = Pipe()
         self._loaded_bytes: int | None = None
         limits = [theirs.fileno(), os.getpid(), config.cpu_seconds, config.memory_mb]
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "rollout.grading.child", target, *map(str, limits)],
+                [sys.executable, "-P", "-m", "rollout.grading.child", *map(str, limits)],
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # What the function prints must not mix with our results.
                 pass_fds=[theirs.fileno()],
@@ -68,6 +70,10 @@ class Child:
         return self._process.wait()
 
     def _wait_until_loaded(self) -> None:
+        try:
+            self._pipe.send_bytes(cloudpickle.dumps(self._target))
+        except (TypeError, PicklingError) as error:
+            raise UsageError(f"grader.name: {self._target} cannot be pickled: {error}") from error
         if not self._pipe.poll(START_SECONDS):
             raise EngineDied(f"the grader did not load within {START_SECONDS} s")
         if failure := self._pipe.recv():

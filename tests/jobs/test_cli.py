@@ -48,7 +48,7 @@ def test_bad_input_gives_one_message_and_writes_nothing(
     settings, message, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("jobs.session.connect", lambda: pytest.fail("Ray was started"))
+    monkeypatch.setattr("actors.cluster.connect", lambda: pytest.fail("Ray was started"))
     (tmp_path / "broken.jsonl").write_text('{"question": "a", "answer": 1}\n{"question": \n')
     (tmp_path / "no_gold.jsonl").write_text('{"question": "a"}\n')
     assert main(["run", *SIMULATED, "output=out/run", *settings.split()]) == 2
@@ -94,10 +94,13 @@ def test_plan_gives_bounds_and_projects_from_a_pilot(tmp_path, capsys):
     ("modules", "heavy"),
     [
         ("rollout, jobs.cli", "ray pyarrow numpy"),
-        ("jobs.run, jobs.plan, jobs.status", "ray torch transformers vllm sympy"),
+        (
+            "jobs.terminal, jobs.plan, jobs.status, actors.session",
+            "ray torch transformers vllm sympy",
+        ),
         ("jobs.export, jobs.train, jobs.self_train", "ray torch transformers vllm sympy"),
         ("jobs.supervising", "torch transformers vllm sympy"),
-        ("jobs.session, actors.remote", "torch transformers vllm sympy"),
+        ("actors.remote", "torch transformers vllm sympy"),
     ],
 )
 def test_heavy_packages_load_only_where_they_are_used(modules, heavy):

@@ -6,7 +6,7 @@ import pytest
 import s3fs
 
 from jobs.run import prepare
-from jobs.session import Session
+from jobs.terminal import TerminalRuntime
 from rollout.config.load import load
 from rollout.config.settings import read_settings
 from rollout.store.folder import Folder
@@ -24,7 +24,7 @@ def test_three_strategies_solve_gsm8k_and_other_tools_read_the_rows(data, seawee
         "revision": ["strategy.chains=1", "strategy.length=2"],
         "shepherd": ["strategy.n=1", "strategy.rollouts=2", "steps.max_count=3"],
     }
-    with Session() as session:
+    with TerminalRuntime() as session:
         for name, settings in small.items():
             settings += [f"problems.path={data}/gsm8k/test.jsonl", f"output={seaweed_url}/{name}"]
             settings += ["generator.max_tokens=160"]

@@ -1,0 +1,34 @@
+"""An event loop on a thread of its own. The caller's may have one running, as in a notebook."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Background:
+    def __init__(self, name: str) -> None:
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._run, name=name, daemon=True).start()
+
+    def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+    def call(self, function: Callable[[], T]) -> T:
+        """Run a function that blocks, on this thread."""
+
+        async def call() -> T:
+            return function()
+
+        return self.submit(call()).result()
+
+    def close(self) -> None:
+        """It does not wait, since one of the loop's threads may be hung on storage."""
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _run(self) -> None:
+        self._loop.run_forever()
+        self._loop.close()
