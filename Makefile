@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-slow test-long test-vllm lint bench
+.PHONY: demo test test-slow test-long test-vllm test-official lint bench
 
 demo: .venv/.installed
 	$(BIN)/rollout run configs/demo.yaml
@@ -11,7 +11,7 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(BIN)/pytest
 
-test-slow: test-long test-vllm
+test-slow: test-long test-vllm test-official
 
 test-long: .venv/.installed-dev .tools/seaweedfs/bin/weed .tools/peers/.installed
 	$(BIN)/pytest -m "slow and not vllm"
@@ -19,6 +19,10 @@ test-long: .venv/.installed-dev .tools/seaweedfs/bin/weed .tools/peers/.installe
 test-vllm: .tools/seaweedfs/bin/weed .tools/vllm/.installed
 	.tools/vllm/bin/python -m pytest -m vllm tests/engines tests/verifiers tests/benchmarks \
 		tests/jobs/test_on_vllm.py
+
+test-official: .tools/official/.installed
+	.tools/official/bin/python -m pytest -m official tests/official tests/engines/test_contract.py \
+		tests/benchmarks/test_gpu.py
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -56,4 +60,8 @@ $(BIN)/pip:
 
 .tools/vllm/.installed: .ci/vllm-env pyproject.toml
 	PYTHON=$(PYTHON) .ci/vllm-env
+	touch $@
+
+.tools/official/.installed: .ci/official-env pyproject.toml constraints.txt
+	PYTHON=$(PYTHON) .ci/official-env
 	touch $@

@@ -1,5 +1,7 @@
 """One engine of each kind, shared by the tests, because vLLM takes a minute to start."""
 
+import contextlib
+import json
 import os
 import subprocess
 import sys
@@ -12,6 +14,7 @@ import pytest
 from rollout.config.generator import GeneratorConfig
 from rollout.config.simulation import SimulatedGeneratorConfig
 from rollout.models.files import fetch
+from tests.support import card
 from tests.support.engines import hosted
 from tests.support.models import SMALL_MODEL
 
@@ -39,6 +42,19 @@ def on_transformers():
 @pytest.fixture(scope="session")
 def on_vllm():
     with hosted(small("vllm")) as host:
+        yield host
+
+
+@pytest.fixture(scope="session")
+def on_official(tmp_path_factory):
+    """The official vLLM on the simulated card, whose model has one thing that it knows."""
+    known = {"problem": "what is the capital of France?", "completions": ["It is Paris."]}
+    traces = tmp_path_factory.mktemp("card") / "traces.jsonl"
+    traces.write_text(json.dumps(known))
+    with contextlib.ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patch:
+            card.plug_in(patch, traces=traces, speed=0.1)
+            host = stack.enter_context(hosted(small("vllm", gpus=1)))
         yield host
 
 

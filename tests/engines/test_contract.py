@@ -13,18 +13,25 @@ from tests.support.models import small_tokenizer
 
 PROBLEM = next(arithmetic.generate(0, 8, 8)).text + " Solve it step by step."
 VLLM = pytest.param("vllm", marks=pytest.mark.vllm)
+OFFICIAL = pytest.param("official", marks=pytest.mark.official)
 ENDPOINT = pytest.param("endpoint", marks=pytest.mark.vllm)
 
 
-@pytest.fixture(params=["simulated", "transformers", VLLM, ENDPOINT])
+@pytest.fixture(params=["simulated", "transformers", VLLM, OFFICIAL, ENDPOINT])
 def engine(request):
     return request.getfixturevalue(f"on_{request.param}")
 
 
-@pytest.fixture(params=["transformers", VLLM])
+@pytest.fixture(params=["transformers", VLLM, OFFICIAL])
 def local(request):
     """An engine that returns ids."""
     return request.getfixturevalue(f"on_{request.param}")
+
+
+@pytest.fixture
+def block(request):
+    """The tokens in a block of the cache: vLLM's default on a GPU, and ours on a CPU."""
+    return 64 if request.node.get_closest_marker("official") else 32
 
 
 @pytest.fixture(scope="module")
@@ -147,6 +154,17 @@ def test_ids_and_offsets_cover_the_uncovered_prefix_and_the_text(local, tokenize
     ]
 
 
+def test_more_stop_strings_than_vllm_takes_all_count(local):
+    free = local.run(request(PROBLEM, max_tokens=12)).text
+    stop, others = " ".join(free.split(" ")[2:4]), [f"never {n}" for n in range(5)]
+    alone = local.run(request(PROBLEM, stop=(stop,), max_tokens=12))
+    for stops in ((stop, *others), (*others, stop)):
+        paused = local.run(request(PROBLEM, stop=stops, max_tokens=12))
+        assert (paused.finish, paused.text) == ("pause", alone.text)
+    long = local.run(request(PROBLEM, stop=tuple(others), max_tokens=70))
+    assert (long.finish, long.generated_tokens) == ("length", 70)
+
+
 def test_a_stop_string_inside_a_token_keeps_the_token_whole(local, tokenizer):
     ids = numbers(local.run(request(PROBLEM, max_tokens=12)).ids)
     place, word = max(enumerate(tokenizer.decode([i]) for i in ids[:-1]), key=lambda p: len(p[1]))
@@ -162,7 +180,7 @@ def test_each_filter_reaches_the_sampler(local, only_best):
     assert text(temperature=2.0, **only_best) == text() != text(temperature=2.0)
 
 
-def test_an_earlier_output_is_not_read_again(local):
-    first = local.run(request(PROBLEM, 7, temperature=1.0, max_new_tokens=40))
+def test_an_earlier_output_is_not_read_again(local, block):
+    first = local.run(request(PROBLEM, 7, temperature=1.0, max_new_tokens=block + 8))
     rest = local.run(request(PROBLEM, prefix=extended(Prefix(), first), max_new_tokens=1))
-    assert rest.cached_tokens >= rest.prompt_tokens - 33 > first.prompt_tokens
+    assert rest.cached_tokens >= rest.prompt_tokens - block - 1 > first.prompt_tokens

@@ -29,7 +29,8 @@ ACTIVATION_BYTES = 3 << 30
 
 class SimulatedExecutor(Executor):
     def _init_executor(self):
-        torch.accelerator.empty_cache = lambda: None  # vLLM calls it as it ends.
+        # vLLM calls these as it ends.
+        torch.accelerator.empty_cache = torch.accelerator.empty_host_cache = lambda: None
         self._shape = shape = self.model_config.hf_text_config
         self._head = self.model_config.get_head_size()
         attention = 2 * self._head * (shape.num_attention_heads + shape.num_key_value_heads)

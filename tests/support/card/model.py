@@ -11,6 +11,7 @@ from collections import deque
 
 END_CHANCE = 1 / 400
 BREAK_CHANCE = 1 / 40
+GREEDY_SEED = 2**64 + 12_345
 ASSISTANT = "<|im_start|>assistant\n"
 
 
@@ -37,7 +38,9 @@ class Model:
     def begin(self, ids, sampling):
         greedy = sampling.temperature == 0 or sampling.top_k == 1
         greedy = greedy or sampling.top_p < 1e-3 or sampling.min_p == 1
-        seed = 0 if greedy else random.getrandbits(63) if sampling.seed is None else sampling.seed
+        seed = random.getrandbits(63) if sampling.seed is None else sampling.seed
+        if greedy:
+            seed = GREEDY_SEED
         return Output(self, ids, seed, self._rest_of_trace(ids, seed))
 
     def _rest_of_trace(self, ids, seed):
