@@ -25,6 +25,7 @@ class Judge(Format):
     separator = "\n\n"
     needs_template = True
     words = (("Yes", "yes", " Yes", " yes"), ("No", "no", " No", " no"))
+    least_probability = 0.01
 
     def encode(self, problem: str, steps: Sequence[str]) -> Encoded:
         opening, to_answer = self._frames
