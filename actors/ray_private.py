@@ -103,10 +103,15 @@ def worker_failures(error: Exception) -> list[BaseException]:
     return list(getattr(error, "worker_failures", {}).values())
 
 
-def run_on_workers(group: Any, function: Callable[[int, int], None]) -> None:
-    """Call `function(rank, size)` on each worker of the group that Ray Train gives a backend."""
+def run_on_workers(group: Any, function: Callable[[Any, int, int], None], config: Any) -> None:
+    """Call `function(config, rank, size)` on each worker of a Ray Train backend's group.
+
+    Ray names the call after the function, so that cannot be a `partial`.
+    """
     size = len(group)
-    ray.get([group.execute_single_async(rank, function, rank, size) for rank in range(size)])
+    ray.get(
+        [group.execute_single_async(rank, function, config, rank, size) for rank in range(size)]
+    )
 
 
 class RequestHook:

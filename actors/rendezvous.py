@@ -4,7 +4,6 @@ import os
 import socket
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
 from typing import Any
 
 from ray.train.torch import TorchConfig, get_device
@@ -23,7 +22,7 @@ class OneMachine(TorchConfig):
 
 class _Backend(TorchConfig().backend_cls):  # type: ignore[misc]
     def on_start(self, group: Any, config: OneMachine) -> None:
-        run_on_workers(group, partial(_join, config))
+        run_on_workers(group, _join, config)
 
 
 def _join(config: OneMachine, rank: int, size: int) -> None:

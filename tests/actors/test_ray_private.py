@@ -116,13 +116,16 @@ def test_ray_train_hands_over_what_a_worker_raised():
 
 def test_each_training_worker_is_told_its_rank(monkeypatch):
     from ray.train.v2._internal.execution.worker_group.execution_group import ExecutionGroup
+    from ray.train.v2._internal.execution.worker_group.worker import Worker
+
+    from actors import rendezvous
 
     calls = []
 
     def worker(name):
-        return SimpleNamespace(
-            execute_async=lambda call, *given: calls.append((name, call(*given)))
-        )
+        task = SimpleNamespace(remote=lambda *given: calls.append((name, *given)))
+        actor = SimpleNamespace(execute=SimpleNamespace(options=lambda **_: task))
+        return Worker(actor, metadata=None, resources={})
 
     class Group(ExecutionGroup):
         def _assert_active(self):
@@ -135,8 +138,9 @@ def test_each_training_worker_is_told_its_rank(monkeypatch):
             return [worker("a"), worker("b")]
 
     monkeypatch.setattr(ray, "get", list)
-    ray_private.run_on_workers(Group(), lambda rank, size: (rank, size))
-    assert calls == [("a", (0, 2)), ("b", (1, 2))]
+    config = rendezvous.OneMachine("gloo", "file:///meeting")
+    config.backend_cls().on_start(Group(), config)
+    assert calls == [("a", rendezvous._join, config, 0, 2), ("b", rendezvous._join, config, 1, 2)]
 
 
 @pytest.mark.parametrize("status", [404, 500])
