@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 import ray
-from ray.exceptions import ActorUnavailableError, RayActorError, RayError, RayTaskError
+from ray.exceptions import ActorUnavailableError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actors import ray_private, replica, scheduler
@@ -162,7 +162,7 @@ class RayScheduler:
         except RayError as error:
             ray.kill(self._actor)
             self._actor = None
-            raise SchedulerLost(_cause(error)) from error
+            raise SchedulerLost(ray_private.cause_of(error)) from error
 
 
 def _on(node: str) -> NodeAffinitySchedulingStrategy:
@@ -176,12 +176,5 @@ async def _reply(reference: Any) -> Any:
         # A live node reports a crash at once. A lost one is declared dead only much later.
         raise ReplicaLost("its node does not answer", blameless=True) from error
     except RayError as error:
-        preempted = isinstance(error, RayActorError) and error.preempted
-        node_died = preempted or "its node" in str(error).lower()
-        raise ReplicaLost(_cause(error), blameless=node_died) from error
-
-
-def _cause(error: RayError) -> str:
-    """Ray's message, without the lines that only identify the actor."""
-    lines = [line for line in str(error).splitlines() if line and not line.startswith("\t")]
-    return lines[-1][:300] if lines else type(error).__name__
+        blameless = ray_private.node_was_lost(error)
+        raise ReplicaLost(ray_private.cause_of(error), blameless=blameless) from error
