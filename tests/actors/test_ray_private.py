@@ -17,6 +17,7 @@ import requests
 from ray._common.constants import HEAD_NODE_RESOURCE_NAME
 from ray._common.usage import usage_lib
 from ray._private import ray_constants, services
+from ray._private.accelerators import NvidiaGPUAcceleratorManager
 from ray.core.generated.common_pb2 import ActorDiedErrorContext, NodeDeathInfo
 from ray.dashboard.modules import dashboard_sdk
 from ray.dashboard.modules.job import job_supervisor, sdk
@@ -45,20 +46,42 @@ def test_ray_takes_its_address_to_be_loopback(monkeypatch):
     assert services.get_node_ip_address() == "outside"
 
 
-def test_a_private_head_finds_a_config_and_asks_nobody_where_it_is(monkeypatch):
-    opened = []
+@pytest.fixture
+def opened(monkeypatch):
+    """Every try to reach the network, none of which gets there."""
+    tries = []
 
     def refuse(*arguments, **options):
-        opened.append(arguments)
+        tries.append(arguments)
         raise OSError("no sockets in this test")
 
+    monkeypatch.setattr(socket, "socket", refuse)
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    return tries
+
+
+@pytest.mark.parametrize(("cards", "visible", "gpus"), [(0, "0", 0), (4, "1,3", 2), (4, "", 0)])
+def test_local_gpus_are_the_visible_ones(monkeypatch, opened, cards, visible, gpus):
+    monkeypatch.setattr(
+        NvidiaGPUAcceleratorManager, "get_current_node_num_accelerators", lambda: cards
+    )
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert (ray_private.local_gpus(), opened) == (gpus, [])
+
+
+def test_a_worker_knows_its_log(monkeypatch):
+    worker = ray._private.worker.Worker()
+    worker.set_err_file("/logs/worker.err")
+    monkeypatch.setattr(ray._private.worker, "global_worker", worker)
+    assert ray_private.own_log_path() == "/logs/worker.err"
+
+
+def test_a_private_head_finds_a_config_and_asks_nobody_where_it_is(opened):
     head = (RAY / "dashboard/modules/usage_stats/usage_stats_head.py").read_text()
     [path] = re.findall(r'get_cluster_config_to_report\(\s*os.path.expanduser\("(.+)"\)', head)
     before = dict(os.environ)
     with private_environment() as daemons, environment_with(daemons):
         assert os.path.isfile(os.path.expanduser(path))
-        monkeypatch.setattr(socket, "socket", refuse)
-        monkeypatch.setattr(socket, "getaddrinfo", refuse)
         usage_lib.get_cluster_config_to_report(os.path.expanduser(path))
         assert not usage_lib.usage_stats_enabled()
         assert os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] == "0"
