@@ -40,7 +40,7 @@ def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.gpu", description=gpu.__doc__)
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default, all")
-    add("--folder", type=Path, default="runs/gpu-benchmark", help="default: %(default)s")
+    add("--folder", type=Path, default="runs", help="to hold gpu-benchmark/; default: %(default)s")
     add("--seconds", type=float, default=SECONDS, help="for each part; default: %(default)s")
     add("--small", action="store_true", help="do very little work, to see that everything starts")
     add("--table", action="store_true", help="only print what is saved")

@@ -51,7 +51,7 @@ def rows_of(trial: Trial) -> list[Row]:
         outcome = trial.outcome(job)
         sides |= outcome.turns
         if outcome.failure:
-            cause = " ".join(outcome.failure.split())[:_LONGEST_CAUSE]
+            cause = "".join(c if c.isprintable() else " " for c in outcome.failure[:_LONGEST_CAUSE])
             failures.append(Row(job, f"FAILED: {cause}; see {trial.log(job)}", failed=True))
         elif job != PREPARE and not outcome.turns:
             failures.append(Row(job, "no result", failed=True))

@@ -34,8 +34,11 @@ def one_step(trial: Trial) -> Turns:
         "training.gpus": 0 if trial.setup().simulated else 1,
     }
     command = [sys.executable, "-m", "jobs", "train", *(f"{k}={v}" for k, v in settings.items())]
-    if status := subprocess.call(command):
-        raise SystemExit(f"rollout train ended with status {status}")
+    done = subprocess.run(command, stderr=subprocess.PIPE, text=True)
+    print(done.stderr, file=sys.stderr)
+    if done.returncode:
+        last_line = done.stderr.strip().rpartition("\n")[2]
+        raise SystemExit(f"rollout train ended with status {done.returncode}: {last_line}")
     result = json.loads((output / "training.json").read_text())
     [loss] = result["losses"]
     yield "train", Timed(result["rows"], "rows", result["seconds"], output=loss)

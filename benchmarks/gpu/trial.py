@@ -44,7 +44,8 @@ class Trial:
 
     @property
     def folder(self) -> Path:
-        return self.root / self.part
+        """Each call empties it, so its path must be one that no run of the user's has."""
+        return self.root / "gpu-benchmark" / self.part
 
     @property
     def scratch(self) -> Path:

@@ -28,7 +28,7 @@ def rehearse(tmp_path):
             capture_output=True,
             text=True,
         )
-        logs = "\n".join(log.read_text()[-3000:] for log in tmp_path.glob("*/*.log"))
+        logs = "\n".join(log.read_text()[-3000:] for log in tmp_path.glob("*/*/*.log"))
         assert done.returncode == 0, f"{done.stdout}\n{done.stderr}\n{logs}"
         assert f"| {part} (small) (simulated) |" in done.stdout
         trial = Trial(tmp_path, part, small=True)

@@ -35,7 +35,7 @@ def trial(tmp_path_factory):
 
 def saved(root, part, setup=H100, **outcomes):
     trial = Trial(root, part, small=False)
-    trial.folder.mkdir()
+    trial.folder.mkdir(parents=True)
     for name, value in {"setup": setup, **outcomes}.items():
         trial.save(name, value)
     return trial
@@ -93,6 +93,7 @@ def test_nothing_outlives_a_job_that_hangs_or_crashes(tmp_path, ending, status):
 
 def test_a_part_that_runs_out_of_time_leaves_the_others_in_the_table(tmp_path, monkeypatch, capsys):
     saved(tmp_path, "shepherd", rollout=Outcome({"Rollout": [Timed(900, "tokens", 3)]}))
+    (users_run := tmp_path / "beam").mkdir()
     arguments = ["beam", "training", "--seconds=0", f"--folder={tmp_path}"]
     monkeypatch.setattr(sys, "argv", ["gpu", *arguments])
     monkeypatch.setattr(command.signal, "signal", lambda *_: None)
@@ -102,6 +103,7 @@ def test_a_part_that_runs_out_of_time_leaves_the_others_in_the_table(tmp_path, m
     assert "| beam | prepare | FAILED: out of time" in output
     assert "| training | prepare | FAILED: out of time" in output
     assert "| reasoning |  | not run |" in output
+    assert users_run.exists()
 
 
 def test_a_ratio_covers_the_turns_that_both_sides_finished(tmp_path):
