@@ -377,6 +377,15 @@ def test_a_prefix_follows_the_prompts_own_ids_where_control_tokens_do_not_encode
             host.run(request("q", prefix=Prefix("[THINK]Hm.[/THINK]So.\n")))
 
 
+def test_a_prefix_from_another_model_gets_the_tags_that_the_config_names(mock):
+    mock.serve = vllm_routes(
+        lambda text: list(text.encode()), lambda ids: bytes(ids).decode(), [65]
+    )
+    with hosted(replace(mock.config, server="vllm", reasoning_tags=["<r>", "</r>"])) as host:
+        host.run(request("q", prefix=Prefix("<think>Hm.</think>So.")))
+    assert bytes(mock.calls[-1][1]["prompt"]) == b"A<r>Hm.</r>So."
+
+
 @pytest.mark.parametrize("sentencepiece", [False, True])
 @pytest.mark.parametrize("prefix", ["Ada has 6", "\nAda has 6.\n\n", "<think>Ada"])
 def test_a_prefix_gains_and_loses_no_character_at_the_prompts_end(mock, sentencepiece, prefix):

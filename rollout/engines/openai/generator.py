@@ -168,14 +168,15 @@ class OpenAIGenerator:
         self, prefix: Prefix, prompt: list[int], text: str, opened: bool
     ) -> list[int]:
         """The ids that follow `prompt`, whose own ids its `text` may not encode to again."""
-        own = as_own_output(prefix.text, prefix.opened, opened, text[-100:] * opened)
+        tags = self._config.own_tags
+        own = as_own_output(prefix.text, prefix.opened, opened, text[-100:] * opened, tags)
         rendered, whole = await asyncio.gather(
             self._vllm("tokenize", prompt=text, add_special_tokens=False),
             self._encode_unfinished(text + own),
         )
-        head = rendered["tokens"]
+        head: list[int] = rendered["tokens"]
         spells_out_control_tokens = head[:1] != prompt[:1]
-        if spells_out_control_tokens and split_reasoning(own).reasoning is not None:
+        if spells_out_control_tokens and split_reasoning(own, own=tags).reasoning is not None:
             raise RequestError(
                 "the server's tokenizer reads reasoning tags as plain text, so it cannot continue "
                 "reasoning; start the server with --tokenizer-mode=hf, or use the vllm engine"
