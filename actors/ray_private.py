@@ -83,7 +83,7 @@ def kuberay_autoscaling_config() -> Mapping[str, Any]:
     name, namespace = os.environ["RAY_CLUSTER_NAME"], os.environ["RAY_CLUSTER_NAMESPACE"]
     from ray.autoscaler._private.kuberay.autoscaling_config import AutoscalingConfigProducer
 
-    return AutoscalingConfigProducer(name, namespace)()
+    return dict(AutoscalingConfigProducer(name, namespace)())
 
 
 def node_was_lost(error: RayError) -> bool:
