@@ -86,6 +86,7 @@ class TransformersGenerator:
                 self._loop.step()
         except Exception as error:
             self._die(f"the decode loop failed: {type(error).__name__}: {error}")
+        assert self._death
         for job in self._unfinished.copy():
             job.settle(EngineDied(self._death))
 
