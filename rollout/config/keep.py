@@ -55,7 +55,7 @@ def keep_settings(
         return key.startswith(within) and not is_chosen
 
     def kept(new: T, old: Any, where: str) -> T:
-        changes = {}
+        changes: dict[str, Any] = {}
         for key in _result_keys(new):
             now, then = getattr(new, key.name), getattr(old, key.name, None)
             if is_dataclass(now):

@@ -8,9 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import rollout
 from jobs.bundle import bundle
 from jobs.cli import main
 from jobs.run import prepare, read_run
+from rollout.analysis.policy import Allocation, Policy, to_yaml
 from rollout.errors import UsageError
 from rollout.messages import Message
 from rollout.problems.problem import Problem, Solution
@@ -20,6 +22,7 @@ from rollout.store.problems_copy import ProblemsCopy, read_copy
 from tests.store.test_formats import RUNS, resume
 from tests.store.test_run import questions, write_problems
 from tests.support.local import SIMULATED, rows, simulate
+from tests.verifiers.test_resolve import checkpoint  # noqa: F401
 
 
 def abandon(output, *arguments, keep=None):
@@ -101,6 +104,38 @@ def test_labelling_goes_on_when_the_run_that_it_labels_is_gone(tmp_path):
     whole = simulate(tmp_path / "whole", *arguments)
     shutil.rmtree(source.path)
     assert read_run([str(tmp_path / "run"), "generator.max_replicas=3"]).completer.max_replicas == 3
+    assert rows(resume(tmp_path / "run")) == rows(whole)
+
+
+@pytest.mark.parametrize("name", ["judge", "math-shepherd-mistral-7b-prm"])
+def test_real_models_resolve_to_what_the_run_began_with(tmp_path, checkpoint, name):  # noqa: F811
+    arguments = [f"generator.model={checkpoint()}", "generator.engine=transformers"]
+    arguments += [f"verifier.model={checkpoint(name=name)}", "problems.limit=1"]
+    (tmp_path / "judge.txt").write_text("Is\t{{ solution }} right for {{ problem }}?")
+    if name == "judge":
+        arguments.append(f"verifier.prompt={tmp_path}/judge.txt")
+    abandon(tmp_path / "run", *arguments)
+    began = rollout.open(tmp_path / "run").manifest.fingerprint
+    again = read_run([*SIMULATED, *arguments, f"output={tmp_path}/run"])
+    assert prepare(again).writer.manifest.fingerprint == began
+    (tmp_path / "judge.txt").unlink()
+    from_folder = read_run([str(tmp_path / "run")])
+    assert prepare(from_folder).writer.manifest.fingerprint == began
+    (tmp_path / name / "model.safetensors").write_bytes(b"retrained")
+    with pytest.raises(UsageError, match=r"verifier\.revision"):
+        prepare(from_folder)
+
+
+def test_a_run_needs_no_policy_file(tmp_path):
+    policy = Policy(
+        {8: Allocation(2, (0.7,), ({"name": "best_of_n", "n": 2}, {"name": "best_of_n", "n": 4}))},
+        {},
+    )
+    (tmp_path / "policy.yaml").write_text(to_yaml(policy))
+    arguments = ("strategy.name=compute_optimal", f"strategy.policy={tmp_path}/policy.yaml")
+    whole = simulate(tmp_path / "whole", *arguments, "problems.limit=4")
+    abandon(tmp_path / "run", *arguments, "problems.limit=4")
+    (tmp_path / "policy.yaml").unlink()
     assert rows(resume(tmp_path / "run")) == rows(whole)
 
 
