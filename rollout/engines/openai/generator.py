@@ -170,11 +170,7 @@ class OpenAIGenerator:
         """The ids that follow `prompt`, whose own ids its `text` may not encode to again."""
         tags = self._config.own_tags
         own = as_own_output(prefix.text, prefix.opened, opened, text[-100:] * opened, tags)
-        rendered, whole = await asyncio.gather(
-            self._vllm("tokenize", prompt=text, add_special_tokens=False),
-            self._encode_unfinished(text + own),
-        )
-        head: list[int] = rendered["tokens"]
+        head = (await self._vllm("tokenize", prompt=text, add_special_tokens=False))["tokens"]
         spells_out_control_tokens = head[:1] != prompt[:1]
         if spells_out_control_tokens and split_reasoning(own, own=tags).reasoning is not None:
             raise RequestError(
@@ -182,6 +178,7 @@ class OpenAIGenerator:
                 "reasoning; start the server with --tokenizer-mode=hf, or use the vllm engine"
             )
         # Alone, a text may get a space before its first word. After `text`, it may merge with it.
+        whole = await self._encode_unfinished(text + own)
         if whole[: len(head)] == head:
             return whole[len(head) :]
         return await self._encode_unfinished(own)
