@@ -8,7 +8,7 @@ import duckdb
 import pytest
 
 from jobs.run import prepare
-from jobs.session import Session
+from jobs.terminal import TerminalRuntime
 from rollout.analysis.policy import Allocation, Policy, conditions, to_yaml
 from rollout.config.load import load
 from rollout.config.settings import read_settings
@@ -65,7 +65,7 @@ def solve(tmp_path_factory):
         assert (run.status().state, run.config["generator"]["engine"]) == ("complete", "vllm")
         return run
 
-    with pytest.MonkeyPatch.context() as patch, Session() as session:
+    with pytest.MonkeyPatch.context() as patch, TerminalRuntime() as session:
         card.plug_in(patch, traces=traces, speed=100)
         yield solve
 
