@@ -3,8 +3,8 @@
 from collections import Counter, OrderedDict, deque
 from collections.abc import Container
 
-from rollout.errors import ContextOverflow
-from rollout.solving import Failure, Solved
+from rollout.base.errors import ContextOverflow
+from rollout.core.outcome import Failure, Solved
 
 WINDOW = 40
 LIMIT = 38

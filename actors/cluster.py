@@ -20,8 +20,8 @@ import ray
 from actors import ray_private
 from actors.autoscaler import MOST_NODES, possible_nodes
 from actors.background import Background
-from rollout.environment import environment_with
-from rollout.errors import UsageError
+from rollout.base.environment import environment_with
+from rollout.base.errors import UsageError
 
 _LOOPBACK = {
     "RAY_USAGE_STATS_ENABLED": "0",

@@ -17,11 +17,10 @@ from actors.flushing import Flusher
 from actors.scheduler import Report
 from actors.spending import GRACE, Spending
 from actors.stats import PoolStats
-from rollout.calls import Result
+from rollout.base.errors import RunStopped
+from rollout.base.printable import printable
 from rollout.config.run import RunConfig
-from rollout.errors import RunStopped
-from rollout.printable import printable
-from rollout.solving import Solved, Stage, Task
+from rollout.core.outcome import Result, Solved, Stage, Task
 from rollout.store.attempts import Attempt, read_attempts
 from rollout.store.failures import read_failures
 from rollout.store.journal import Entry

@@ -4,7 +4,7 @@ import psutil
 
 from actors.cluster import Cluster
 from actors.ray_private import WORKING_DIRECTORIES
-from rollout.errors import UsageError
+from rollout.base.errors import UsageError
 from rollout.store.folder import Folder
 
 _SHARED_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "weka", "fuse.")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from actors.spending import Spending
-from rollout.errors import RunStopped, StorageError
+from rollout.base.errors import RunStopped, StorageError
 from rollout.store.attempts import Attempt, read_attempts
 from rollout.store.writer import Writer
 

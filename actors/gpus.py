@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from actors.specs import Spec, specs_of
+from rollout.base.errors import UsageError
 from rollout.config.model import ModelConfig
 from rollout.config.run import RunConfig
-from rollout.errors import UsageError
+from rollout.core.outcome import Stage
 from rollout.models.resolve import vllm_needs_gpu
 from rollout.models.size import memory_needed
-from rollout.solving import Stage
+from rollout.runs.specs import Spec, specs_of
 
 _SLACK = 1e-6
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 from actors.driver import Progress, SchedulerHandle
-from actors.specs import Spec
+from rollout.runs.specs import Spec
 from rollout.store.folder import Folder
 
 

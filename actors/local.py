@@ -8,8 +8,8 @@ from actors.pools import Pools
 from actors.protocol import Handle
 from actors.replica import Replica
 from actors.scheduler import Scheduler
-from actors.specs import Spec
 from rollout.models.machine import has_cuda
+from rollout.runs.specs import Spec
 from rollout.store.folder import Folder
 
 

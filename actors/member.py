@@ -8,7 +8,7 @@ from typing import Any
 from actors.lease import Lease
 from actors.protocol import Collected, Fault, Handle, Ready, ReplicaLost
 from rollout.config.model import ModelConfig
-from rollout.serving import Capacity
+from rollout.core.serving import Capacity
 
 QUEUE_FACTOR = 1.25
 """A replica is sent more than it runs at once, so that its batch refills with no round trip."""

@@ -17,13 +17,13 @@ from actors.notices import Repeats
 from actors.protocol import Collected, Fault, Handle, ReplicaLost
 from actors.routing import Footprints, route
 from actors.scaling import Scaling
-from actors.specs import Spec
 from actors.starts import Starts
 from actors.stats import PoolStats
 from actors.suspects import Suspects, is_guilty, is_suspect, mark_present
-from rollout.engines.contract import Completion
-from rollout.errors import CannotLoad, EngineDied, RequestError, RolloutError
-from rollout.serving import Capacity
+from rollout.base.errors import CannotLoad, EngineDied, RequestError, RolloutError
+from rollout.core.generation import Completion
+from rollout.core.serving import Capacity
+from rollout.runs.specs import Spec
 from rollout.store.logs import ReplicaLog
 
 MAX_FAILURES = 3

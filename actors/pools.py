@@ -9,8 +9,8 @@ from actors.lease import Lease
 from actors.member import Client
 from actors.pool import TICK_SECONDS, Pool
 from actors.protocol import Handle
-from actors.specs import Spec
-from rollout.errors import RunStopped
+from rollout.base.errors import RunStopped
+from rollout.runs.specs import Spec
 
 Leases = dict[Pool, Lease]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from rollout.serving import Capacity
+from rollout.core.serving import Capacity
 
 GC_ALLOCATIONS = 50_000
 """Thousands of live coroutines and samples make frequent collections slow, and they find little."""
@@ -13,7 +13,7 @@ Batch = Sequence[tuple[int, Any]]
 
 
 class Fault(NamedTuple):
-    """An exception as a value. Its class is one of `rollout.errors`, or else `Exception`."""
+    """An exception as a value. Its class is one of `rollout.base.errors`, or else `Exception`."""
 
     error: type[Exception]
     message: str

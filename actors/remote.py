@@ -25,11 +25,11 @@ from actors.metrics import Metrics
 from actors.notices import Notices
 from actors.protocol import GC_ALLOCATIONS, Batch, Collected, Fault, Ready, ReplicaLost
 from actors.scheduler import Report
-from actors.specs import Spec
+from rollout.base.errors import RolloutError, UsageError
 from rollout.config.run import RunConfig
-from rollout.errors import RolloutError, UsageError
+from rollout.core.outcome import Stage, Task
 from rollout.models.stderr import KEPT_BYTES
-from rollout.solving import Stage, Task
+from rollout.runs.specs import Spec
 from rollout.store.folder import Folder
 
 _CLOSE_SECONDS = 15.0

@@ -13,10 +13,10 @@ from typing import Any
 from filelock import FileLock
 
 from actors.protocol import Batch, Collected, Fault, Ready
-from actors.specs import Spec
-from rollout import errors
+from rollout.base import errors
+from rollout.core.serving import Engine
 from rollout.engines import build_generator
-from rollout.serving import Engine
+from rollout.runs.specs import Spec
 from rollout.verifiers import build_verifier
 
 log = logging.getLogger("rollout")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 
-from rollout.engines.contract import GenerateRequest
+from rollout.core.generation import GenerateRequest
 
 MARGIN = 0.5
 """How much busier than the idlest replica a problem's own may be, and still get its requests."""

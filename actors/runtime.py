@@ -18,13 +18,13 @@ from actors.gpus import settle_gpus
 from actors.hosts import Host
 from actors.local import LocalHost
 from actors.rates import TokenRates
-from actors.specs import Spec, specs_of
-from jobs.run import Prepared
+from rollout.base.errors import UsageError
 from rollout.config.run import RunConfig
-from rollout.errors import UsageError
+from rollout.core.scoring import ScoreRequest, Scores
 from rollout.models.machine import has_cuda
+from rollout.runs.prepare import Prepared
+from rollout.runs.specs import Spec, specs_of
 from rollout.store.folder import Folder
-from rollout.verifiers.contract import ScoreRequest, Scores
 
 if TYPE_CHECKING:
     from actors.cluster import Cluster

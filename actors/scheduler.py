@@ -13,11 +13,11 @@ from typing import Any
 
 from actors.pool import Pool
 from actors.pools import Leases, Pools
-from actors.specs import specs_of
 from actors.stats import PoolStats
-from rollout.calls import Result
 from rollout.config.run import RunConfig
-from rollout.solving import Failure, Solved, Solver, Stage, Task
+from rollout.core.outcome import Failure, Result, Solved, Stage, Task
+from rollout.runs.solve import Solver
+from rollout.runs.specs import specs_of
 from rollout.store.logs import ReplicaLog
 
 MAX_ACTIVE_PROBLEMS = 16_384

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from rollout.engines.contract import Completion
-from rollout.verifiers.contract import Scores
+from rollout.core.generation import Completion
+from rollout.core.scoring import Scores
 
 
 @dataclass

@@ -10,8 +10,8 @@ from ray.exceptions import RayError, RayTaskError
 
 from actors.cluster import Cluster
 from actors.ray_private import worker_failures
-from rollout.errors import RolloutError, StorageError, UsageError
-from rollout.locations import is_local, locate
+from rollout.base.errors import RolloutError, StorageError, UsageError
+from rollout.base.locations import is_local, locate
 from rollout.training.job import Job
 
 _WAIT_SECONDS = 7200

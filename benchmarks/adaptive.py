@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollout.stopping import RULES, Rule, lead
+from rollout.core.stopping import RULES, Rule, lead
 
 SETS = {"math500": 200, "aime2024": 2000}
 """The shuffles of each problem's samples."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from benchmarks.harness import WARM_UP, Timed
 from benchmarks.runs import Workload
-from rollout.engines.contract import GenerateRequest
+from rollout.core.generation import GenerateRequest
 
 Batch = list[tuple[list[int], Any]]
 """Each prompt's ids, with its `SamplingParams`."""

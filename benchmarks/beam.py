@@ -22,11 +22,11 @@ from benchmarks.harness import WARM_UP, Timed, compare, options
 from benchmarks.lockstep import Beam, search_one_at_a_time
 from benchmarks.loopback import Background
 from benchmarks.runs import LARGER, SMALL, Workload, whole_system
+from rollout.core.generation import GenerateRequest, Prefix, Sampling
+from rollout.core.messages import Message
+from rollout.core.scoring import ScoreRequest
 from rollout.engines import build_generator
-from rollout.engines.contract import GenerateRequest, Prefix, Sampling
-from rollout.messages import Message
 from rollout.verifiers import build_verifier
-from rollout.verifiers.contract import ScoreRequest
 
 
 def _without_cache(config: Any) -> Any:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from actors.local import LocalReplica
 from benchmarks.harness import Timed, alternate, options, report
 from benchmarks.runs import Workload
-from jobs.run import prepare
+from rollout.runs.prepare import prepare
 from tests.support.local import LocalScheduler, driver_of
 from tests.support.virtual import run_virtually
 

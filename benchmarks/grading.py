@@ -25,9 +25,9 @@ Case = tuple[str, str]
 
 def with_rollout(cases: list[Case]) -> tuple[float, list[bool]]:
     from rollout.config.grader import GraderConfig
-    from rollout.grading.contract import GradeRequest, Output
+    from rollout.core.grading import GradeRequest, Output
+    from rollout.core.problem import Problem
     from rollout.grading.grader import Grader
-    from rollout.problems.problem import Problem
 
     async def grade_all() -> list[bool]:
         grader = Grader(GraderConfig())

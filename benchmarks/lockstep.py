@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from rollout.problems.problem import Problem
+from rollout.core.problem import Problem
 
 
 class Beam(NamedTuple):

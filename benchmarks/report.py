@@ -18,10 +18,10 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from rollout.config.load import load
-from rollout.problems.problem import Problem
-from rollout.sample import Sample
-from rollout.selection import weighted_vote
+from rollout.core.problem import Problem
+from rollout.core.sample import Sample
+from rollout.core.selection import weighted_vote
+from rollout.loading.load import load
 from rollout.store.folder import Folder
 from rollout.store.manifest import Manifest, ensure_manifest
 from rollout.store.schema import Record

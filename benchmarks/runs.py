@@ -8,17 +8,17 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from benchmarks.harness import WARM_UP, Timed
-from jobs.run import prepare
 from jobs.terminal import TerminalRuntime
-from rollout.config.load import load
-from rollout.config.resolve import resolve
+from rollout.base.hashing import hash63
 from rollout.config.run import RunConfig
 from rollout.config.settings import merge
-from rollout.engines.contract import GenerateRequest, Prefix, Sampling
-from rollout.hashing import hash63
-from rollout.messages import Message
-from rollout.problems.problem import Problem
+from rollout.core.generation import GenerateRequest, Prefix, Sampling
+from rollout.core.messages import Message
+from rollout.core.problem import Problem
+from rollout.loading.load import load
 from rollout.prompts import fill
+from rollout.runs.prepare import prepare
+from rollout.runs.resolve import resolve
 from rollout.store.run import Run
 from rollout.store.source import input_problems
 

@@ -14,15 +14,16 @@ from typing import Any
 
 from jobs.cli import parse
 from jobs.modules import module_files
-from rollout import engines, plugins, verifiers
-from rollout.config.load import build, load
+from rollout import engines, verifiers
+from rollout.base import plugins
+from rollout.base.errors import RolloutError, UsageError
+from rollout.base.locations import absolute, is_local
+from rollout.config.build import build
 from rollout.config.run import RunConfig
-from rollout.config.self_training import load_self_training
 from rollout.config.settings import merge, read_overrides, read_settings, split_recipe
 from rollout.config.training import TrainConfig
-from rollout.errors import RolloutError, UsageError
 from rollout.grading.graders import check_grader
-from rollout.locations import absolute, is_local
+from rollout.loading.load import load, load_self_training
 from rollout.models.files import on_hub
 from rollout.problems.files import find_files
 from rollout.store.run import Run

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
 from jobs import commands
-from rollout.errors import RolloutError, RunStopped
+from rollout.base.errors import RolloutError, RunStopped
 
 _SETTINGS = "[RECIPE.yaml] [key=value ...]"
 _RUN_SETTINGS = "[RECIPE.yaml | RUN] [key=value ...]"

@@ -10,8 +10,8 @@ from ray.job_submission import JobSubmissionClient
 from requests.exceptions import InvalidHeader
 
 from actors.ray_private import RequestHook
-from rollout.environment import environment_with
-from rollout.errors import UsageError
+from rollout.base.environment import environment_with
+from rollout.base.errors import UsageError
 
 CONNECTION_ERRORS = (OSError, RuntimeError, TimeoutError)
 """What Ray's client raises when the dashboard is away or answers with an error."""

@@ -5,19 +5,19 @@ import os
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from rollout.errors import UsageError
+from rollout.base.errors import UsageError
 
 if TYPE_CHECKING:
-    from jobs.run import Prepared
     from rollout.config.run import RunConfig
-    from rollout.solving import Stage
+    from rollout.core.outcome import Stage
+    from rollout.runs.prepare import Prepared
 
 log = logging.getLogger("rollout")
 
 
 def run(options: Namespace) -> int:
-    from jobs.run import prepare, read_run
     from jobs.sweep import is_sweep
+    from rollout.runs.prepare import prepare, read_run
 
     if is_sweep(config := read_run(options.settings)):
         log.warning("strategy.policy is not set, so this is the sweep that fits one")
@@ -27,8 +27,8 @@ def run(options: Namespace) -> int:
 
 def plan(options: Namespace) -> int:
     from jobs.plan import make_plan, print_plan
-    from jobs.run import read_run
     from jobs.sweep import is_sweep, plan_sweep
+    from rollout.runs.prepare import read_run
 
     config = read_run(options.settings)
     sweeps = is_sweep(config) and not options.pilot
@@ -40,8 +40,8 @@ def plan(options: Namespace) -> int:
 def sweep(options: Namespace) -> int:
     from jobs.sweep import sweep
     from jobs.terminal import TerminalRuntime
-    from rollout.config.load import load
     from rollout.config.settings import merge, read_settings
+    from rollout.loading.load import load
 
     settings = read_settings(options.settings)
     config = load(merge({"strategy": {"name": "compute_optimal"}}, settings))
@@ -51,7 +51,7 @@ def sweep(options: Namespace) -> int:
 
 def fit(options: Namespace) -> int:
     from jobs.fit import fit_policy
-    from rollout.config.fields import within
+    from rollout.base.checks import within
     from rollout.store.run import Run
 
     within("--max-probe", options.max_probe, 1)
@@ -76,8 +76,8 @@ def report(options: Namespace) -> int:
 
 
 def import_samples(options: Namespace) -> int:
-    from jobs.importing import prepare_import
     from rollout.config.settings import read_settings
+    from rollout.runs.importing import prepare_import
     from rollout.store.imported import Columns
 
     columns = Columns(*(getattr(options, name) for name in Columns._fields))
@@ -118,7 +118,7 @@ def evaluate(options: Namespace) -> int:
 
     from jobs.evaluate import evaluate
     from jobs.terminal import TerminalRuntime
-    from rollout.config.resolve import placed
+    from rollout.runs.resolve import placed
     from rollout.verifiers import resolve_verifier, scores_steps
 
     config = _config(options)
@@ -141,7 +141,7 @@ def export(options: Namespace) -> int:
 def train(options: Namespace) -> int:
     from jobs.terminal import TerminalRuntime
     from jobs.train import print_result, train
-    from rollout.config.load import build
+    from rollout.config.build import build
     from rollout.config.settings import read_settings
     from rollout.config.training import TrainConfig
 
@@ -155,8 +155,8 @@ def self_train(options: Namespace) -> int:
     from jobs.rounds import print_rounds
     from jobs.self_train import SelfTraining
     from jobs.terminal import TerminalRuntime
-    from rollout.config.self_training import load_self_training
     from rollout.config.settings import read_settings
+    from rollout.loading.load import load_self_training
 
     config = load_self_training(read_settings(options.settings))
     with TerminalRuntime() as runtime:
@@ -172,15 +172,15 @@ def submit(options: Namespace) -> int:
 
 
 def _config(options: Namespace) -> "RunConfig":
-    from rollout.config.load import load
     from rollout.config.settings import read_settings
+    from rollout.loading.load import load
 
     return load(read_settings(options.settings))
 
 
 def _revisit(options: Namespace, score: bool) -> int:
-    from jobs.revisit import prepare_revisit
     from rollout.config.settings import read_settings
+    from rollout.runs.rescore import prepare_revisit
     from rollout.store.run import Run
 
     settings = read_settings(options.settings)

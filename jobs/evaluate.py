@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
-from rollout.errors import UsageError
-from rollout.verifiers.contract import ScoreRequest, Scores
+from rollout.base.errors import UsageError
+from rollout.core.scoring import ScoreRequest, Scores
 from rollout.verifiers.evaluation import Evaluation, measure, read_labelled
 
 

@@ -3,10 +3,10 @@
 from argparse import Namespace
 from dataclasses import fields
 
-from rollout.errors import RunStopped, StorageError
-from rollout.export.destination import Destination
-from rollout.export.export import export
-from rollout.export.options import ExportOptions
+from rollout.base.errors import RunStopped, StorageError
+from rollout.exports.destination import Destination
+from rollout.exports.export import export
+from rollout.exports.options import ExportOptions
 from rollout.store.run import Run
 
 

@@ -6,13 +6,13 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from rollout.analysis.policy import describe, to_yaml
 from rollout.analysis.policy_fit import FOLDS, METHODS, Fit, fit
 from rollout.analysis.policy_outcomes import read_outcomes
-from rollout.errors import StorageError, UsageError
-from rollout.locations import absolute
+from rollout.base.errors import StorageError, UsageError
+from rollout.base.locations import absolute
 from rollout.store.folder import Folder
 from rollout.store.run import Run
+from rollout.strategies.policy import describe, to_yaml
 
 
 def fit_policy(runs: Sequence[Run], to: str, max_probe: int, bins: int, as_json: bool) -> None:

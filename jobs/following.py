@@ -11,7 +11,7 @@ from ray.job_submission import JobDetails
 
 from actors.ray_private import JOB_LOG_LINE, is_not_found
 from jobs.client import CONNECTION_ERRORS, Client
-from rollout.errors import RunStopped, UsageError
+from rollout.base.errors import RunStopped, UsageError
 
 log = logging.getLogger("rollout")
 

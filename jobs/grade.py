@@ -6,16 +6,16 @@ import sys
 from collections import Counter, deque
 from contextlib import suppress
 
+from rollout.base.errors import RequestError, UsageError
 from rollout.config.grader import GraderConfig
-from rollout.errors import RequestError, UsageError
-from rollout.grading.contract import Graded, GradeRequest, Output
+from rollout.core.grading import Graded, GradeRequest, Output
+from rollout.core.problem import Problem
 from rollout.grading.grader import Grader
 from rollout.grading.graders import check_grader
 from rollout.problems.choices import read_options
 from rollout.problems.conversation import conversation
 from rollout.problems.gold import read_gold
 from rollout.problems.layout import CHOICES_COLUMNS, GOLD_COLUMNS, PROBLEM_COLUMNS
-from rollout.problems.problem import Problem
 from rollout.problems.row import Row, fold
 from rollout.problems.rows import read_rows
 from rollout.problems.values import cell_text, clean, to_json

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
-from rollout.errors import UsageError
+from rollout.base.errors import UsageError
 
 _PRODUCT = ("rollout", "actors", "jobs")
 
@@ -21,7 +21,7 @@ def module_files(names: Iterable[str]) -> dict[str, Path]:
     library that is installed in editable mode does not travel merely because it is imported.
     """
     if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())  # As `rollout.plugins` does.
+        sys.path.append(os.getcwd())  # As `rollout.base.plugins` does.
     waiting = list(names)
     folders = {root for name in waiting for root in _roots(name)}
     folders |= {Path(p).resolve() for p in ["", *os.getenv("PYTHONPATH", "").split(os.pathsep)]}

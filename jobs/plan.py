@@ -5,15 +5,15 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 
-from actors.specs import specs_of
-from jobs.run import prepare
+from rollout.base.errors import UsageError
 from rollout.config.generator import GeneratorConfig
-from rollout.config.resolve import HasGpus, assume_gpus
 from rollout.config.run import RunConfig
 from rollout.engines.simulated import CONTEXT
-from rollout.errors import UsageError
 from rollout.models.resolve import settings_folder
 from rollout.models.settings import longest_context
+from rollout.runs.prepare import prepare
+from rollout.runs.resolve import HasGpus, assume_gpus
+from rollout.runs.specs import specs_of
 from rollout.store.manifest import Manifest
 from rollout.store.run import Run
 

@@ -20,10 +20,10 @@ from rollout.analysis.plots import AXES, accuracy_plot
 from rollout.analysis.report import INFERENCE_RATIOS, Report, make_report, shared_keys
 from rollout.analysis.rows import measure
 from rollout.analysis.scaling import METHODS
-from rollout.config.fields import one_of, within
-from rollout.errors import StorageError, UsageError
-from rollout.locations import absolute
-from rollout.printable import printable
+from rollout.base.checks import one_of, within
+from rollout.base.errors import StorageError, UsageError
+from rollout.base.locations import absolute
+from rollout.base.printable import printable
 from rollout.store.folder import Folder
 from rollout.store.run import Run
 

@@ -11,8 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from rollout.analysis.intervals import Bootstrap
-from rollout.sample import Sample
-from rollout.selection import in_order, vote
+from rollout.core.sample import Sample
+from rollout.core.selection import in_order, vote
 from rollout.store.run import Run
 
 _TITLES = {

@@ -8,19 +8,19 @@ from functools import partial
 from typing import Any
 
 from jobs.rounds import Round, best, validation_figures
-from jobs.run import Prepared, output_folder, prepare
 from jobs.train import check_installed, train
+from rollout.base.errors import RunStopped, UsageError
 from rollout.config.fingerprint import fingerprint
 from rollout.config.generator import GeneratorConfig
-from rollout.config.resolve import HasGpus, assume_gpus, resolve
 from rollout.config.run import RunConfig
 from rollout.config.self_training import SelfTrainConfig
 from rollout.config.strategy import StrategyConfig
 from rollout.config.training import TrainConfig
-from rollout.errors import RunStopped, UsageError
-from rollout.export.export import EmptyExport, export
-from rollout.export.options import ExportOptions
-from rollout.problems.problem import Problem
+from rollout.core.problem import Problem
+from rollout.exports.export import EmptyExport, export
+from rollout.exports.options import ExportOptions
+from rollout.runs.prepare import Prepared, output_folder, prepare
+from rollout.runs.resolve import HasGpus, assume_gpus, resolve
 from rollout.store.run import Run
 from rollout.strategies.revision import RevisionConfig
 from rollout.strategies.rise import RiseConfig

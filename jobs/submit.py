@@ -11,8 +11,8 @@ from actors.ray_private import quiet_jobs_client
 from jobs.bundle import Bundle, bundle
 from jobs.client import CONNECTION_ERRORS, Client, connect
 from jobs.following import follow
-from rollout.errors import UsageError
-from rollout.hashing import digest
+from rollout.base.errors import UsageError
+from rollout.base.hashing import digest
 
 log = logging.getLogger("rollout")
 

@@ -10,7 +10,7 @@ from datetime import timedelta
 
 from actors.cluster import Cluster
 from actors.training import WorkerLost, attempt, with_gpus
-from rollout.errors import RunStopped
+from rollout.base.errors import RunStopped
 from rollout.training.job import Job
 from rollout.training.output import Output, Progress
 

@@ -8,17 +8,17 @@ from dataclasses import replace
 
 from jobs.fit import fit_policy
 from jobs.plan import Plan, make_plan
-from jobs.run import Prepared, output_folder, prepare
-from rollout.analysis.policy import FILE_NAME, Choice, choice_of, configure, describe
 from rollout.analysis.policy_outcomes import check_baseline, check_enough
-from rollout.config.resolve import HasGpus, assume_gpus, pinned
+from rollout.base.errors import RunStopped, UsageError
 from rollout.config.run import BudgetConfig, RunConfig
-from rollout.errors import RunStopped, UsageError
+from rollout.runs.prepare import Prepared, output_folder, prepare
+from rollout.runs.resolve import HasGpus, assume_gpus, pinned
 from rollout.store.attempts import read_attempts
 from rollout.store.folder import Folder
 from rollout.store.manifest import read_manifest
 from rollout.store.run import Run
 from rollout.strategies.compute_optimal import ComputeOptimalConfig
+from rollout.strategies.policy import FILE_NAME, Choice, choice_of, configure, describe
 
 log = logging.getLogger("rollout")
 

@@ -12,9 +12,9 @@ from actors.driver import Driver
 from actors.protocol import GC_ALLOCATIONS
 from actors.runtime import Runtime
 from jobs.progress import ProgressDisplay
-from jobs.run import Prepared, prepare, read_run
+from rollout.base.errors import RunStopped
 from rollout.config.settings import from_python
-from rollout.errors import RunStopped
+from rollout.runs.prepare import Prepared, prepare, read_run
 from rollout.store.run import Run
 
 if TYPE_CHECKING:

@@ -10,27 +10,27 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from actors.session import Session
+    from rollout.base.errors import RolloutError, RunStopped, UsageError
     from rollout.config.strategy import Bounds, Needs, StrategyConfig
-    from rollout.context import Context
-    from rollout.errors import RolloutError, RunStopped, UsageError
+    from rollout.context.context import Context
+    from rollout.core.messages import Message
+    from rollout.core.sample import Sample
     from rollout.grading.contract import Attempt
-    from rollout.messages import Message
-    from rollout.sample import Sample
     from rollout.store.run import Run
 
 _HOMES = {
     "Attempt": "rollout.grading.contract",
     "Bounds": "rollout.config.strategy",
-    "Context": "rollout.context",
-    "Message": "rollout.messages",
+    "Context": "rollout.context.context",
+    "Message": "rollout.core.messages",
     "Needs": "rollout.config.strategy",
-    "RolloutError": "rollout.errors",
+    "RolloutError": "rollout.base.errors",
     "Run": "rollout.store.run",
-    "RunStopped": "rollout.errors",
-    "Sample": "rollout.sample",
+    "RunStopped": "rollout.base.errors",
+    "Sample": "rollout.core.sample",
     "Session": "actors.session",
     "StrategyConfig": "rollout.config.strategy",
-    "UsageError": "rollout.errors",
+    "UsageError": "rollout.base.errors",
 }
 __all__ = [
     "Attempt",

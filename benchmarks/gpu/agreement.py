@@ -11,9 +11,9 @@ from benchmarks.gpu.trial import Trial, Turns
 from benchmarks.gpu.vocabulary import random_steps
 from benchmarks.harness import Timed
 from benchmarks.runs import Workload
-from rollout.problems.problem import Problem
+from rollout.core.problem import Problem
+from rollout.core.scoring import ScoreRequest
 from rollout.verifiers import build_verifier
-from rollout.verifiers.contract import ScoreRequest
 
 ENGINES = ("vllm", "transformers")
 TOLERANCE = 0.25

@@ -12,8 +12,8 @@ from benchmarks.gpu.trial import Trial, Turns
 from benchmarks.harness import WARM_UP, Timed
 from benchmarks.lockstep import Beam, search_one_at_a_time, search_together
 from benchmarks.runs import Workload
-from rollout.engines.contract import GenerateRequest, Prefix, Sampling
-from rollout.messages import Message
+from rollout.core.generation import GenerateRequest, Prefix, Sampling
+from rollout.core.messages import Message
 
 ONE_AT_A_TIME = "search-and-learn's scheduling"
 _ONE_AT_A_TIME_PROBLEMS = 4

@@ -10,8 +10,8 @@ from benchmarks.harness import WARM_UP
 from benchmarks.runs import Workload, whole_system
 from benchmarks.shepherd import write_solutions
 from rollout.config.run import RunConfig
-from rollout.engines.contract import GenerateRequest
-from rollout.problems.problem import Problem
+from rollout.core.generation import GenerateRequest
+from rollout.core.problem import Problem
 
 ROLLOUT, BARE = "Rollout", "bare vLLM"
 _SMALL_PROBLEMS, _SMALL_TOKENS = 2, 400

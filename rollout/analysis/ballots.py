@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from rollout.analysis.rows import NO_GROUP, Array, Rows
-from rollout.stopping import Rule
+from rollout.core.stopping import Rule
 
 NONE = -1
 """In place of a row's index: padding, or no winner."""

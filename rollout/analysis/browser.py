@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollout.analysis.rows import Array, Measured
-from rollout.sample import Position, Sample
+from rollout.core.sample import Position, Sample
 from rollout.store.schema import Record, to_records
 from rollout.store.shards import read_shard
 

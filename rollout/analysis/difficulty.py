@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from rollout.hashing import hash63
+from rollout.base.hashing import hash63
 
 
 def quantile_bins(values: Mapping[str, float], bins: int) -> dict[str, int]:

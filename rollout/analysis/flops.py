@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 
 from rollout.analysis.scaling import Cost
-from rollout.errors import UsageError
-from rollout.locations import absolute
+from rollout.base.errors import UsageError
+from rollout.base.locations import absolute
 from rollout.store.run import Run
 
 _SIZE = re.compile(

@@ -14,8 +14,8 @@ import numpy as np
 import numpy.typing as npt
 
 from rollout.analysis.difficulty import quantile_bins
-from rollout.analysis.policy import Allocation, Policy, bin_of, choice_of
 from rollout.analysis.policy_outcomes import GENERATED, RIGHT, Outcomes, Results
+from rollout.strategies.policy import Allocation, Policy, bin_of, choice_of
 
 FOLDS = 5
 METHODS = {

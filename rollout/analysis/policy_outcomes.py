@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from rollout.analysis import policy
+from rollout.base.errors import UsageError
+from rollout.base.hashing import hash63
 from rollout.config.strategy import StrategyConfig
-from rollout.errors import UsageError
-from rollout.hashing import hash63
-from rollout.sample import Sample
-from rollout.selection import in_order
+from rollout.core.sample import Sample
+from rollout.core.selection import in_order
 from rollout.store.run import Run
+from rollout.strategies import policy
 
 MIN_PROBLEMS = 10
 RIGHT, GENERATED, SCORED = range(3)

@@ -14,7 +14,7 @@ from rollout.analysis.flops import allowance, flops
 from rollout.analysis.intervals import Bootstrap
 from rollout.analysis.rows import Array, Measured
 from rollout.analysis.scaling import METHODS, ORACLES, Outcome, Scaling
-from rollout.errors import UsageError
+from rollout.base.errors import UsageError
 
 BINS = 5
 INFERENCE_RATIOS = (0.16, 0.79, 22.0)

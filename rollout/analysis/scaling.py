@@ -15,8 +15,8 @@ import numpy as np
 from rollout.analysis.ballots import NONE, Ballots
 from rollout.analysis.rows import RIGHT, Array, Measured, starts_of
 from rollout.analysis.verifier_cost import VerifierCost
-from rollout.selection import pass_at_k
-from rollout.stopping import RULES
+from rollout.core.selection import pass_at_k
+from rollout.core.stopping import RULES
 
 METHODS = {
     "pass": "pass@k (oracle)",

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rollout.analysis.diagnostics import Share
 from rollout.analysis.report import Match, Point, Report, Summary
 from rollout.analysis.scaling import METHODS
-from rollout.printable import printable
+from rollout.base.printable import printable
 
 _ADAPTIVE = ("adaptive_beta", "adaptive")
 _LEAST_CAP = 8

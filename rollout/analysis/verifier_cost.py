@@ -7,7 +7,7 @@ once, so a smaller set must pay for what it had from the others.
 import numpy as np
 
 from rollout.analysis.rows import Array, Rows, starts_of
-from rollout.selection import pass_at_k
+from rollout.core.selection import pass_at_k
 
 
 class VerifierCost:

@@ -1,12 +1,8 @@
-"""What the config's sections share: range checks, and the marks of operational and added keys."""
+"""The marks on a config's keys: operational, or added since a release."""
 
 import copy
-import re
-from collections.abc import Collection
 from dataclasses import Field, field, fields
 from typing import Any, TypeVar
-
-from rollout.errors import UsageError, suggest
 
 T = TypeVar("T")
 
@@ -47,31 +43,3 @@ def added(default: T, *, before: T) -> T:
 def earlier_values(section: Any) -> dict[str, Any]:
     """The `before` of each added key of a section, or of a section's class."""
     return {key.name: key.metadata["before"] for key in fields(section) if "before" in key.metadata}
-
-
-class BadValue(UsageError):
-    """Raised by a section's `__post_init__`. The loader puts the section's name before `key`."""
-
-    def __init__(self, key: str, cause: str) -> None:
-        super().__init__(key, cause)  # Unpickling passes these again.
-
-    def __str__(self) -> str:
-        return ": ".join(self.args)
-
-
-def within(key: str, value: float | None, low: float, high: float = float("inf")) -> None:
-    if value is not None and not (low <= value <= high and value != float("inf")):
-        bounds = f"at least {low:,}" if high == float("inf") else f"from {low:,} to {high:,}"
-        raise BadValue(key, f"must be {bounds}, not {value}")
-
-
-def one_of(key: str, value: str | None, choices: Collection[str]) -> None:
-    if value is not None and value not in choices:
-        raise BadValue(key, f'unknown value "{value}"; {suggest(value, choices)}')
-
-
-def real_line_breaks(key: str, value: str | None) -> None:
-    """Refuse a typed backslash-n, which would never match, unless it starts a LaTeX command."""
-    if re.search(r"\\n(?![a-z])", value or ""):
-        fix = """write "\\n" in double quotes ('"\\n"' on the command line)"""
-        raise BadValue(key, f"holds a backslash and an n, not a line break; {fix}")

@@ -5,9 +5,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from rollout.base.hashing import digest
 from rollout.config.fields import earlier_values, is_operational
 from rollout.config.model import OPERATIONAL_ENGINE_ARGS, ModelConfig
-from rollout.hashing import digest
 
 
 def fingerprint(section: Any, where: str = "") -> dict[str, Any]:

@@ -4,10 +4,11 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from rollout.config.fields import BadValue, added, one_of, operational, real_line_breaks, within
+from rollout.base.checks import BadValue, one_of, real_line_breaks, within
+from rollout.config.fields import added, operational
 from rollout.config.model import ModelConfig
 from rollout.config.simulation import SimulatedGeneratorConfig
-from rollout.reasoning import Own, with_family
+from rollout.core.reasoning import Own, with_family
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from rollout.config.fields import BadValue, one_of, operational, within
+from rollout.base.checks import BadValue, one_of, within
+from rollout.config.fields import operational
 
 OPERATIONAL_ENGINE_ARGS = frozenset(
     {

@@ -3,7 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from rollout.config.fields import BadValue, one_of, operational, within
+from rollout.base.checks import BadValue, one_of, within
+from rollout.config.fields import operational
 
 NO_COLUMN = "none"
 """As `gold_column`, `id_column` or `choices_column`: use no column, whatever the file holds."""

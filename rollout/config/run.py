@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from rollout.config.fields import bookkeeping, operational, within
+from rollout.base.checks import within
+from rollout.config.fields import bookkeeping, operational
 from rollout.config.generator import GeneratorConfig
 from rollout.config.grader import GraderConfig
 from rollout.config.problems import ProblemsConfig
 from rollout.config.strategy import StrategyConfig
 from rollout.config.verifier import VerifierConfig
-from rollout.steps import StepRule
+from rollout.core.steps import StepRule
 
 
 @dataclass(frozen=True)

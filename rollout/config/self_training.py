@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from rollout.config.fields import BadValue, one_of, operational, within
-from rollout.config.load import load_as
+from rollout.base.checks import BadValue, within
+from rollout.config.fields import operational
 from rollout.config.problems import ProblemsConfig
 from rollout.config.run import BudgetConfig, RunConfig
-from rollout.config.settings import merge
 from rollout.config.training import TrainingConfig
 
 METHODS: Mapping[str, Mapping[str, Any]] = {
@@ -77,9 +76,3 @@ class SelfTrainConfig(RunConfig):
     @property
     def run(self) -> RunConfig:
         return RunConfig(**{key.name: getattr(self, key.name) for key in fields(RunConfig)})
-
-
-def load_self_training(settings: Mapping[str, Any]) -> SelfTrainConfig:
-    method = str(settings.get("method", SelfTrainConfig.method))
-    one_of("method", method, METHODS)
-    return load_as(SelfTrainConfig, merge(merge({}, METHODS[method]), settings))

@@ -10,9 +10,9 @@ from typing import Any
 
 import yaml
 
-from rollout.errors import UsageError
-from rollout.locations import is_local, locate
-from rollout.plugins import Inline
+from rollout.base.errors import UsageError
+from rollout.base.locations import is_local, locate
+from rollout.base.plugins import Inline
 
 Settings = dict[str, Any]
 

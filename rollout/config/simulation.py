@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from rollout.config.fields import operational, within
+from rollout.base.checks import within
+from rollout.config.fields import operational
 
 
 @dataclass(frozen=True)

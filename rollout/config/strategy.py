@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from rollout.config.fields import one_of, within
-from rollout.sample import Sample
-from rollout.selection import METHODS
+from rollout.base.checks import one_of, within
+from rollout.core.sample import Sample
+from rollout.core.selection import METHODS
 
 MAX_N = 65_536
 

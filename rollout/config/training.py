@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from rollout.config.fields import BadValue, one_of, operational, within
+from rollout.base.checks import BadValue, one_of, within
+from rollout.config.fields import operational
 from rollout.config.model import ModelConfig
 from rollout.config.verifier import VerifierConfig
 

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from rollout.config.fields import BadValue, one_of, operational, real_line_breaks, within
+from rollout.base.checks import BadValue, one_of, real_line_breaks, within
+from rollout.config.fields import operational
 from rollout.config.model import ModelConfig
 from rollout.config.simulation import SimulatedVerifierConfig
 

@@ -1,81 +1,22 @@
-"""What every generator is asked, and what it answers."""
+"""What a generator must do. An engine of your own needs only the names that are here."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Protocol
 
-from rollout.messages import Message
-from rollout.serving import Engine
+from rollout.core.generation import ID_BYTES, Completion, Finish, GenerateRequest, Prefix, Sampling
+from rollout.core.messages import Message
+from rollout.core.serving import Capacity, Engine
 
-ID_BYTES = 4
-"""Token ids and offsets travel as the bytes of an `array("i")`: cheap to pickle, hash and slice."""
-
-
-@dataclass(frozen=True)
-class Sampling:
-    """Every field is set, so that no engine fills one in from the checkpoint."""
-
-    temperature: float
-    top_p: float = 1.0
-    top_k: int = 0
-    min_p: float = 0.0
-    repetition_penalty: float = 1.0
-    max_tokens: int | None = None
-    """A limit on the prefix and the new tokens together. None is the context that remains."""
-    max_new_tokens: int | None = None
-    """Pause after this many new tokens."""
-    reserve: int = 0
-    """A prompt that leaves no more than this many tokens of the context counts as an overflow."""
-    stop: tuple[str, ...] = ()
-    """Pause at the token that completes one of these in the new text. That token is kept whole."""
-    template_options: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Prefix:
-    """The start of the assistant's turn. The engine continues `ids + encode(text[covered:])`."""
-
-    text: str = ""
-    ids: bytes = b""
-    """Empty when the text came from a file, or from a model with another tokenizer."""
-    covered: int = 0
-    """How many characters of `text` the ids stand for."""
-    opened: bool = False
-    """Whether the template of the model that wrote the text had opened the reasoning."""
-
-
-@dataclass(frozen=True)
-class GenerateRequest:
-    messages: tuple[Message, ...]
-    sampling: Sampling
-    seed: int
-    prefix: Prefix = Prefix()
-    offsets: bool = False
-    """Whether to return `Completion.offsets`."""
-
-
-Finish = Literal["stop", "pause", "length"]
-"""`stop`: the model ended its turn. `pause`: a stop string or `max_new_tokens` was reached, and the
-text can be continued. `length`: `max_tokens` or the context ran out; this wins over `pause`."""
-
-
-@dataclass(frozen=True)
-class Completion:
-    text: str
-    """The new text, exactly as `ids` decode after the prefix. No end-of-sequence token."""
-    finish: Finish
-    prompt_tokens: int
-    """The rendered prompt and the prefix, cached or not."""
-    generated_tokens: int
-    """An end-of-sequence token counts."""
-    cached_tokens: int | None = None
-    ids: bytes = b""
-    """The ids of `prefix.text[prefix.covered:] + text`; empty from an engine that has none."""
-    offsets: bytes = b""
-    """For each id, how many characters of that same string are complete once it is decoded."""
-    opened: bool = False
-    """Whether the chat template opened the reasoning."""
-    controls: tuple[str, ...] = ()
-    """The tokenizer's control tokens that are in `text` as tokens, each once."""
+__all__ = [
+    "ID_BYTES",
+    "Capacity",
+    "Completion",
+    "Finish",
+    "GenerateRequest",
+    "Generator",
+    "Message",
+    "Prefix",
+    "Sampling",
+]
 
 
 class Generator(Engine[GenerateRequest, Completion], Protocol):

@@ -3,10 +3,10 @@
 from array import array
 from itertools import accumulate
 
-from rollout.engines.contract import Completion, Finish, GenerateRequest
-from rollout.errors import ContextOverflow, RequestError
+from rollout.base.errors import ContextOverflow, RequestError
+from rollout.core.generation import Completion, Finish, GenerateRequest
+from rollout.core.reasoning import as_own_output
 from rollout.models.chat import ChatTokenizer
-from rollout.reasoning import as_own_output
 
 
 class Turn:

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from rollout.base.hashing import hash63
 from rollout.config.generator import GeneratorConfig
-from rollout.engines.contract import Completion, GenerateRequest
+from rollout.core.generation import Completion, GenerateRequest
 from rollout.engines.turn import Turn
-from rollout.hashing import hash63
 from rollout.models.chat import ChatTokenizer
 from rollout.models.files import fetch
 from rollout.models.vllm import Vllm

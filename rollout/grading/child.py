@@ -17,9 +17,9 @@ from typing import Any
 
 import psutil
 
-from rollout.errors import UsageError
+from rollout.base.errors import UsageError
+from rollout.base.plugins import load
 from rollout.grading.contract import Failure, Overran
-from rollout.plugins import load
 
 
 def serve(pipe: Connection, cpu_seconds: float, memory_mb: int) -> None:

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from itertools import islice
 from typing import NamedTuple
 
-from rollout.grading.boxes import Box, boxes
-from rollout.grading.contract import Found, Output
+from rollout.core.boxes import Box, boxes
+from rollout.core.grading import Output
+from rollout.core.reasoning import split_reasoning
+from rollout.grading.contract import Found
 from rollout.grading.prose import closing_answer, stated_answer
 from rollout.grading.sentences import CONDITIONAL, first_sentence
 from rollout.grading.values import MAX_ANSWER
-from rollout.reasoning import split_reasoning
 
 MAX_BOXES = 32
 MAX_MARKERS = 4
@@ -80,11 +81,6 @@ class Style(NamedTuple):
 
 
 MATH = Style(stated_answer, closing_answer)
-
-
-def last_box(text: str) -> str | None:
-    r"""The content of the last complete `\boxed` or `\fbox` that is not empty."""
-    return next((box.content for box in boxes(text) if box.content), None)
 
 
 def extract(output: Output, style: Style = MATH) -> Found | None:

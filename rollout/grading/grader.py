@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Iterable
 from typing import overload
 
+from rollout.base.plugins import is_plugin, load
 from rollout.config.grader import GraderConfig
-from rollout.control_tokens import spelt_control
-from rollout.grading.contract import (
-    Found,
+from rollout.core.control_tokens import spelt_control
+from rollout.core.grading import (
     Graded,
     GradeRequest,
     Grouped,
@@ -15,16 +15,15 @@ from rollout.grading.contract import (
     Output,
     Reviewed,
     ReviewRequest,
-    Task,
     Verdict,
 )
+from rollout.core.problem import Problem
+from rollout.core.reasoning import split_reasoning
+from rollout.core.serving import Capacity
+from rollout.grading.contract import Found, Task
 from rollout.grading.graders import GRADERS
 from rollout.grading.pace import Pace
 from rollout.grading.tasks.custom import Custom
-from rollout.plugins import is_plugin, load
-from rollout.problems.problem import Problem
-from rollout.reasoning import split_reasoning
-from rollout.serving import Capacity
 
 LABELS: dict[Verdict, bool] = {"correct": True, "wrong": False, "unanswered": False}
 

@@ -4,9 +4,9 @@ import inspect
 import sys
 from contextlib import redirect_stdout
 
+from rollout.base.errors import UsageError
+from rollout.base.plugins import is_plugin, load
 from rollout.config.grader import GraderConfig
-from rollout.errors import UsageError
-from rollout.plugins import is_plugin, load
 
 GRADER_VERSION = 1
 """Raised whenever some output would get another answer, group or verdict than before."""

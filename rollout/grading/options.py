@@ -5,7 +5,8 @@ from functools import lru_cache
 from itertools import islice
 from string import ascii_uppercase
 
-from rollout.grading.contract import Found, Output
+from rollout.core.grading import Output
+from rollout.grading.contract import Found
 from rollout.grading.equivalence import plainly_equal
 from rollout.grading.extraction import Style, extract
 from rollout.grading.notation import bare, normalise, unwrap

@@ -16,10 +16,10 @@ from math_verify import verify
 from sympy.core.function import AppliedUndef
 from sympy.core.relational import Relational
 
+from rollout.base.hashing import hash63
 from rollout.grading.equivalence import equal
 from rollout.grading.reading import read_value
 from rollout.grading.values import formulas
-from rollout.hashing import hash63
 
 TOLERANCE = 1e-6
 """How far, relatively, a decimal may be from an irrational number."""

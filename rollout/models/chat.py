@@ -13,13 +13,13 @@ from tokenizers import Tokenizer
 from transformers import AutoTokenizer, TokenizersBackend
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-from rollout.config.fields import BadValue
-from rollout.errors import RequestError, UsageError
-from rollout.messages import Message
+from rollout.base.checks import BadValue
+from rollout.base.errors import RequestError, UsageError
+from rollout.core.messages import Message
+from rollout.core.reasoning import FAMILIES, Own, any_tag, ends_in_reasoning
 from rollout.models import settings
 from rollout.models.date import with_pinned_date
 from rollout.models.tags import declared_tags
-from rollout.reasoning import FAMILIES, Own, any_tag, ends_in_reasoning
 
 _BREAK = "\ufdd0\ufdd1"
 """Put inside a control token's string, it stops the match. The normalizer then removes it, so the

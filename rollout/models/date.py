@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from rollout.config.fields import BadValue
+from rollout.base.checks import BadValue
 
 TODAY = "today"
 """The template option that sets the date."""

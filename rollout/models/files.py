@@ -13,11 +13,11 @@ from typing import Any, BinaryIO
 from filelock import FileLock
 from huggingface_hub import constants, errors, hf_hub_download, snapshot_download
 
-from rollout.config.fields import BadValue
+from rollout.base.checks import BadValue
+from rollout.base.hashing import digest
+from rollout.base.locations import absolute, is_local, locate
+from rollout.base.transfer import download_rest
 from rollout.config.model import ModelConfig
-from rollout.hashing import digest
-from rollout.locations import absolute, is_local, locate
-from rollout.transfer import download_rest
 
 _SETTINGS = ("config.json", "generation_config.json", "tokenizer_config.json", "chat_template.*")
 _SUPPORT = (

@@ -8,10 +8,10 @@ from importlib import metadata, util
 from pathlib import Path
 from typing import TypeVar
 
-from rollout.config.fields import BadValue
+from rollout.base.checks import BadValue
+from rollout.base.errors import UsageError
+from rollout.base.locations import absolute, is_local
 from rollout.config.model import ModelConfig
-from rollout.errors import UsageError
-from rollout.locations import absolute, is_local
 from rollout.models import files
 from rollout.models.settings import longest_context
 from rollout.models.usable import check_tokenizer

@@ -10,8 +10,8 @@ from typing import Any
 from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from rollout.core.reasoning import FAMILIES, Tags, family_in, with_family
 from rollout.models import settings
-from rollout.reasoning import FAMILIES, Tags, family_in, with_family
 
 _QUESTION, _THOUGHT, _ANSWER = "\ue000", "\ue001", "\ue002"
 _LAST_TAG = re.compile(r"(<[^<>\s]+>|\[[^\[\]\s]+\])[^<\[]*\Z")

@@ -5,9 +5,9 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from rollout.config.fields import BadValue
+from rollout.base.checks import BadValue
+from rollout.base.locations import is_local
 from rollout.config.model import ModelConfig
-from rollout.locations import is_local
 from rollout.models import files, settings
 
 _BUILDS_ITS_PROMPTS_IN_CODE = re.compile(r"DeepseekV(32|4)|KimiK3|Qwen4|Inkling|Ergo|HYV4")

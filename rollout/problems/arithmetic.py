@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from rollout.problems.problem import Problem
+from rollout.core.problem import Problem
 
 _PLACES = ("shop", "farm", "school", "market", "bakery", "museum", "hotel", "club")
 _THINGS = ("apples", "candles", "chairs", "cups", "eggs", "hats", "kites", "lamps", "pens", "plums")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import Any
 
-from rollout.errors import UsageError
+from rollout.base.errors import UsageError
 from rollout.problems.row import Row, fold
 from rollout.problems.values import cell_text, gold_text, nested
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import fsspec
 
-from rollout.errors import UsageError
-from rollout.locations import locate
+from rollout.base.errors import UsageError
+from rollout.base.locations import locate
 
 _FORMAT = re.compile(r"\.(jsonl|ndjson|json|parquet|csv|tsv)(\.gz)?$", re.IGNORECASE)
 _FORMATS = ".jsonl, .json, .parquet, .csv or .tsv, with or without .gz"

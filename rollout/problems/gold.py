@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from rollout.errors import UsageError
-from rollout.grading.extraction import last_box
+from rollout.base.errors import UsageError
+from rollout.core.boxes import last_box
 from rollout.problems.row import Row
 from rollout.problems.values import cell_text, gold_text, nested
 

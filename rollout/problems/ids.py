@@ -2,8 +2,8 @@
 
 from bisect import bisect_left
 
-from rollout.hashing import HashIndex, hash63
-from rollout.problems.problem import Problem
+from rollout.base.hashing import HashIndex, hash63
+from rollout.core.problem import Problem
 from rollout.problems.row import Row
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rollout.errors import UsageError
+from rollout.base.errors import UsageError
 from rollout.problems.values import to_json
 
 _KINDS = "a list of strings or dicts, a DataFrame, an Arrow table, a Dataset or a path"

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from rollout.base.errors import UsageError
 from rollout.config.problems import NO_COLUMN, ProblemsConfig
-from rollout.errors import UsageError
-from rollout.messages import Message
+from rollout.core.messages import Message
+from rollout.core.problem import Problem, Solution
 from rollout.problems.choices import Options, option_columns, read_options
 from rollout.problems.conversation import conversation
 from rollout.problems.gold import read_gold, solution_gold
 from rollout.problems.ids import content_id
-from rollout.problems.problem import Problem, Solution
 from rollout.problems.row import Row, fold
 from rollout.problems.values import cell_text, nested, to_json
 

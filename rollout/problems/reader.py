@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from rollout.base.errors import UsageError
 from rollout.config.problems import NO_COLUMN, ProblemsConfig
-from rollout.errors import UsageError
+from rollout.core.problem import Problem
 from rollout.problems.ids import IdRegister
 from rollout.problems.layout import MAX_ROW_CHARACTERS, RowParser
-from rollout.problems.problem import Problem
 from rollout.problems.row import Row
 from rollout.problems.rows import read_rows
 

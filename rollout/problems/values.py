@@ -9,7 +9,7 @@ import unicodedata
 from decimal import Decimal
 from typing import Any
 
-from rollout.errors import UsageError
+from rollout.base.errors import UsageError
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # In JSON typed with one backslash, the first letter of these commands decodes as a control code.

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Mapping
 from importlib import resources
 
-from rollout.errors import UsageError, suggest
-from rollout.locations import locate
+from rollout.base.errors import UsageError, suggest
+from rollout.base.locations import locate
 
 _FIELD = re.compile(r"\{\{ *(\w+) *\}\}")
 _SPACED_FIELD = re.compile(r"\{\{ +([a-z_]{2,}) +\}\}")

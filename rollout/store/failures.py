@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
-from rollout.solving import Failure
+from rollout.core.outcome import Failure
 from rollout.store.folder import Folder
 from rollout.store.tolerant import from_stored
 

@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
 
-from rollout.errors import RolloutError, StorageError, UsageError
-from rollout.locations import absolute, is_local, is_s3, locate
-from rollout.transfer import download_rest
+from rollout.base.errors import RolloutError, StorageError, UsageError
+from rollout.base.locations import absolute, is_local, is_s3, locate
+from rollout.base.transfer import download_rest
 
 READERS = 16
 _ABSENT = (FileNotFoundError, NotADirectoryError)

@@ -6,7 +6,7 @@ These tables describe the release that wrote format 1, so they never change.
 from collections.abc import Mapping
 from typing import Any
 
-from rollout.hashing import digest
+from rollout.base.hashing import digest
 
 _GENERATOR = {
     "dtype": "auto",

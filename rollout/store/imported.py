@@ -7,18 +7,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
+from rollout.base.errors import UsageError
+from rollout.base.hashing import hash63
 from rollout.config.problems import NO_COLUMN, ProblemsConfig
 from rollout.config.verifier import VerifierConfig
-from rollout.errors import UsageError
-from rollout.hashing import hash63
+from rollout.core.problem import Problem
+from rollout.core.reasoning import dissect
+from rollout.core.sample import Sample
+from rollout.core.steps import StepRule
 from rollout.problems.ids import IdRegister
 from rollout.problems.layout import RowParser
-from rollout.problems.problem import Problem
 from rollout.problems.rows import Row, read_rows
 from rollout.problems.values import cell_text, nested
-from rollout.reasoning import dissect
-from rollout.sample import Sample
-from rollout.steps import StepRule
 from rollout.store.schema import Record
 from rollout.verifiers.aggregation import aggregate, probability
 

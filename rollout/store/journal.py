@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rollout.calls import Result
-from rollout.engines.contract import Completion
+from rollout.core.generation import Completion
+from rollout.core.outcome import Result
+from rollout.core.scoring import Scores
 from rollout.store.folder import Folder
 from rollout.store.tolerant import from_stored
-from rollout.verifiers.contract import Scores
 
 # A new field of `Completion` or `Scores` goes here too. Older segments give it its default.
 _COMPLETION = pa.struct(

@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
+from rollout.base.errors import StorageError, UsageError
 from rollout.config.fingerprint import differences, fingerprint, identity
-from rollout.config.keep import keep_settings, with_choices
-from rollout.config.load import with_added_keys
 from rollout.config.run import RunConfig
-from rollout.errors import StorageError, UsageError
 from rollout.grading.graders import GRADER_VERSION
+from rollout.loading.keep import keep_settings, with_choices
+from rollout.loading.load import with_added_keys
 from rollout.store import format_1
 from rollout.store.folder import Folder
 from rollout.store.tolerant import from_stored

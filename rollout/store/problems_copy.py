@@ -10,10 +10,10 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from rollout.errors import UsageError
-from rollout.locations import locate
-from rollout.messages import Message
-from rollout.problems.problem import Problem, Solution
+from rollout.base.errors import UsageError
+from rollout.base.locations import locate
+from rollout.core.messages import Message
+from rollout.core.problem import Problem, Solution
 from rollout.store.folder import Folder
 from rollout.store.tolerant import from_stored
 

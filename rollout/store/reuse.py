@@ -5,16 +5,17 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollout.calls import Result, score_key
-from rollout.config.keep import keep_settings
+from rollout.base.hashing import HashIndex, hash63
 from rollout.config.run import RunConfig
-from rollout.engines.contract import Completion
-from rollout.hashing import HashIndex, hash63
+from rollout.context.calls import score_key
+from rollout.core.generation import Completion
+from rollout.core.outcome import Result
+from rollout.core.scoring import ScoreRequest, Scores
+from rollout.loading.keep import keep_settings
 from rollout.store.manifest import Manifest
 from rollout.store.run import Run
 from rollout.store.schema import to_records
 from rollout.store.shards import read_shard, read_summaries, shard_numbers
-from rollout.verifiers.contract import ScoreRequest, Scores
 
 REUSE_NEEDS = ("seed", "generator", "prompts.solve")
 """The settings that a run must share with the one whose samples it reuses."""

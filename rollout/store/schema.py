@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from rollout.messages import Message
-from rollout.problems.problem import Problem
-from rollout.reasoning import Markup
-from rollout.sample import Position, Sample, position_id
+from rollout.core.messages import Message
+from rollout.core.problem import Problem
+from rollout.core.reasoning import Markup
+from rollout.core.sample import Position, Sample, position_id
 
 _TEXT, _COUNT, _REAL, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 

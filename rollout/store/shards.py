@@ -16,8 +16,8 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rollout.errors import StorageError
-from rollout.hashing import HashIndex, hash63
+from rollout.base.errors import StorageError
+from rollout.base.hashing import HashIndex, hash63
 from rollout.store.folder import READERS, Folder
 from rollout.store.schema import SCHEMA, Record, conform, to_table
 from rollout.store.tally import Tally

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from rollout.base.hashing import hash63
+from rollout.base.locations import absolute, is_local
 from rollout.config.problems import ProblemsConfig
-from rollout.hashing import hash63
-from rollout.locations import absolute, is_local
+from rollout.core.problem import Problem, Solution
+from rollout.core.reasoning import join_reasoning, split_reasoning
+from rollout.core.sample import Sample
 from rollout.problems import read_problems
-from rollout.problems.problem import Problem, Solution
-from rollout.reasoning import join_reasoning, split_reasoning
-from rollout.sample import Sample
 from rollout.store.folder import Folder
 from rollout.store.manifest import read_manifest
 from rollout.store.problems_copy import is_copy, read_copy

@@ -10,8 +10,8 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
 
-from rollout.errors import UsageError
-from rollout.solving import Task
+from rollout.base.errors import UsageError
+from rollout.core.outcome import Task
 from rollout.store.shards import ShardLog
 
 _BATCH = 64

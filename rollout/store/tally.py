@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 
-from rollout.sample import Sample
-from rollout.selection import best_score, vote, weighted_vote
+from rollout.core.sample import Sample
+from rollout.core.selection import best_score, vote, weighted_vote
 from rollout.store.schema import Record
 
 

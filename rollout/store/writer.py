@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from rollout.calls import Result
-from rollout.solving import Failure
+from rollout.core.outcome import Failure, Result
 from rollout.store.attempts import Attempt, write_attempt
 from rollout.store.failures import sweep_failures, write_failures
 from rollout.store.folder import Folder

@@ -8,10 +8,10 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
-from rollout import plugins
+from rollout.base import plugins
+from rollout.base.errors import UsageError
 from rollout.config.strategy import StrategyConfig
-from rollout.errors import UsageError
-from rollout.sample import Sample
+from rollout.core.sample import Sample
 
 STRATEGIES = {
     name: f"rollout.strategies.{name}:{name}"

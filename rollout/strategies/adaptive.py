@@ -8,12 +8,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rollout.config.fields import BadValue, one_of, within
+from rollout.base.checks import BadValue, one_of, within
 from rollout.config.strategy import MAX_N, Bounds, Needs, StrategyConfig
-from rollout.context import Context
-from rollout.sample import Sample
-from rollout.selection import best_score, in_order, keep_best
-from rollout.stopping import RULES, fewest_to_settle, top_two
+from rollout.context.context import Context
+from rollout.core.sample import Sample
+from rollout.core.selection import best_score, in_order, keep_best
+from rollout.core.stopping import RULES, fewest_to_settle, top_two
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from rollout.config.fields import BadValue, within
+from rollout.base.checks import BadValue, within
 from rollout.config.strategy import Bounds, Needs, StrategyConfig
-from rollout.context import Context
-from rollout.sample import Sample
-from rollout.selection import keep_best
+from rollout.context.context import Context
+from rollout.core.sample import Sample
+from rollout.core.selection import keep_best
 
 
 @dataclass(frozen=True)

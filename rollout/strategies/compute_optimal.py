@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-from rollout.analysis import policy
-from rollout.config.fields import BadValue, operational, within
+from rollout.base.checks import BadValue, within
+from rollout.base.errors import UsageError
+from rollout.config.fields import operational
 from rollout.config.fingerprint import differences
 from rollout.config.strategy import MAX_N, Bounds, Needs, StrategyConfig
-from rollout.context import Context
-from rollout.errors import UsageError
-from rollout.sample import Sample
-from rollout.strategies import find_strategy
+from rollout.context.context import Context
+from rollout.core.sample import Sample
+from rollout.strategies import find_strategy, policy
 
 
 @dataclass(frozen=True)

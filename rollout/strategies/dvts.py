@@ -2,9 +2,9 @@
 
 import asyncio
 
-from rollout.context import Context
-from rollout.sample import Sample
-from rollout.selection import ranked
+from rollout.context.context import Context
+from rollout.core.sample import Sample
+from rollout.core.selection import ranked
 from rollout.strategies.beam import TreeConfig, expand
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rollout.context import Context
-from rollout.errors import ContextOverflow
-from rollout.messages import Message
-from rollout.sample import Kind, Position, Sample
+from rollout.base.errors import ContextOverflow
+from rollout.context.context import Context
+from rollout.core.messages import Message
+from rollout.core.sample import Kind, Position, Sample
 
 
 class Exchange(NamedTuple):

@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from rollout.config.fields import within
+from rollout.base.checks import within
 from rollout.config.strategy import Bounds
-from rollout.context import Context
-from rollout.sample import Sample
+from rollout.context.context import Context
+from rollout.core.sample import Sample
 from rollout.strategies.beam import TreeConfig, search
 
 _LAST = -math.inf

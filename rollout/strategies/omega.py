@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from rollout.context import Context
-from rollout.sample import Sample
+from rollout.context.context import Context
+from rollout.core.sample import Sample
 from rollout.strategies.prefixes import Counts, Prefixes
 
 ALPHA, BETA, LENGTH, EXPLORATION = 0.5, 0.9, 500, 0.125

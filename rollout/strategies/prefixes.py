@@ -4,11 +4,11 @@ import asyncio
 import itertools
 from dataclasses import dataclass, field
 
-from rollout.context import Context
-from rollout.errors import RequestError
-from rollout.hashing import digest
-from rollout.sample import Sample
-from rollout.selection import pass_at_k
+from rollout.base.errors import RequestError
+from rollout.base.hashing import digest
+from rollout.context.context import Context
+from rollout.core.sample import Sample
+from rollout.core.selection import pass_at_k
 
 
 @dataclass

@@ -5,11 +5,11 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rollout.config.fields import BadValue, within
+from rollout.base.checks import BadValue, within
 from rollout.config.strategy import MAX_N, Needs, StrategyConfig
-from rollout.context import Context
-from rollout.sample import Sample
-from rollout.selection import METHODS, in_order
+from rollout.context.context import Context
+from rollout.core.sample import Sample
+from rollout.core.selection import METHODS, in_order
 from rollout.strategies.history import Exchange, follow_up
 
 _UNSET = -1

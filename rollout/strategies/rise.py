@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rollout.config.fields import within
+from rollout.base.checks import within
+from rollout.base.errors import UsageError
 from rollout.config.strategy import MAX_N, Bounds, Needs, StrategyConfig
-from rollout.context import Context
-from rollout.errors import UsageError
-from rollout.sample import Sample
+from rollout.context.context import Context
+from rollout.core.sample import Sample
 from rollout.strategies.history import Exchange, follow_up
 
 _OWN_TRIES = 16

@@ -3,10 +3,10 @@
 import asyncio
 from dataclasses import dataclass
 
-from rollout.config.fields import within
+from rollout.base.checks import within
 from rollout.config.strategy import MAX_N, Bounds, Needs, StrategyConfig
-from rollout.context import Context
-from rollout.sample import Sample
+from rollout.context.context import Context
+from rollout.core.sample import Sample
 from rollout.strategies.history import answer_to, follow_up, review
 
 

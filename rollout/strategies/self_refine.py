@@ -4,10 +4,10 @@ import asyncio
 import re
 from dataclasses import dataclass
 
-from rollout.config.fields import BadValue, within
+from rollout.base.checks import BadValue, within
 from rollout.config.strategy import Bounds, Needs, StrategyConfig
-from rollout.context import Context
-from rollout.sample import Sample
+from rollout.context.context import Context
+from rollout.core.sample import Sample
 from rollout.strategies.history import Exchange, answer_to, follow_up, review
 
 

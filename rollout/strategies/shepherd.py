@@ -4,10 +4,10 @@ import asyncio
 import math
 from dataclasses import dataclass
 
-from rollout.config.fields import BadValue, one_of, within
+from rollout.base.checks import BadValue, one_of, within
 from rollout.config.strategy import MAX_N, Bounds, Needs, StrategyConfig
-from rollout.context import Context
-from rollout.sample import Sample
+from rollout.context.context import Context
+from rollout.core.sample import Sample
 from rollout.strategies.omega import omega
 from rollout.strategies.prefixes import Prefixes
 

@@ -4,8 +4,8 @@ import asyncio
 import re
 from collections.abc import Sequence
 
-from rollout.context import Context
-from rollout.sample import Sample
+from rollout.context.context import Context
+from rollout.core.sample import Sample
 
 _WEIGHTS = {"sure": 20.0, "likely": 1.0, "impossible": 0.001}
 _VERDICT = re.compile(r"(?:.*:)?\W*(sure|likely|impossible)\W*", re.IGNORECASE)

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rollout.config.fields import one_of, within
+from rollout.base.checks import one_of, within
 from rollout.config.strategy import Bounds, Needs, StrategyConfig
-from rollout.context import Context
-from rollout.sample import Sample
-from rollout.selection import METHODS, keep_best, ranked
+from rollout.context.context import Context
+from rollout.core.sample import Sample
+from rollout.core.selection import METHODS, keep_best, ranked
 from rollout.strategies import thoughts
 
 

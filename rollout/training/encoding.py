@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from rollout.base.errors import RequestError
 from rollout.config.training import TrainConfig
 from rollout.config.verifier import VerifierConfig
-from rollout.errors import RequestError
-from rollout.export.layout import template_id
-from rollout.messages import Message
+from rollout.core.messages import Message
+from rollout.core.reasoning import as_own_output
+from rollout.exports.layout import template_id
 from rollout.models.chat import ChatTokenizer
 from rollout.models.settings import check_template_options
-from rollout.reasoning import as_own_output
 from rollout.training.dataset import Tokens
 from rollout.training.examples import Labelled, Turn
 from rollout.verifiers.formats.format import SLOT

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from rollout.errors import suggest
-from rollout.messages import Message
+from rollout.base.errors import suggest
+from rollout.core.messages import Message
+from rollout.core.steps import StepRule
 from rollout.problems.row import Row
 from rollout.problems.values import clean, nested
-from rollout.steps import StepRule
 
 Prompt = tuple[Message, ...] | str
 """A string is the model's exact input."""

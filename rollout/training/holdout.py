@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Callable, Iterable
 
+from rollout.base.errors import UsageError
 from rollout.config.self_training import SelfTrainConfig
-from rollout.errors import UsageError
-from rollout.export.overlap import Exclusions, held_out
-from rollout.problems.problem import Problem
+from rollout.core.problem import Problem
+from rollout.exports.overlap import Exclusions, held_out
 from rollout.store.source import input_problems
 
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from rollout.config.fields import BadValue
+from rollout.base.checks import BadValue
+from rollout.base.errors import RequestError, UsageError
+from rollout.base.locations import absolute
 from rollout.config.fingerprint import differences, fingerprint
 from rollout.config.training import TrainConfig
-from rollout.errors import RequestError, UsageError
-from rollout.export.layout import has_control
-from rollout.locations import absolute
+from rollout.exports.layout import has_control
 from rollout.models.files import fetch_tokenizer, on_hub
 from rollout.models.resolve import resolve_model
 from rollout.models.settings import is_classifier, longest_context, read_settings

@@ -12,7 +12,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from rollout.config.fields import BadValue
+from rollout.base.checks import BadValue
 from rollout.config.training import TrainConfig
 from rollout.models.files import support_files
 from rollout.models.settings import PROMPTING, is_classifier, read_settings

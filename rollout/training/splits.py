@@ -2,8 +2,8 @@
 
 import contextlib
 
-from rollout.errors import UsageError
-from rollout.export.destination import CARD_MARK, Destination
+from rollout.base.errors import UsageError
+from rollout.exports.destination import CARD_MARK, Destination
 from rollout.problems.files import find_files, refuse_mixed_splits
 from rollout.store.source import is_run
 

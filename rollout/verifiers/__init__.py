@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from rollout import plugins
+from rollout.base import plugins
+from rollout.base.errors import UsageError, suggest
 from rollout.config.verifier import VerifierConfig
-from rollout.errors import UsageError, suggest
+from rollout.core.scoring import Verifier
 from rollout.verifiers.aggregation import aggregate
-from rollout.verifiers.contract import Verifier
 
 __all__ = ["ENGINES", "aggregate", "build_verifier", "resolve_verifier", "scores_steps"]
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import harmonic_mean
 
-from rollout.errors import UsageError
+from rollout.base.errors import UsageError
+from rollout.core.scoring import ScoreRequest, Scores
 from rollout.problems.rows import Row, read_rows
-from rollout.verifiers.contract import ScoreRequest, Scores
 
 ALL_CORRECT = -1
 

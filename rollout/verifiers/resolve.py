@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rollout.config.fields import BadValue
+from rollout.base.checks import BadValue
 from rollout.config.verifier import VerifierConfig
 from rollout.models.resolve import in_section, refuse_unsupported, resolve_model, settings_folder
 from rollout.models.settings import chat_template, read_settings

@@ -3,13 +3,13 @@
 import math
 from statistics import NormalDist
 
+from rollout.base.hashing import hash63
 from rollout.config.verifier import VerifierConfig
+from rollout.core.scoring import ScoreRequest, Scores
+from rollout.core.serving import Capacity
 from rollout.engines.simulated import STEP_RESULT, SimulatedClock
-from rollout.hashing import hash63
 from rollout.problems import arithmetic
-from rollout.serving import Capacity
 from rollout.verifiers.aggregation import aggregate
-from rollout.verifiers.contract import ScoreRequest, Scores
 
 _NORMAL = NormalDist()
 

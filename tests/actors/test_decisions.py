@@ -9,11 +9,11 @@ from actors.breaker import Breaker
 from actors.gpus import settle_gpus
 from actors.routing import Footprints, route
 from actors.scaling import Scaling
-from rollout.config.load import load
+from rollout.base.errors import UsageError
 from rollout.config.settings import read_settings
-from rollout.engines.contract import GenerateRequest, Sampling
-from rollout.errors import UsageError
-from rollout.solving import Failure, Solved
+from rollout.core.generation import GenerateRequest, Sampling
+from rollout.core.outcome import Failure, Solved
+from rollout.loading.load import load
 
 
 @pytest.mark.parametrize(

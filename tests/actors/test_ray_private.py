@@ -25,8 +25,8 @@ from ray.exceptions import ActorDiedError
 
 from actors import ray_private
 from actors.cluster import private_environment
-from rollout.environment import environment_with
-from rollout.errors import UsageError
+from rollout.base.environment import environment_with
+from rollout.base.errors import UsageError
 from tests.support.cluster import ROOT
 
 RAY = Path(ray.__file__).parent

@@ -6,8 +6,8 @@ import pytest
 
 from actors import driver as driver_module
 from actors.protocol import Fault
-from rollout.engines.contract import GenerateRequest
-from rollout.errors import UsageError
+from rollout.base.errors import UsageError
+from rollout.core.generation import GenerateRequest
 from rollout.store import writer as writer_module
 from rollout.store.run import Run
 from tests.support.faults import Breakable, FaultyStorage, Fleet, KillableScheduler

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from rollout import selection
 from rollout.analysis.ballots import NONE, Ballots
-from rollout.stopping import RULES, top_two
+from rollout.core import selection
+from rollout.core.stopping import RULES, top_two
 from tests.support.reports import solutions
 
 # Sums of these tie, or miss a tie, only if they are taken exactly.

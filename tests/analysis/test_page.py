@@ -9,7 +9,7 @@ import pytest
 from jobs.cli import main
 from rollout.analysis.browser import MAX_ROWS, browse
 from rollout.analysis.rows import measure
-from rollout.problems.problem import Problem
+from rollout.core.problem import Problem
 from rollout.store.schema import Record
 from tests.support.local import simulate
 from tests.support.reports import solution, solutions, stored

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rollout.analysis.policy import Allocation, bin_of
 from rollout.analysis.policy_fit import allocate, fit, quantile_edges
 from rollout.analysis.policy_outcomes import Outcomes
 from rollout.config.strategy import StrategyConfig
+from rollout.strategies.policy import Allocation, bin_of
 
 
 def outcomes_of(right, tokens, ease, **changes):

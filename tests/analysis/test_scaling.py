@@ -6,9 +6,9 @@ from statistics import fmean
 import pytest
 from pytest import approx
 
-from rollout import selection
 from rollout.analysis.scaling import ORACLES
-from rollout.errors import UsageError
+from rollout.base.errors import UsageError
+from rollout.core import selection
 from tests.support.local import simulate
 from tests.support.reports import points, report_on, solution, solutions, stored
 

@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
 from benchmarks.lockstep import search_one_at_a_time, search_together
-from rollout.problems.problem import Problem
+from rollout.core.problem import Problem
 
 
 def rounds_of(search, depth):

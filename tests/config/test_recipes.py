@@ -1,9 +1,10 @@
 import pytest
 
-from rollout.config.load import build, load
-from rollout.config.self_training import METHODS, load_self_training
+from rollout.config.build import build
+from rollout.config.self_training import METHODS
 from rollout.config.settings import read_settings
 from rollout.config.training import TrainConfig
+from rollout.loading.load import load, load_self_training
 from rollout.strategies import STRATEGIES
 from tests.support.cluster import ROOT
 from tests.support.local import run_locally

@@ -5,8 +5,8 @@ from concurrent.futures import CancelledError
 
 import pytest
 
-from rollout.engines.contract import Prefix
-from rollout.errors import ContextOverflow
+from rollout.base.errors import ContextOverflow
+from rollout.core.generation import Prefix
 from rollout.problems import arithmetic
 from tests.support.engines import extended, numbers, request
 from tests.support.models import small_tokenizer

@@ -14,13 +14,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rollout.base.errors import ContextOverflow, EngineDied, RequestError, UsageError
 from rollout.config.generator import GeneratorConfig
+from rollout.core.generation import Prefix
+from rollout.core.reasoning import split_reasoning
 from rollout.engines import build_generator
-from rollout.engines.contract import Prefix
 from rollout.engines.openai import client
 from rollout.engines.openai.failures import quote
-from rollout.errors import ContextOverflow, EngineDied, RequestError, UsageError
-from rollout.reasoning import split_reasoning
 from tests.support.engines import hosted, request
 from tests.support.s3 import free_port
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rollout.engines.contract import Prefix
+from rollout.core.generation import Prefix
 from rollout.engines.turn import Turn
 from rollout.models.chat import ChatTokenizer
 from tests.support.engines import extended, numbers, request

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollout.grading.contract import Output
+from rollout.core.boxes import last_box
+from rollout.core.grading import Output
 from rollout.grading.equivalence import plainly_equal
-from rollout.grading.extraction import extract, last_box
+from rollout.grading.extraction import extract
 from rollout.grading.reading import read_value
 
 

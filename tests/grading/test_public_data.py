@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from rollout.grading.extraction import last_box
+from rollout.core.boxes import last_box
 from tests.support.grading import boxed, grading
 
 

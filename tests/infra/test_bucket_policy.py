@@ -11,13 +11,13 @@ from huggingface_hub import constants
 
 from jobs.plan import make_plan
 from jobs.train import train
-from rollout.config.load import load
 from rollout.config.model import ModelConfig
 from rollout.config.settings import read_settings
-from rollout.export.export import export
-from rollout.export.options import ExportOptions
+from rollout.core.outcome import Failure
+from rollout.exports.export import export
+from rollout.exports.options import ExportOptions
+from rollout.loading.load import load
 from rollout.models import files
-from rollout.solving import Failure
 from rollout.store.failures import write_failures
 from rollout.store.folder import Folder
 from rollout.store.run import Run

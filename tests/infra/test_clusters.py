@@ -20,8 +20,8 @@ from ray.scripts.scripts import start
 
 from actors.autoscaler import nodes_of, possible_nodes
 from actors.gpus import settle_gpus
-from rollout.config.load import load
 from rollout.config.settings import read_settings
+from rollout.loading.load import load
 from tests.support.cluster import ROOT
 
 KUBERNETES = "1.35"

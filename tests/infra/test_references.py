@@ -9,8 +9,8 @@ import pytest
 
 from actors.metrics import POOL_METRICS, RUN_METRICS, TOKEN_RATE
 from jobs.cli import parse
-from rollout.config.load import load
 from rollout.config.settings import read_settings
+from rollout.loading.load import load
 from tests.support.cluster import ROOT
 
 MANUAL = (ROOT / "docs/operations.md").read_text()

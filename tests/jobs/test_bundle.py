@@ -9,8 +9,8 @@ import pytest
 from jobs import bundle as bundling
 from jobs.bundle import bundle
 from jobs.cli import main, parse
+from rollout.base.errors import UsageError
 from rollout.config.settings import read_settings
-from rollout.errors import UsageError
 from rollout.problems.rows import read_rows
 from tests.support.local import SIMULATED, simulate
 

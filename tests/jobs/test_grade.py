@@ -4,8 +4,8 @@ import json
 import pytest
 
 from jobs.grade import grade_file
+from rollout.base.errors import UsageError
 from rollout.config.grader import GraderConfig
-from rollout.errors import UsageError
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import duckdb
 import pytest
 import s3fs
 
-from jobs.run import prepare
 from jobs.terminal import TerminalRuntime
-from rollout.config.load import load
 from rollout.config.settings import read_settings
+from rollout.loading.load import load
+from rollout.runs.prepare import prepare
 from rollout.store.folder import Folder
 from rollout.store.run import Run
 from tests.support.cluster import ROOT, descendants, finish, start_rollout, wait_until

@@ -8,11 +8,11 @@ import pytest
 
 from jobs.rounds import best, print_rounds
 from jobs.self_train import SelfTraining
-from rollout.config.self_training import load_self_training
+from rollout.base.errors import RunStopped, UsageError
 from rollout.config.settings import read_settings
-from rollout.engines.contract import Completion
+from rollout.core.generation import Completion
 from rollout.engines.simulated import SimulatedGenerator
-from rollout.errors import RunStopped, UsageError
+from rollout.loading.load import load_self_training
 from rollout.problems.rows import read_rows
 from rollout.store.run import Run
 from tests.support import toy

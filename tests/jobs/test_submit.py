@@ -10,7 +10,7 @@ import threading
 import pytest
 
 from jobs.submit import submit
-from rollout.errors import UsageError
+from rollout.base.errors import UsageError
 from rollout.store.run import Run
 from tests.support.autoscaler import ask
 from tests.support.cluster import (

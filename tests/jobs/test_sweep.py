@@ -7,14 +7,14 @@ import pytest
 
 from jobs.cli import main
 from jobs.sweep import sweep
-from rollout.analysis.policy import choice_of, describe, read_policy
 from rollout.analysis.policy_outcomes import read_outcomes
-from rollout.config.load import load
+from rollout.base.errors import RequestError, RunStopped, UsageError
 from rollout.config.settings import read_settings
 from rollout.engines.simulated import SimulatedGenerator
-from rollout.errors import RequestError, RunStopped, UsageError
+from rollout.loading.load import load
 from rollout.problems import arithmetic
 from rollout.store.run import Run
+from rollout.strategies.policy import choice_of, describe, read_policy
 from tests.support.cluster import ROOT, head, rollout  # noqa: F401
 from tests.support.local import execute, run_locally, simulate
 from tests.support.watched import served, watched

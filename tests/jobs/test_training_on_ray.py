@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 
 from actors.cluster import Cluster
 from actors.training import with_gpus
-from rollout.config.fields import BadValue
-from rollout.errors import UsageError
+from rollout.base.checks import BadValue
+from rollout.base.errors import UsageError
 from rollout.store.attempts import read_attempts
 from rollout.store.folder import Folder
 from rollout.training.job import Job

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import pytest
 
+from rollout.base.errors import RequestError
 from rollout.config.generator import GeneratorConfig
 from rollout.config.problems import ProblemsConfig
 from rollout.config.verifier import VerifierConfig
+from rollout.core.generation import Completion
+from rollout.core.messages import Message
+from rollout.core.reasoning import dissect
 from rollout.engines import resolve_generator
-from rollout.engines.contract import Completion
 from rollout.engines.turn import Turn
-from rollout.errors import RequestError
-from rollout.messages import Message
 from rollout.models.chat import ChatTokenizer
-from rollout.reasoning import dissect
 from rollout.store.folder import Folder
 from rollout.store.journal import Entry, Journal
 from rollout.store.reuse import Reuse

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import AutoConfig, AutoModel
 
-from rollout.errors import UsageError
+from rollout.base.errors import UsageError
 from rollout.models.forward import PACKABLE, Forward, Row
 from rollout.models.prefix_cache import PrefixCache
 

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
+from rollout.base.errors import UsageError
 from rollout.config.generator import GeneratorConfig
 from rollout.config.verifier import VerifierConfig
 from rollout.engines import resolve_generator
-from rollout.errors import UsageError
 from rollout.models.chat import ChatTokenizer
 from rollout.models.usable import check_has_template
 from rollout.verifiers import resolve_verifier

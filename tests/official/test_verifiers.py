@@ -6,8 +6,8 @@ import math
 import pytest
 
 from rollout.config.verifier import VerifierConfig
+from rollout.core.scoring import ScoreRequest
 from rollout.verifiers import build_verifier, resolve_verifier
-from rollout.verifiers.contract import ScoreRequest
 from tests.support import card
 from tests.support.card.model import logprobs
 from tests.support.card.shapes import QWEN3_1_7B, shaped_model

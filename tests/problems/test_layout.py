@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rollout.errors import UsageError
-from rollout.messages import Message
-from rollout.problems.problem import Solution
+from rollout.base.errors import UsageError
+from rollout.core.messages import Message
+from rollout.core.problem import Solution
 
 USER = {"role": "user", "content": "Q"}
 

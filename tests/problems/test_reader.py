@@ -12,12 +12,12 @@ import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
+from rollout.base.errors import UsageError
+from rollout.base.hashing import HashIndex
 from rollout.config.problems import ProblemsConfig
-from rollout.errors import UsageError
-from rollout.hashing import HashIndex
+from rollout.core.problem import Problem
 from rollout.problems import read_problems
 from rollout.problems.ids import IdRegister
-from rollout.problems.problem import Problem
 from rollout.problems.row import Row
 
 # Each example overwrites the file of the last.

@@ -11,17 +11,17 @@ import pyarrow.parquet as pq
 import pytest
 
 import rollout
-from jobs.run import prepare, read_run
+from rollout.base.errors import UsageError
 from rollout.config.fingerprint import fingerprint
-from rollout.config.load import restore
-from rollout.engines.contract import Completion
-from rollout.errors import UsageError
+from rollout.core.generation import Completion
+from rollout.core.scoring import Scores
+from rollout.loading.load import restore
+from rollout.runs.prepare import prepare, read_run
 from rollout.store import format_1, journal, manifest
 from rollout.store.folder import Folder
 from rollout.store.manifest import FORMAT_VERSION
 from rollout.store.schema import SCHEMA
 from rollout.strategies import STRATEGIES
-from rollout.verifiers.contract import Scores
 from tests.store.write_fixture import RUNS
 from tests.support.exports import exported
 from tests.support.local import VARIES, execute, rows, simulate

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from rollout.analysis.policy import Allocation, Policy, conditions, to_yaml
-from rollout.config.load import restore
-from rollout.errors import UsageError
+from rollout.base.errors import UsageError
+from rollout.loading.load import restore
+from rollout.strategies.policy import Allocation, Policy, conditions, to_yaml
 from tests.support.local import SIMULATED, VARIES, prepared, rows, simulate
 from tests.support.scripted import boxed, solve
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from rollout.config.load import load
-from rollout.errors import ContextOverflow, UsageError
+from rollout.base.errors import ContextOverflow, UsageError
+from rollout.loading.load import load
 from tests.support.local import simulate
 from tests.support.scripted import boxed, cut_off, solve
 

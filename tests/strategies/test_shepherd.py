@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from rollout.engines.contract import Completion
+from rollout.core.generation import Completion
+from rollout.core.problem import Solution
 from rollout.engines.simulated import STEP_RESULT
 from rollout.problems import arithmetic
-from rollout.problems.problem import Solution
 from tests.support.local import run_locally, simulate
 from tests.support.scripted import PROBLEM, boxed, cut_off, solve
 

@@ -6,9 +6,9 @@ import threading
 from array import array
 from concurrent.futures import ThreadPoolExecutor
 
+from rollout.core.generation import GenerateRequest, Prefix, Sampling
+from rollout.core.messages import Message
 from rollout.engines import build_generator, resolve_generator
-from rollout.engines.contract import GenerateRequest, Prefix, Sampling
-from rollout.messages import Message
 
 
 def request(text, seed=0, prefix=None, temperature=0.0, **sampling):

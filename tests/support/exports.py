@@ -2,9 +2,9 @@
 
 import pyarrow.parquet as pq
 
-from rollout.export.export import export
-from rollout.export.options import ExportOptions
-from rollout.messages import Message
+from rollout.core.messages import Message
+from rollout.exports.export import export
+from rollout.exports.options import ExportOptions
 from tests.support.reports import solution
 
 ASKED = (Message("user", "Solve it."),)

@@ -5,7 +5,7 @@ import asyncio
 from actors.driver import SchedulerLost
 from actors.local import LocalReplica
 from actors.protocol import Fault, ReplicaLost
-from rollout.errors import EngineDied
+from rollout.base.errors import EngineDied
 from tests.support.local import LocalScheduler
 
 

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from rollout.grading.contract import GradeRequest, GroupRequest, Output
-from rollout.problems.problem import Problem
+from rollout.core.grading import GradeRequest, GroupRequest, Output
+from rollout.core.problem import Problem
 
 
 def boxed(answer):

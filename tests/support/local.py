@@ -7,9 +7,9 @@ from actors.driver import Driver
 from actors.local import LocalReplica
 from actors.pools import Pools
 from actors.scheduler import Scheduler
-from jobs.run import prepare
-from rollout.config.load import load
 from rollout.config.settings import read_settings
+from rollout.loading.load import load
+from rollout.runs.prepare import prepare
 from rollout.store.run import Run
 
 SIMULATED = ("problems.path=builtin:arithmetic", "generator.engine=simulated")

@@ -2,14 +2,14 @@
 
 import json
 
-from jobs.importing import prepare_import
 from rollout.analysis.flops import model_sizes
 from rollout.analysis.report import make_report
 from rollout.analysis.rows import measure
-from rollout.config.load import load
 from rollout.config.settings import read_settings
-from rollout.problems.problem import Problem
-from rollout.sample import Sample
+from rollout.core.problem import Problem
+from rollout.core.sample import Sample
+from rollout.loading.load import load
+from rollout.runs.importing import prepare_import
 from rollout.store.folder import Folder
 from rollout.store.imported import Columns
 from rollout.store.manifest import Manifest, ensure_manifest

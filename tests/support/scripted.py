@@ -3,15 +3,16 @@
 import asyncio
 from dataclasses import dataclass, field, replace
 
-from rollout.config.load import load
+from rollout.base.hashing import hash63
 from rollout.config.settings import read_settings
-from rollout.engines.contract import Completion
+from rollout.core.generation import Completion
+from rollout.core.outcome import Failure, Task
+from rollout.core.problem import Problem
+from rollout.core.scoring import Scores
 from rollout.grading.grader import Grader
-from rollout.hashing import hash63
-from rollout.problems.problem import Problem
+from rollout.loading.load import load
 from rollout.prompts import read_templates
-from rollout.solving import Failure, Solver, Task
-from rollout.verifiers.contract import Scores
+from rollout.runs.solve import Solver
 
 PROBLEM = Problem("p", "What is it?", "7")
 

@@ -9,7 +9,7 @@ import transformers
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors
 
 from jobs.train import train
-from rollout.config.load import build
+from rollout.config.build import build
 from rollout.config.settings import read_settings
 from rollout.config.training import TrainConfig
 from rollout.training.output import Output

@@ -10,8 +10,8 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from rollout.config.verifier import VerifierConfig
+from rollout.core.scoring import ScoreRequest
 from rollout.verifiers import build_verifier, resolve_verifier
-from rollout.verifiers.contract import ScoreRequest
 from rollout.verifiers.formats.judge import Judge
 from rollout.verifiers.scoring import load_format
 from tests.support.models import tiny_model

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from jobs.self_train import SelfTraining
-from rollout.config.self_training import load_self_training
 from rollout.config.settings import read_settings
+from rollout.loading.load import load_self_training
 from rollout.store.run import Run
 from tests.support import toy
 from tests.support.exports import exported

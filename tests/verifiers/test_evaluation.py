@@ -4,8 +4,8 @@ import json
 import pytest
 
 from jobs.evaluate import evaluate
-from rollout.errors import UsageError
-from rollout.verifiers.contract import Scores
+from rollout.base.errors import UsageError
+from rollout.core.scoring import Scores
 from rollout.verifiers.evaluation import measure, read_labelled
 
 ROW = {"problem": "What is 2 + 3?", "steps": [" Add them.\n", "It is 6."], "label": 1}

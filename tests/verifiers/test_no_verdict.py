@@ -6,13 +6,13 @@ import statistics
 import pytest
 import torch
 
-from rollout.analysis.policy import ease
+from rollout.base.errors import UsageError
 from rollout.config.verifier import VerifierConfig
-from rollout.errors import UsageError
-from rollout.sample import Sample
+from rollout.core.sample import Sample
+from rollout.core.scoring import ScoreRequest
 from rollout.store.run import Run
+from rollout.strategies.policy import ease
 from rollout.verifiers import build_verifier, resolve_verifier
-from rollout.verifiers.contract import ScoreRequest
 from rollout.verifiers.formats.judge import Judge
 from rollout.verifiers.scoring import ModelVerifier
 from tests.support.local import SIMULATED, execute, prepared, simulate

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
+from rollout.base.errors import RequestError, UsageError
 from rollout.config.fingerprint import identity
 from rollout.config.verifier import VerifierConfig
-from rollout.errors import RequestError, UsageError
+from rollout.core.scoring import ScoreRequest
 from rollout.verifiers import build_verifier, resolve_verifier, scores_steps
-from rollout.verifiers.contract import ScoreRequest
 from rollout.verifiers.formats import Encoded, Format
 
 CAUSAL, SEQUENCE = "LlamaForCausalLM", "LlamaForSequenceClassification"

@@ -4,10 +4,10 @@ import threading
 import pytest
 import torch
 
+from rollout.base.errors import RequestError, UsageError
 from rollout.config.verifier import VerifierConfig
-from rollout.errors import RequestError, UsageError
+from rollout.core.scoring import ScoreRequest, Scores
 from rollout.verifiers import aggregate, build_verifier, resolve_verifier
-from rollout.verifiers.contract import ScoreRequest, Scores
 from rollout.verifiers.formats import FORMATS
 from rollout.verifiers.formats.judge import Judge
 from rollout.verifiers.scoring import Text

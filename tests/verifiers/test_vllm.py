@@ -6,10 +6,10 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from rollout.base.errors import UsageError
 from rollout.config.verifier import VerifierConfig
-from rollout.errors import UsageError
+from rollout.core.scoring import ScoreRequest
 from rollout.verifiers import build_verifier, resolve_verifier
-from rollout.verifiers.contract import ScoreRequest
 from tests.support.reports import write_rows
 from tests.support.toy import byte_model, train_here
 from tests.support.verifiers import scores_of

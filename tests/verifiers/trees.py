@@ -3,7 +3,7 @@
 import asyncio
 import random
 
-from rollout.verifiers.contract import ScoreRequest
+from rollout.core.scoring import ScoreRequest
 
 PROBLEMS = ("Ada has 6 stamps and gets 5 more. How many has she?", "What is $\\frac{1}{2}$ of 14?")
 

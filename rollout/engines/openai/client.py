@@ -17,7 +17,7 @@ from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 
-from rollout.config.fields import BadValue
+from rollout.base.checks import BadValue
 from rollout.config.generator import GeneratorConfig
 from rollout.engines.openai.failures import Failure, quote, read_reply
 

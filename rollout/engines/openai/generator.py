@@ -9,18 +9,18 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from rollout.calls import GeneratorRole
-from rollout.config.fields import BadValue
+from rollout.base.checks import BadValue
+from rollout.base.errors import ContextOverflow, EngineDied, RequestError, UsageError
 from rollout.config.generator import GeneratorConfig
-from rollout.engines.contract import Completion, Finish, GenerateRequest, Prefix
+from rollout.context.calls import GeneratorRole
+from rollout.core.generation import Completion, Finish, GenerateRequest, Prefix
+from rollout.core.messages import Message
+from rollout.core.reasoning import as_own_output, ends_in_reasoning, split_reasoning
+from rollout.core.serving import Capacity
 from rollout.engines.openai.client import Client, read_key
 from rollout.engines.openai.failures import Forbidden, LimitRenamed, OutputLimit
 from rollout.engines.openai.replies import generated_tokens, output_text
-from rollout.errors import ContextOverflow, EngineDied, RequestError, UsageError
-from rollout.messages import Message
 from rollout.models.resolve import refuse_unsupported
-from rollout.reasoning import as_own_output, ends_in_reasoning, split_reasoning
-from rollout.serving import Capacity
 
 _LOCAL_KEYS = ("weights", "dtype", "quantization", "tensor_parallel", "trust_remote_code")
 _VLLM_SAMPLING = ("top_k", "min_p", "repetition_penalty")

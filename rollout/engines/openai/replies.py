@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rollout.reasoning import join_reasoning
+from rollout.core.reasoning import join_reasoning
 
 
 def generated_tokens(usage: dict[str, Any]) -> int:

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from rollout.engines.contract import Completion
+from rollout.base.errors import RequestError
+from rollout.core.generation import Completion
 from rollout.engines.transformers.batch import Batch
 from rollout.engines.transformers.sampler import Draw, sample
 from rollout.engines.turn import Turn
-from rollout.errors import RequestError
 from rollout.models.forward import Forward, Row
 from rollout.models.prefix_cache import Ids, PrefixCache
 

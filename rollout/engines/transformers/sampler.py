@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from rollout.engines.contract import Sampling
+from rollout.core.generation import Sampling
 
 _GREEDY_BELOW = 1e-5
 _LIKELY_NUCLEUS = 512

@@ -2,11 +2,12 @@
 
 import re
 
-from rollout.errors import RequestError
-from rollout.grading.contract import Found, Output, Verdict
+from rollout.base.errors import RequestError
+from rollout.core.grading import Output, Verdict
+from rollout.core.problem import Problem
+from rollout.grading.contract import Found
 from rollout.grading.options import extract_choice, letters, listed_options, option_saying
 from rollout.grading.tasks.literal import Literal
-from rollout.problems.problem import Problem
 
 
 class Choice(Literal):

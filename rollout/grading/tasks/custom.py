@@ -4,11 +4,12 @@ import asyncio
 import json
 
 from rollout.config.grader import GraderConfig
-from rollout.grading.contract import Attempt, Output, Overran, Verdict
+from rollout.core.grading import Output, Verdict
+from rollout.core.problem import Problem
+from rollout.core.reasoning import split_reasoning
+from rollout.grading.contract import Attempt, Overran
 from rollout.grading.sandbox import Sandbox
 from rollout.grading.tasks.math import Math
-from rollout.problems.problem import Problem
-from rollout.reasoning import split_reasoning
 
 
 class Custom(Math):

@@ -3,12 +3,13 @@
 import re
 import unicodedata
 
-from rollout.grading.contract import Found, Output, Verdict
+from rollout.core.grading import Output, Verdict
+from rollout.core.problem import Problem
+from rollout.grading.contract import Found
 from rollout.grading.extraction import Style, extract
 from rollout.grading.notation import unwrap
 from rollout.grading.sentences import last_line
 from rollout.grading.tasks.literal import Literal
-from rollout.problems.problem import Problem
 from rollout.problems.values import gold_text
 
 

@@ -5,13 +5,14 @@ import operator
 import re
 from fractions import Fraction
 
-from rollout.errors import RequestError
-from rollout.grading.contract import Found, Output, Verdict
+from rollout.base.errors import RequestError
+from rollout.core.grading import Output, Verdict
+from rollout.core.problem import Problem
+from rollout.grading.contract import Found
 from rollout.grading.extraction import Style, extract
 from rollout.grading.notation import normalise
 from rollout.grading.sentences import last_line
 from rollout.grading.tasks.literal import Literal
-from rollout.problems.problem import Problem
 
 TARGET = 24
 MAX_EXPRESSION = 200

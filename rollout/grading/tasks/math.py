@@ -8,9 +8,11 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from rollout.base.errors import RequestError
 from rollout.config.grader import GraderConfig
-from rollout.errors import RequestError
-from rollout.grading.contract import Found, Output, Overran, Verdict
+from rollout.core.grading import Output, Verdict
+from rollout.core.problem import Problem
+from rollout.grading.contract import Found, Overran
 from rollout.grading.equivalence import plainly_equal
 from rollout.grading.extraction import extract
 from rollout.grading.options import extract_choice, letters, listed_options, option_saying
@@ -19,7 +21,6 @@ from rollout.grading.reading import read_value
 from rollout.grading.sandbox import Sandbox
 from rollout.grading.units import NO_UNIT, SCALES
 from rollout.grading.values import Amount, Numeral, Relation, Value, Words, formulas
-from rollout.problems.problem import Problem
 
 CACHED_CHECKS = 16_384
 STRIKES = 2

@@ -7,17 +7,17 @@ from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rollout.config.fields import BadValue
+from rollout.base.checks import BadValue
+from rollout.base.errors import CannotLoad, RequestError
 from rollout.config.generator import GeneratorConfig
 from rollout.config.model import ModelConfig
-from rollout.errors import CannotLoad, RequestError
+from rollout.core.serving import Capacity
 from rollout.models.guard import Guard
 from rollout.models.stderr import StderrTail
 from rollout.models.vllm import private
 from rollout.models.vllm.arguments import check_engine_args, engine_arguments
 from rollout.models.vllm.failures import Cause, more_memory
 from rollout.models.vllm.process import prepare_process
-from rollout.serving import Capacity
 
 log = logging.getLogger("rollout")
 

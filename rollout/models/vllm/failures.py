@@ -6,8 +6,8 @@ The process tells its parent only that it failed, so the cause is read from its 
 import re
 from typing import NamedTuple
 
+from rollout.base.errors import CannotLoad, EngineDied, EngineError
 from rollout.config.model import ModelConfig
-from rollout.errors import CannotLoad, EngineDied, EngineError
 
 _EXCEPTION = re.compile(r"\b\w*(?:Error|Exception): .+")
 _POINTS_ELSEWHERE = re.compile(r"root cause|EngineDeadError|KeyboardInterrupt")

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterator
 
-from rollout.errors import UsageError
+from rollout.base.errors import UsageError
 from rollout.problems.formats.text import TextSource
 from rollout.problems.row import Row
 

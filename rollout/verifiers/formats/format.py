@@ -6,9 +6,9 @@ from functools import cached_property, lru_cache
 from itertools import accumulate, chain
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
-from rollout.config.fields import BadValue
+from rollout.base.checks import BadValue
 from rollout.config.verifier import VerifierConfig
-from rollout.messages import Message
+from rollout.core.messages import Message
 
 if TYPE_CHECKING:
     from rollout.models.chat import ChatTokenizer

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from importlib import resources
 
-from rollout.config.fields import BadValue
+from rollout.base.checks import BadValue
+from rollout.base.locations import locate
 from rollout.config.verifier import VerifierConfig
-from rollout.locations import locate
-from rollout.messages import Message
+from rollout.core.messages import Message
+from rollout.core.reasoning import THINK, any_tag, ends_in_reasoning, family_in
 from rollout.models.settings import template_variables
 from rollout.prompts import fill
-from rollout.reasoning import THINK, any_tag, ends_in_reasoning, family_in
 from rollout.verifiers.formats.format import SLOT, Encoded, Format
 
 _SWITCHES = {"enable_thinking", "reasoning_effort", "thinking_mode"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rollout.messages import Message
+from rollout.core.messages import Message
 from rollout.verifiers.formats.format import Encoded, Format
 
 

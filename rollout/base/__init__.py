@@ -1,0 +1,1 @@
+"""What every layer uses: errors, hashes, locations, plugins and value checks."""

@@ -1,0 +1,1 @@
+"""The data: problems, samples, steps, and the requests and results of the three kinds of engine."""

@@ -1,0 +1,65 @@
+"""What a grader is asked, and what it answers."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from rollout.core.problem import Problem
+
+
+class Output(NamedTuple):
+    text: str
+    finished: bool = True
+    """False when the text was cut off."""
+    special_token: str | None = None
+    """A control token that the model is known to have written in the response."""
+
+
+@dataclass(frozen=True)
+class GroupRequest:
+    """Sort outputs into groups of equivalent answers. Answered with one `Grouped` per output."""
+
+    outputs: tuple[Output, ...]
+    problem: str = ""
+    """The problem's text, which says what an option's letter stands for."""
+
+
+@dataclass(frozen=True)
+class GradeRequest:
+    """Judge outputs against the gold. Answered with one `Graded` per output."""
+
+    problem: Problem
+    outputs: tuple[Output, ...]
+
+
+@dataclass(frozen=True)
+class ReviewRequest:
+    """Both at once, so that each answer is found once. The groups still owe nothing to the gold."""
+
+    problem: Problem
+    outputs: tuple[Output, ...]
+    ungraded: tuple[int, ...]
+    """The indices of the outputs to judge."""
+
+
+class Grouped(NamedTuple):
+    answer: str | None
+    group: int | None
+    """Numbered from 0 in order of first appearance. None without an answer."""
+
+
+Verdict = Literal["correct", "wrong", "unanswered", "timeout", "no_gold", "special_token"]
+
+
+class Graded(NamedTuple):
+    answer: str | None
+    rule: str | None
+    """Which rule found the answer."""
+    verdict: Verdict
+    correct: bool | None
+    """None for `timeout`, `no_gold` and `special_token`: none of them may become a label."""
+
+
+class Reviewed(NamedTuple):
+    grouped: tuple[Grouped, ...]
+    graded: tuple[Graded, ...]
+    """One for each of the request's `ungraded`."""

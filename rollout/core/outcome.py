@@ -1,0 +1,53 @@
+"""What is asked for one problem, and what comes of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
+from typing import Any, Literal
+
+from rollout.core.generation import Completion
+from rollout.core.problem import Problem
+from rollout.core.sample import Sample
+from rollout.core.scoring import Scores
+
+Result = Completion | Scores
+
+
+Stage = Literal["generate", "score", "grade"]
+"""Where a run starts. After `generate`, its samples come from an earlier run or from a file."""
+
+
+@dataclass(frozen=True)
+class Task:
+    problem: Problem
+    replay: Mapping[str, Result] = field(default_factory=dict)
+    """Results that need no request, by key: from the journal, or from an earlier run."""
+    reused: frozenset[str] = frozenset()
+    """Those of the keys that an earlier run paid for."""
+    stored: Sequence[Sample] | None = None
+    """Samples made before, which stand in for the strategy."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    problem_id: str
+    error: str
+    """The exception's class."""
+    message: str
+
+
+@dataclass(frozen=True)
+class Solved:
+    problem_id: str
+    samples: list[Sample]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Samples travel as tuples, which are far quicker to pickle and to load."""
+        return _solved, (self.problem_id, list(map(_sample_fields, self.samples)))
+
+
+_sample_fields = attrgetter(*(each.name for each in fields(Sample)))
+
+
+def _solved(problem_id: str, samples: list[tuple[Any, ...]]) -> Solved:
+    return Solved(problem_id, [Sample(*values) for values in samples])

@@ -1,0 +1,130 @@
+"""A node of a strategy's tree, which becomes one row of the run."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rollout.core.generation import Completion
+from rollout.core.messages import Message
+from rollout.core.reasoning import Markup, join_reasoning
+from rollout.core.trace import Trace
+
+Position = tuple[int, ...]
+"""A sample's place in its problem's tree. It fixes the seed, and it breaks ties."""
+
+Kind = Literal["solution", "step", "auxiliary"]
+
+HINTED = "hinted"
+"""The origin of a solution whose model was told the gold."""
+
+
+@dataclass(eq=False)
+class Sample:
+    """The stored fields are described in docs/output.md. What was not measured is None."""
+
+    position: Position
+    parent: Position | None = None
+    kind: Kind = "solution"
+    origin: str = "sample"
+    request_key: str | None = None
+    prompt: tuple[Message, ...] | None = None
+
+    reasoning: str | None = None
+    text: str = ""
+    steps: tuple[str, ...] = ()
+    finish_reason: str = "pause"
+    notes: tuple[str, ...] = ()
+
+    answer: str | None = None
+    answer_rule: str | None = None
+    answer_group: int | None = None
+    verdict: str | None = None
+    correct: bool | None = None
+
+    score: float | None = None
+    score_status: str | None = None
+    step_scores: tuple[float, ...] | None = None
+    rank_score: float | None = None
+    pruned: bool = False
+    candidate: bool = False
+    selected: bool = False
+
+    step_successes: list[int | None] | None = None
+    step_rollouts: list[int | None] | None = None
+    step_truncated: list[int | None] | None = None
+    step_ungraded: list[int | None] | None = None
+    step_labels: list[bool | None] | None = None
+    step_inferred: list[bool] | None = None
+    step_values: list[float | None] | None = None
+    step_advantages: list[float | None] | None = None
+
+    length_tokens: int | None = None
+    prompt_tokens: int | None = 0
+    cached_tokens: int | None = None
+    generated_tokens: int | None = 0
+    verifier_tokens: int | None = None
+    verifier_cached_tokens: int | None = None
+    reused_tokens: int | None = 0
+
+    markup: Markup | None = None
+    special_token: str | None = None
+
+    trace: Trace | None = None
+    """Not stored: what it takes to continue this sample."""
+    step_ends: tuple[int, ...] = ()
+    """Not stored: where each step ends in the trace."""
+
+    @property
+    def id(self) -> str:
+        return position_id(self.position)
+
+    @property
+    def output(self) -> str:
+        """All that the model wrote: its reasoning, its response and their tags."""
+        return join_reasoning(self.reasoning, self.text, self.markup)
+
+    @property
+    def opened(self) -> bool:
+        """Whether the prompt had opened the reasoning that `output` starts in."""
+        return bool(self.markup and self.markup.opened)
+
+    @property
+    def controls(self) -> tuple[str, ...]:
+        """`special_token`, as a completion of this output would report it."""
+        return (self.special_token,) if self.special_token else ()
+
+    @property
+    def finished(self) -> bool:
+        """Whether the text is over, because the model ended it or because it was cut off."""
+        return self.finish_reason != "pause"
+
+    @property
+    def cut_off(self) -> bool:
+        return self.finish_reason == "length"
+
+    @property
+    def last_line(self) -> str:
+        """Where a model puts its verdict. Empty if the text was cut off before it got there."""
+        return "" if self.cut_off else self.text.strip().rpartition("\n")[2]
+
+    def charge(self, completion: Completion, reused: bool) -> None:
+        """Count a request that added to this sample's text."""
+        self._add_cost(completion)
+        if self.length_tokens is not None:
+            self.length_tokens += completion.generated_tokens
+        if reused:
+            self.reused_tokens = (self.reused_tokens or 0) + completion.generated_tokens
+
+    def pay_for(self, other: "Sample") -> None:
+        """Take over the cost of a sample that may not be stored."""
+        self._add_cost(other)
+        other.prompt_tokens, other.generated_tokens, other.cached_tokens = 0, 0, None
+
+    def _add_cost(self, cost: "Completion | Sample") -> None:
+        self.prompt_tokens = (self.prompt_tokens or 0) + (cost.prompt_tokens or 0)
+        self.generated_tokens = (self.generated_tokens or 0) + (cost.generated_tokens or 0)
+        if cost.cached_tokens is not None:
+            self.cached_tokens = (self.cached_tokens or 0) + cost.cached_tokens
+
+
+def position_id(position: Position) -> str:
+    return ".".join(map(str, position))

@@ -1,0 +1,80 @@
+"""Choosing among samples. These functions read answer groups and scores, and never the gold.
+
+A sample with no answer cannot win. An unscored sample ranks below every scored one, and adds no
+weight to its answer. Ties go to the earliest position.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from rollout.core.sample import Sample
+
+
+def vote(samples: Iterable[Sample]) -> Sample | None:
+    """The first sample of the commonest answer (Wang et al., self-consistency)."""
+    groups = _groups(samples)
+    return max(groups, key=len)[0] if groups else None
+
+
+def weighted_vote(samples: Iterable[Sample]) -> Sample | None:
+    """The best sample of the answer whose scores have the largest sum (Li et al.; Snell et al.)."""
+    groups = _groups(samples)
+    if not groups:
+        return None
+    heaviest = max(groups, key=lambda group: (math.fsum(s.score or 0 for s in group), len(group)))
+    return max(heaviest, key=_score)
+
+
+def best_score(samples: Iterable[Sample]) -> Sample | None:
+    """The answered sample with the top score (Cobbe et al., best-of-N)."""
+    answered = [sample for sample in in_order(samples) if sample.answer_group is not None]
+    return max(answered, key=_score, default=None)
+
+
+METHODS: Mapping[str, Callable[[Iterable[Sample]], Sample | None]] = {
+    "vote": vote,
+    "weighted": weighted_vote,
+    "best": best_score,
+}
+
+
+def ranked(samples: Iterable[Sample]) -> list[Sample]:
+    """Best first, by `rank_score` where a search has set one, and otherwise by `score`."""
+    return sorted(in_order(samples), key=_rank, reverse=True)
+
+
+def keep_best(samples: Sequence[Sample], count: int) -> list[Sample]:
+    """The top `count` different texts, best first. The others are marked as pruned."""
+    kept: dict[tuple[str, ...], Sample] = {}
+    for sample in ranked(samples):
+        sample.pruned = len(kept) >= count or sample.steps in kept
+        if not sample.pruned:
+            kept[sample.steps] = sample
+    return list(kept.values())
+
+
+def in_order(samples: Iterable[Sample]) -> list[Sample]:
+    return sorted(samples, key=lambda sample: sample.position)
+
+
+def pass_at_k(total: int, right: int, k: int) -> float:
+    """The unbiased chance that k of `total` samples hold a right one (Chen et al.)."""
+    return 1 - math.comb(total - right, k) / math.comb(total, k)
+
+
+def _groups(samples: Iterable[Sample]) -> list[list[Sample]]:
+    groups: dict[int, list[Sample]] = {}
+    for sample in in_order(samples):
+        if sample.answer_group is not None:
+            groups.setdefault(sample.answer_group, []).append(sample)
+    return list(groups.values())
+
+
+def _score(sample: Sample) -> float:
+    return -math.inf if sample.score is None else sample.score
+
+
+def _rank(sample: Sample) -> tuple[float, float]:
+    """Under `min`, siblings often share their worst step, and the newest must tell them apart."""
+    newest = sample.step_scores[-1] if sample.step_scores else 0.0
+    return _score(sample) if sample.rank_score is None else sample.rank_score, newest

@@ -1,0 +1,94 @@
+"""The one rule that divides a solution into steps, for labels, training and search."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rollout.base.checks import BadValue, real_line_breaks, within
+from rollout.base.errors import RequestError
+from rollout.core.reasoning import Own, any_tag, dissect
+
+_BLANK_LINES = re.compile(r"(?:[^\S\n]*\n)*")
+
+
+class Step(NamedTuple):
+    text: str
+    """Stripped, and never empty."""
+    end: int
+    """Where the next step starts in the output."""
+
+
+@dataclass(frozen=True)
+class StepRule:
+    separator: str = "\n\n"
+    min_characters: int = 1
+    """A shorter piece is joined to the next one."""
+    max_count: int | None = None
+    """Neighbours are joined evenly until no more than this many steps remain."""
+    reasoning: bool = False
+    """Whether the steps cover the reasoning as well as the response."""
+
+    def __post_init__(self) -> None:
+        if not self.separator:
+            raise BadValue("separator", "is empty")
+        real_line_breaks("separator", self.separator)
+        within("min_characters", self.min_characters, 1)
+        within("max_count", self.max_count, 1)
+
+    def split(
+        self,
+        output: str,
+        opened: bool = False,
+        *,
+        start: int = 0,
+        paused: bool = False,
+        settled: int = 0,
+        own: Own = (),
+    ) -> list[Step]:
+        """The steps of a model's `output`, from the character `start` on.
+
+        A `paused` output will go on, so its text after the last separator is no step yet. The
+        first `settled` steps were already scored by a search, and `max_count` leaves them alone.
+        """
+        if not self.reasoning:
+            (_, response), markup = dissect(output, opened, own)
+            output = output.removesuffix(markup.after) if markup else output
+            start = max(start, len(output) - len(response))
+        steps: list[Step] = []
+        first = end = start
+        while (found := output.find(self.separator, end)) >= 0:
+            blank = _BLANK_LINES.match(output, found + len(self.separator))
+            assert blank is not None
+            end = blank.end()
+            if len(text := self._clean(output[start:end], own)) >= self.min_characters:
+                steps.append(Step(text, end))
+                start = end
+        if not paused and (text := self._clean(output[start:], own)):
+            steps.append(Step(text, len(output)))
+        if self.max_count is None or len(steps) <= self.max_count:
+            return steps
+        settled = min(settled, self.max_count - 1)
+        merged, rest, count = steps[:settled], steps[settled:], self.max_count - settled
+        for index in range(1, count + 1):
+            start = merged[-1].end if merged else first
+            end = rest[len(rest) * index // count - 1].end
+            merged.append(Step(self._clean(output[start:end], own), end))
+        return merged
+
+    def _clean(self, piece: str, own: Own) -> str:
+        return (any_tag(own).sub("", piece) if self.reasoning else piece).strip()
+
+
+def locate_steps(output: str, texts: Sequence[str]) -> list[Step]:
+    """Steps that were divided elsewhere, found in the `output` that holds them in order."""
+    steps, end = [], len(output)
+    for text in map(str.strip, reversed(texts)):
+        start = output.rfind(text, 0, end)
+        if not text or start < 0:
+            raise RequestError("a supplied step is blank, or is not part of its solution")
+        blank = _BLANK_LINES.match(output, start + len(text), end)
+        assert blank is not None
+        steps.append(Step(text, blank.end()))
+        end = start
+    return steps[::-1]

@@ -1,0 +1,56 @@
+"""A model's output as text and as token ids, kept in step so that it can be cut and continued."""
+
+from bisect import bisect_left, bisect_right
+from typing import NamedTuple
+
+import numpy as np
+
+from rollout.core.generation import ID_BYTES, Completion, Prefix
+
+
+class Trace(NamedTuple):
+    text: str = ""
+    opened: bool = False
+    """Whether the chat template opened the reasoning."""
+    tokenizer: str | None = None
+    """Whose ids these are."""
+    ids: bytes = b""
+    offsets: bytes = b""
+    covered: int = 0
+    """How many characters of `text` the ids stand for."""
+    controls: tuple[str, ...] = ()
+    """The control tokens that were generated."""
+
+    def prefix(self) -> Prefix:
+        return Prefix(self.text, self.ids, self.covered, self.opened)
+
+    def read_by(self, tokenizer: str) -> "Trace":
+        """This output for a model that may not share its vocabulary."""
+        if tokenizer == self.tokenizer:
+            return self
+        return Trace(self.text, self.opened, tokenizer, controls=self.controls)
+
+    def cut(self, end: int) -> "Trace":
+        """The first `end` characters, with every token that lies wholly within them."""
+        if end >= self.covered:
+            return self._replace(text=self.text[:end])
+        offsets = memoryview(self.offsets).cast("i")
+        within = bisect_right(offsets, end) if len(self.offsets) == len(self.ids) else 0
+        covered = offsets[within - 1] if within else 0
+        # Later tokens with the same offset hold only some bytes of the next character.
+        size = (bisect_left(offsets, covered) + 1) * ID_BYTES if covered else 0
+        ids, kept = self.ids[:size], self.offsets[:size]
+        return Trace(
+            self.text[:end], self.opened, self.tokenizer, ids, kept, covered, self.controls
+        )
+
+    def plus(self, completion: Completion) -> "Trace":
+        text = self.text + completion.text
+        offsets = self.offsets
+        if completion.offsets:
+            offsets += (np.frombuffer(completion.offsets, np.int32) + self.covered).tobytes()
+        covered = len(text) if completion.ids else self.covered
+        ids = self.ids + completion.ids
+        opened = self.opened if self.text else completion.opened
+        controls = self.controls + tuple(c for c in completion.controls if c not in self.controls)
+        return Trace(text, opened, self.tokenizer, ids, offsets, covered, controls)

@@ -1,0 +1,71 @@
+"""What an export format is: columns, and a way from one problem's solutions to rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from rollout.core.messages import Message
+from rollout.core.problem import Problem
+from rollout.core.sample import Sample
+from rollout.exports.layout import Layout, Text, choose_layout
+from rollout.exports.options import ExportOptions
+from rollout.exports.sieve import Sieve
+from rollout.store.run import Run
+
+Row = dict[str, Any]
+SOLUTION_OPTIONS = ("per_problem", "min_tokens", "max_tokens")
+CHAT_OPTIONS = (*SOLUTION_OPTIONS, "model", "messages")
+
+
+class Format(ABC):
+    options: ClassVar[tuple[str, ...]] = CHAT_OPTIONS
+    """Which of the options that not every format has it takes."""
+    per_problem: ClassVar[int] = 0
+    """The default cap on a problem's rows. 0 is none."""
+    mixed_only: ClassVar[bool] = False
+    """By default, leave out problems whose solutions are all right or all wrong."""
+
+    def __init__(self, run: Run, options: ExportOptions) -> None:
+        """Raises `UsageError` if the run lacks what the format needs."""
+        self.run, self.asked = run, options
+        self.layout: Layout = choose_layout(run, options) if "model" in self.options else Text()
+        cap = self.per_problem if options.per_problem is None else options.per_problem
+        self.sieve = Sieve(options, cap, self.layout.has_control)
+
+    @abstractmethod
+    def columns(self) -> dict[str, pa.DataType]: ...
+
+    @abstractmethod
+    def rows(self, problem: Problem, solutions: Sequence[Sample]) -> Iterable[Row]:
+        """`solutions` are in order of position, and each has a prompt."""
+
+    def placed(self, row: Row, problem: Problem, split: str, index: int) -> Row:
+        """A row as it is written, once its place in the export is known."""
+        return {**row, "problem_id": problem.id, **self.layout.constants}
+
+    def schema(self) -> pa.Schema:
+        shared = dict.fromkeys(["problem_id", *self.layout.constants], pa.string())
+        return pa.schema(self.columns() | shared)
+
+    def turn(self, sample: Sample, messages: Sequence[Message] | None = None) -> Row:
+        prompt = self.layout.prompt(messages or sample.prompt or ())
+        return {"prompt": prompt, "completion": self.layout.completion(prompt, sample)}
+
+    def turn_columns(self) -> dict[str, pa.DataType]:
+        return {"prompt": self.layout.type, "completion": self.layout.type}
+
+
+def sides(samples: Iterable[Sample]) -> Iterator[tuple[list[Sample], list[Sample]]]:
+    """The right and the wrong replies to each prompt."""
+    groups: dict[object, tuple[list[Sample], list[Sample]]] = {}
+    for sample in samples:
+        groups.setdefault(sample.prompt, ([], []))[not sample.correct].append(sample)
+    return iter(groups.values())
+
+
+def pass_rate(solutions: Iterable[Sample]) -> float | None:
+    """Of the candidates with a verdict. One that was cut off has failed."""
+    verdicts = [s.correct for s in solutions if s.candidate and s.correct is not None]
+    return sum(verdicts) / len(verdicts) if verdicts else None

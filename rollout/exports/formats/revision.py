@@ -1,0 +1,59 @@
+"""Wrong attempts and then a right one, put together from independent samples (Snell et al., 2024).
+
+The attempts are in the prompt, so only the right solution is trained on.
+"""
+
+import random
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+from rapidfuzz.distance import Levenshtein
+
+from rollout.base.errors import UsageError
+from rollout.core.messages import Message
+from rollout.core.problem import Problem
+from rollout.core.sample import Sample
+from rollout.exports.formats.format import CHAT_OPTIONS, Format, Row, sides
+from rollout.exports.options import ExportOptions
+from rollout.prompts import fill, read_templates
+from rollout.store.run import Run
+
+_MOST_ATTEMPTS = 4
+_REVISED = ("revision", "teacher")
+
+
+class Revision(Format):
+    options = (*CHAT_OPTIONS, "revise_prompt")
+    per_problem = 10
+
+    def __init__(self, run: Run, options: ExportOptions) -> None:
+        super().__init__(run, options)
+        given = {"revise": options.revise_prompt} if options.revise_prompt else {}
+        own = {} if given else run.config["prompts"]
+        try:
+            self._revise = own.get("revise") or read_templates(["revise"], given)["revise"]
+        except UsageError as error:
+            raise UsageError(str(error).replace("prompts.revise", "--revise-prompt")) from error
+
+    def columns(self) -> dict[str, pa.DataType]:
+        return self.turn_columns() | {"attempts": pa.int64()}
+
+    def rows(self, problem: Problem, solutions: Sequence[Sample]) -> Iterable[Row]:
+        sieve, draw = self.sieve, random.Random(f"{self.asked.seed} {problem.id}")
+        first = sieve.drop(solutions, "is itself a revision", lambda s: s.origin in _REVISED)
+        groups = sides(sieve.distinct(sieve.outcomes(first)))
+        targets = [(target, wrong) for right, wrong in groups for target in right]
+        again = Message("user", fill(self._revise, problem=problem.text))
+        for target, wrong in sieve.capped(targets):
+            attempts = _attempts(target, wrong, draw)
+            turns = [turn for a in attempts for turn in (Message("assistant", a.text), again)]
+            yield self.turn(target, [*(target.prompt or ()), *turns]) | {"attempts": len(attempts)}
+
+
+def _attempts(target: Sample, wrong: Sequence[Sample], draw: random.Random) -> list[Sample]:
+    """None at all is as likely as any other number: that teaches the first attempt."""
+    count = draw.randint(0, min(_MOST_ATTEMPTS, len(wrong)))
+    if not count:
+        return []
+    nearest = min(wrong, key=lambda sample: Levenshtein.distance(sample.text, target.text))
+    return [*draw.sample([sample for sample in wrong if sample is not nearest], count - 1), nearest]

@@ -1,0 +1,21 @@
+"""Right solutions, as TRL's prompt-completion rows."""
+
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+
+from rollout.core.problem import Problem
+from rollout.core.sample import Sample
+from rollout.exports.formats.format import Format, Row
+
+
+class Sft(Format):
+    per_problem = 10
+
+    def columns(self) -> dict[str, pa.DataType]:
+        return self.turn_columns()
+
+    def rows(self, problem: Problem, solutions: Sequence[Sample]) -> Iterable[Row]:
+        sieve = self.sieve
+        right = sieve.drop(solutions, "wrong", lambda sample: sample.verdict == "wrong")
+        return map(self.turn, sieve.capped(sieve.distinct(sieve.outcomes(right, hinted=True))))

@@ -1,0 +1,53 @@
+"""What an export is asked for. docs/export.md describes each option."""
+
+from dataclasses import dataclass
+
+from rollout.base.checks import BadValue, one_of, within
+
+ENCODINGS = ("parquet", "jsonl")
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    """None leaves the choice to the format or the destination."""
+
+    format: str
+    to: str
+    encoding: str | None = None
+    overwrite: bool = False
+    validation: float | None = None
+    seed: int = 0
+    exclude: tuple[str, ...] = ()
+    exclude_column: str | None = None
+    ngram: int = 13
+    min_pass_rate: float | None = None
+    max_pass_rate: float | None = None
+
+    per_problem: int | None = None
+    min_tokens: int | None = None
+    max_tokens: int | None = None
+    model: str | None = None
+    messages: bool | None = None
+    first_error: bool | None = None
+    revise_prompt: str | None = None
+    tau: float | None = None
+    data_source: str | None = None
+
+    def __post_init__(self) -> None:
+        one_of("--encoding", self.encoding, ENCODINGS)
+        within("--validation", self.validation, 0, 0.9)
+        within("--ngram", self.ngram, 0, 1000)
+        within("--min-pass-rate", self.min_pass_rate, 0, 1)
+        within("--max-pass-rate", self.max_pass_rate, self.min_pass_rate or 0, 1)
+        within("--per-problem", self.per_problem, 0)
+        within("--min-tokens", self.min_tokens, 0)
+        within("--max-tokens", self.max_tokens, self.min_tokens or 1)
+        within("--tau", self.tau, 0.05)
+        if not self.to:
+            raise BadValue("--to", "is empty; name a folder, or a .parquet or .jsonl file")
+        if self.model and self.messages:
+            raise BadValue("--messages", "leaves the template to the trainer, so it has no --model")
+
+
+def flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"

@@ -1,0 +1,67 @@
+"""Keeps evaluation problems out of training sets, however they are typed."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+
+from rollout.base.hashing import hash63
+
+_BOILERPLATE = 10
+"""A passage that more evaluation problems than this share is an instruction, and no match."""
+_SHORTEST = 4
+"""Fewer words than this turn up by chance in other problems."""
+
+_STYLE = re.compile(r"\\(left|right|displaystyle|text\w*|math(rm|bf|it))\b|\\[dt](?=frac)")
+_THOUSANDS = re.compile(r"(?<=\d)(,|\{,\}|\\,|,\\!)(?=\d{3}(?!\d))")
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"\d+(?:\.\d+)?|[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+|[-+*/=<>^]")
+_HYPHEN = re.compile(r"(?<=[^\W\d]{2})-(?=[^\W\d]{2})")
+_SIGNS = str.maketrans("\u2212\u2013\u00d7\u00f7", "--*/")
+
+
+def words(text: str) -> list[str]:
+    """Words, numbers and operators, without case, punctuation or LaTeX's styling."""
+    text = unicodedata.normalize("NFKC", text).casefold().translate(_SIGNS)
+    return _WORD.findall(_HYPHEN.sub(" ", _THOUSANDS.sub("", _STYLE.sub(" ", text))))
+
+
+def normalised(text: str) -> str:
+    return " ".join(words(text)) or text
+
+
+def held_out(text: str, share: float, seed: int) -> bool:
+    """It goes by the text, so copies of a problem fall on one side, in every run."""
+    return hash63(f"{seed} {normalised(text)}") < share * 2**63
+
+
+class Exclusions:
+    def __init__(self, problems: Iterable[str], ngram: int) -> None:
+        self._ngram = ngram
+        self._whole = set(map(normalised, problems))
+        counts: Counter[int] = Counter()
+        self._sizes: set[int] = set()
+        for text in self._whole:  # A short problem is a passage by itself.
+            if (size := min(ngram, len(text.split()))) >= min(ngram, _SHORTEST) > 0:
+                self._sizes.add(size)
+                counts.update(_passages(text, [size]))
+        self._shared = {passage for passage, count in counts.items() if count <= _BOILERPLATE}
+
+    def __len__(self) -> int:
+        return len(self._whole)
+
+    def match(self, problem: str) -> str | None:
+        """How a problem matches an evaluation problem, if it does."""
+        if not self._whole:
+            return None
+        text = normalised(problem)
+        if text in self._whole:
+            return "is an evaluation problem"
+        if not self._shared.isdisjoint(_passages(text, self._sizes)):
+            return f"holds an evaluation problem, or {self._ngram} of its words in a row"
+        return None
+
+
+def _passages(text: str, sizes: Iterable[int]) -> set[int]:
+    parts = tuple(text.split())
+    return {hash(parts[at : at + size]) for size in sizes for at in range(len(parts) - size + 1)}

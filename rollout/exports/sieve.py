@@ -1,0 +1,108 @@
+"""The filters on a problem's solutions. Each counts what it drops."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from rollout.base.hashing import HashIndex, hash63
+from rollout.core.messages import Message
+from rollout.core.sample import HINTED, Sample
+from rollout.exports.looping import loops
+from rollout.exports.options import ExportOptions
+
+T = TypeVar("T")
+
+_HINT = re.compile(
+    r"\bhint(s|ed)?\b|\b(given|provided|supplied|known) (final )?answer\b|\bbeen told\b"
+    r"|\banswer (is|was) (already )?(given|provided|known)\b"
+    r"|\b(told|know|given|says|said|states|stated)( us| me)?( that)?"
+    r" the (final |correct )?answer\b",
+    re.IGNORECASE,
+)
+
+
+class Sieve:
+    def __init__(
+        self, options: ExportOptions, per_problem: int, has_control: Callable[[str], bool]
+    ) -> None:
+        self.dropped: Counter[str] = Counter()
+        self.shortened: Counter[str] = Counter()
+        self._options, self._per_problem, self._has_control = options, per_problem, has_control
+        self._seen = HashIndex()
+
+    def drop(self, items: Iterable[T], reason: str, test: Callable[[T], object]) -> list[T]:
+        """The items that do not meet `test`."""
+        kept = []
+        for item in items:
+            if test(item):
+                self.dropped[reason] += 1
+            else:
+                kept.append(item)
+        return kept
+
+    def outcomes(self, samples: Iterable[Sample], hinted: bool = False) -> list[Sample]:
+        """Whole solutions that are known to be right or wrong. No failure passes for wrong."""
+        samples = self.drop(samples, "cut off", lambda s: s.finish_reason != "stop")
+        samples = self.drop(samples, "not graded", lambda s: s.correct is None)
+        samples = self.drop(samples, "no final answer", _unanswered)
+        if hinted:
+            samples = self.drop(samples, "mentions its hint", _mentions_hint)
+        else:
+            samples = self.drop(samples, "written with a hint", lambda s: s.origin == HINTED)
+        samples = self.drop(samples, "right, but loops", lambda s: s.correct and loops(_output(s)))
+        return self.plain(self.sized(samples))
+
+    def sized(self, samples: Iterable[Sample]) -> list[Sample]:
+        least, most = self._options.min_tokens, self._options.max_tokens
+        if least is None and most is None:
+            return list(samples)
+        samples = self.drop(samples, "of unknown length", lambda s: s.length_tokens is None)
+        samples = self.drop(samples, "too short", lambda s: least and s.length_tokens < least)  # type: ignore[operator]
+        return self.drop(samples, "too long", lambda s: most and s.length_tokens > most)  # type: ignore[operator]
+
+    def plain(self, samples: Iterable[Sample]) -> list[Sample]:
+        """Other trainers would turn the string of a control token into the token."""
+
+        def has_control(sample: Sample) -> bool:
+            texts = [_output(sample), *_contents(sample.prompt)]
+            return bool(sample.special_token) or any(map(self._has_control, texts))
+
+        return self.drop(samples, "holds a control token's string", has_control)
+
+    def distinct(self, samples: Iterable[Sample]) -> list[Sample]:
+        """The first of each text for a prompt in the whole run, whatever its spacing."""
+
+        def repeats(sample: Sample) -> bool:
+            key = hash63(" ".join("\0".join([*_contents(sample.prompt), _output(sample)]).split()))
+            if key in self._seen:
+                return True
+            self._seen.add(key, 0)
+            return False
+
+        return self.drop(samples, "duplicate", repeats)
+
+    def capped(self, items: Sequence[T], solutions_each: int = 1) -> Sequence[T]:
+        """It goes last, so that the cap is not spent on what another filter drops."""
+        if 0 < self._per_problem < len(items):
+            over = (len(items) - self._per_problem) * solutions_each
+            self.dropped[f"beyond {self._per_problem} rows for a problem"] += over
+            return items[: self._per_problem]
+        return items
+
+
+def _output(sample: Sample) -> str:
+    return f"{sample.reasoning}\n{sample.text}" if sample.reasoning else sample.text
+
+
+def _contents(prompt: Sequence[Message] | None) -> list[str]:
+    return [content for _, content in prompt or ()]
+
+
+def _unanswered(sample: Sample) -> bool:
+    return sample.verdict == "unanswered" or not sample.text.strip()
+
+
+def _mentions_hint(sample: Sample) -> bool:
+    """With the hint gone from its prompt, it would teach a model to cite one that is not there."""
+    return sample.origin == HINTED and bool(_HINT.search(_output(sample)))

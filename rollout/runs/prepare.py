@@ -1,0 +1,143 @@
+"""Checks a run that is to start or resume, and reads its problems."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from rollout.base.errors import StorageError, UsageError
+from rollout.config.run import RunConfig
+from rollout.config.settings import merge, read_overrides, read_settings
+from rollout.core.outcome import Stage, Task
+from rollout.core.problem import Problem
+from rollout.loading.load import load
+from rollout.problems import ARITHMETIC
+from rollout.runs.resolve import HasGpus, assume_gpus, resolve
+from rollout.runs.resume import resumed_config, write_start
+from rollout.store.folder import Folder
+from rollout.store.manifest import (
+    Manifest,
+    as_begun,
+    check_resumable,
+    read_manifest,
+    warn_of_another_grader,
+)
+from rollout.store.problems_copy import ProblemsCopy, is_copy
+from rollout.store.reuse import REUSE_NEEDS, Reuse, as_reused
+from rollout.store.run import Run
+from rollout.store.source import inherited, input_problems, named_run_path
+from rollout.store.spool import Spool
+from rollout.store.writer import Writer
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A run that has passed every check that needs no cluster. Nothing is written yet."""
+
+    config: RunConfig
+    stage: Stage
+    writer: Writer
+    todo: Spool
+    reuse: Reuse | None = None
+
+
+def read_run(arguments: Sequence[str], settings: Mapping[str, Any] = {}) -> RunConfig:
+    """`[RECIPE.yaml | RUN] [key=value ...]`, and then `settings`."""
+    if path := named_run_path(arguments):
+        return resumed_config(Run(path), merge(read_overrides(arguments[1:]), settings))
+    return load_run(merge(read_settings(arguments), settings))
+
+
+def load_run(settings: Mapping[str, Any]) -> RunConfig:
+    return load(merge(inherited(settings), settings))
+
+
+def prepare(
+    config: RunConfig,
+    keep: Callable[[Problem], bool] | None = None,
+    has_gpus: HasGpus = assume_gpus,
+    pins: Mapping[str, Any] = {},
+) -> Prepared:
+    """`keep` chooses among the input's problems. A new run takes the revisions in `pins`."""
+    folder = output_folder(config)
+    stored = read_manifest(folder)
+    config = as_begun(config, stored)
+    if config.reuse and not stored:
+        config = as_reused(config, _earlier_run(config.reuse).manifest)
+    own_prompt = not {"prompts.solve", "prompts.system"}.isdisjoint(config.chosen)
+    asked = config
+    config = resolve(config, stored.config if stored else pins, has_gpus)
+    problems = filter(keep, input_problems(config.problems, config.seed, own_prompt))
+    copy = ProblemsCopy()
+    tasks = map(Task, copy.recording(problems))
+    prepared = prepare_tasks(config, "generate", folder, Manifest.of(config), tasks)
+    prepared.writer.write_start = partial(write_start, folder, config, asked, copy)
+
+    todo = prepared.todo
+    if stored and not is_copy(config.problems.path):
+        _check_same_input(prepared)
+    if config.needs_gold and todo.total and not todo.with_gold:
+        raise UsageError(
+            f"strategy {config.strategy.name} needs gold answers, and {config.problems.path} has "
+            "none; name their column with problems.gold_column"
+        )
+    if config.completer and todo.with_solutions == todo.total:
+        config = replace(config, generator=config.completer)  # The generator need not load.
+    return replace(prepared, config=config, reuse=_reuse(config, prepared.writer.manifest))
+
+
+def output_folder(config: RunConfig) -> Folder:
+    if not config.output:
+        raise UsageError("output: not set; name a folder or an s3:// address for the run")
+    folder = Folder(config.output)
+    folder.check_writable()
+    return folder
+
+
+def prepare_tasks(
+    config: RunConfig, stage: Stage, folder: Folder, manifest: Manifest, tasks: Iterable[Task]
+) -> Prepared:
+    try:
+        check_resumable(folder, manifest)
+        writer = Writer(folder, manifest)
+        todo = Spool(tasks, writer.log)
+        if todo.remaining:
+            warn_of_another_grader(folder)
+        return Prepared(config, stage, writer, todo)
+    except StorageError as error:
+        raise UsageError(str(error)) from error
+
+
+def _check_same_input(prepared: Prepared) -> None:
+    """Ids may come from content, so an edited problem would otherwise stand beside its old rows."""
+    problems, todo = prepared.config.problems, prepared.todo
+    committed = prepared.writer.log.count(*problems.share())
+    missing = committed - (todo.total - todo.remaining)
+    if missing and todo.remaining and problems.limit and problems.path != ARITHMETIC:
+        whole = input_problems(replace(problems, limit=None), prepared.config.seed)
+        missing = committed - sum(problem.id in prepared.writer.log for problem in whole)
+    if missing and todo.remaining and (problems.path != ARITHMETIC or missing == committed):
+        raise UsageError(
+            f"output: {prepared.writer.folder.url} holds {missing:,} problems that {problems.path} "
+            "lacks, so the input was edited or is another one; restore them, or name a new output "
+            "(with reuse=OLD, to keep the samples that still apply)"
+        )
+
+
+def _reuse(config: RunConfig, manifest: Manifest) -> Reuse | None:
+    if not config.reuse:
+        return None
+    earlier = _earlier_run(config.reuse)
+    if changed := earlier.manifest.differences(manifest, *REUSE_NEEDS):
+        raise UsageError(
+            f"reuse: no sample of {earlier.path} can be reused, as its settings differ:\n  "
+            + "\n  ".join(changed)
+        )
+    return Reuse(earlier)
+
+
+def _earlier_run(path: str) -> Run:
+    try:
+        return Run(path)
+    except UsageError as error:
+        raise UsageError(f"reuse: {error}; name another, or set reuse=null") from error

@@ -1,0 +1,92 @@
+"""`rollout score RUN` and `rollout grade RUN`: a new run from an old one's samples."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+from rollout.base.errors import UsageError
+from rollout.config.settings import merge
+from rollout.core.outcome import Stage, Task
+from rollout.core.sample import Sample
+from rollout.grading.graders import check_grader
+from rollout.loading.load import load, restore
+from rollout.runs.prepare import Prepared, output_folder, prepare_tasks
+from rollout.runs.resolve import HasGpus, assume_gpus, check_selection, pinned, placed
+from rollout.store.manifest import Manifest, as_begun, read_manifest
+from rollout.store.run import Run
+from rollout.store.source import records_of
+from rollout.verifiers import resolve_verifier
+
+log = logging.getLogger("rollout")
+
+_LABELS = [f.name for f in fields(Sample) if f.name.startswith("step_") and f.default is None]
+
+
+def prepare_revisit(
+    source: Run, stage: Stage, settings: Mapping[str, Any], has_gpus: HasGpus = assume_gpus
+) -> Prepared:
+    _check_keys(stage, settings)
+    given, old = load(merge({"grader": source.config["grader"]}, settings)), restore(source.config)
+    folder = output_folder(given)
+    if folder.url == source.path:
+        raise UsageError("output: name a new folder; a run is never overwritten")
+    stored = read_manifest(folder)
+    given = as_begun(given, stored)
+    problems = given.problems
+    config = replace(
+        old,
+        output=given.output,
+        budget=given.budget,
+        problems=replace(old.problems, limit=problems.limit, partition=problems.partition),
+        grader=given.grader,
+        chosen=given.chosen,
+    )
+    if "strategy" in settings:
+        config = replace(config, strategy=replace(old.strategy, select=given.strategy.select))
+    if stage == "score":
+        if not given.verifier:
+            raise UsageError("score needs a verifier; set verifier.model")
+        asked = placed(given.verifier, has_gpus)
+        verifier = pinned(asked, stored.config["verifier"] if stored else None)
+        config = replace(config, verifier=resolve_verifier(verifier))
+    check_grader(config.grader)
+    check_selection(config)
+
+    sizes = source.manifest.parameters.items()
+    kept = {role: size for role, size in sizes if role != "verifier" or stage == "grade"}
+    manifest = replace(Manifest.of(config, source.path), parameters=kept)
+    stale = bool(source.manifest.differences(manifest, "grader"))
+    if stale and config.strategy.needs().rollouts:
+        log.warning("step labels came from the old grader, so the new run has none")
+    tasks = (
+        Task(problem, stored=[_reset(sample, stage, stale) for sample in samples])
+        for problem, samples in records_of(source, config.problems)
+    )
+    return prepare_tasks(config, stage, folder, manifest, tasks)
+
+
+def _check_keys(stage: Stage, settings: Mapping[str, Any]) -> None:
+    allowed = ["output", "grader", "strategy.select", "problems.limit", "problems.partition"]
+    allowed += ["verifier", "budget.gpu_hours"] if stage == "score" else []
+    for section, value in settings.items():
+        keys = [f"{section}.{key}" for key in value] if isinstance(value, dict) else [section]
+        for key in keys:
+            if section not in allowed and key not in allowed:
+                raise UsageError(f"{key}: `rollout {stage} RUN` takes only {', '.join(allowed)}")
+
+
+def _reset(sample: Sample, stage: Stage, stale_labels: bool) -> Sample:
+    """Forget what is about to be measured again, or would be taken for the new measurement."""
+    sample.verdict, sample.reused_tokens = None, sample.generated_tokens
+    if stale_labels:
+        for name in _LABELS:
+            if name != "step_scores":
+                setattr(sample, name, None)
+    if stage == "score":
+        if sample.kind == "solution":
+            sample.rank_score = sample.verifier_tokens = sample.verifier_cached_tokens = None
+        elif sample.rank_score is None:
+            sample.rank_score = sample.score  # What the search went by.
+        sample.score = sample.score_status = sample.step_scores = None
+    return sample

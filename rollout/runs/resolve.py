@@ -1,0 +1,111 @@
+"""Settles what a config leaves open, and refuses what cannot work, before anything starts."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from rollout.base.errors import UsageError
+from rollout.base.plugins import is_plugin
+from rollout.config.fingerprint import fingerprint
+from rollout.config.generator import GeneratorConfig
+from rollout.config.model import ModelConfig
+from rollout.config.run import RunConfig
+from rollout.engines import continues_prefix, resolve_generator
+from rollout.grading.graders import check_grader
+from rollout.models.files import on_hub
+from rollout.models.resolve import vllm_needs_gpu
+from rollout.prompts import read_templates
+from rollout.verifiers import resolve_verifier
+
+Model = TypeVar("Model", bound=ModelConfig)
+HasGpus = Callable[[], bool]
+"""Whether the run can have a GPU. It may be slow, and is asked only where that matters."""
+
+
+def assume_gpus() -> bool:
+    return True
+
+
+def resolve(
+    config: RunConfig, stored: Mapping[str, Any], has_gpus: HasGpus = assume_gpus
+) -> RunConfig:
+    """`stored` is the config in the run's manifest, whose pinned revisions a resume keeps."""
+    config = replace(config, strategy=config.strategy.resolve())
+    needs, name = config.strategy.needs(), config.strategy.name
+    check_selection(config)
+    check_grader(config.grader)
+    if needs.verifier and not config.verifier:
+        raise UsageError(f"strategy {name} needs a verifier; set verifier.model")
+    if config.completer and not needs.rollouts:
+        raise UsageError(f"completer: strategy {name} has no use for one")
+    if config.teacher and not needs.teacher:
+        raise UsageError(f"teacher: strategy {name} has no use for one")
+    supplied = config.problems.solutions_column or config.problems.steps_column
+    if supplied and not needs.rollouts and not is_plugin(name):
+        raise UsageError(
+            f"strategy {name} has no use for the solutions in {supplied}; see shepherd"
+        )
+    completer_role = "completer" if config.completer else "generator"
+    if needs.parallel:
+        _refuse_greedy("generator", config.generator)
+    if needs.rollouts > 1:
+        _refuse_greedy(completer_role, config.completer or config.generator)
+    prompts = read_templates(("system", "solve", *needs.prompts), config.prompts)
+
+    generator = resolve_generator(
+        placed(pinned(config.generator, stored.get("generator")), has_gpus)
+    )
+    completer = config.completer and resolve_generator(
+        placed(pinned(config.completer, stored.get("completer")), has_gpus), "completer"
+    )
+    teacher = config.teacher and resolve_generator(
+        placed(pinned(config.teacher, stored.get("teacher")), has_gpus), "teacher"
+    )
+    verifier = config.verifier and resolve_verifier(
+        placed(pinned(config.verifier, stored.get("verifier")), has_gpus)
+    )
+    for role, model, needed in (
+        ("generator", generator, needs.continuation),
+        (completer_role, completer or generator, needs.rollouts),
+    ):
+        if needed and not continues_prefix(model):
+            raise UsageError(
+                f"strategy {name} continues unfinished text, which this {role} cannot do; if its "
+                f"endpoint is vLLM's server, set {role}.server=vllm"
+            )
+    config = replace(config, generator=generator, completer=completer, teacher=teacher)
+    config = replace(config, verifier=verifier, prompts=prompts)
+    config.strategy.check(fingerprint(config))
+    return config
+
+
+def check_selection(config: RunConfig) -> None:
+    if config.strategy.select in ("weighted", "best") and not config.verifier:
+        raise UsageError(
+            f"strategy.select={config.strategy.select} needs a verifier; set verifier.model"
+        )
+
+
+def pinned(config: Model, stored: Mapping[str, Any] | None) -> Model:
+    """A hub model may have moved on since the run began. A changed folder is a changed model."""
+    if not stored or stored["model"] != config.model or config.revision:
+        return config
+    if stored["revision"] and on_hub(stored["model"]):
+        return replace(config, revision=stored["revision"])
+    return config
+
+
+def placed(config: Model, has_gpus: HasGpus) -> Model:
+    """On the CPU if there is no GPU, so that `auto` picks an engine that can run."""
+    if config.engine == "auto" and config.gpus is None and vllm_needs_gpu() and not has_gpus():
+        return replace(config, gpus=0)
+    return config
+
+
+def _refuse_greedy(role: str, config: GeneratorConfig) -> None:
+    if config.temperature == 0 or config.top_k == 1:
+        key = "top_k" if config.temperature else "temperature"
+        raise UsageError(
+            f"{role}.{key}={getattr(config, key):g} is greedy decoding, so several samples of one "
+            "prompt would all be the same; raise it, or take one sample (strategy.n=1)"
+        )

@@ -1,0 +1,50 @@
+"""What a pool hosts. Specs travel between processes; engines are built where they run."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+from rollout.config.grader import GraderConfig
+from rollout.config.model import ModelConfig
+from rollout.config.run import RunConfig
+from rollout.core.generation import Sampling
+from rollout.core.outcome import Stage
+
+_PER_REQUEST = {field.name for field in fields(Sampling)}
+
+
+@dataclass(frozen=True)
+class Spec:
+    kind: Literal["generator", "verifier", "grader"]
+    config: Any
+    """The section of the config that `kind` names."""
+
+    @property
+    def key(self) -> str:
+        """Equal for roles that can share a pool, as two samplings of one model can."""
+        return repr([item for item in vars(self.config).items() if item[0] not in _PER_REQUEST])
+
+    @property
+    def replicas(self) -> ModelConfig:
+        """How many replicas there are, what each asks of Ray, and how long to wait for one."""
+        if isinstance(self.config, GraderConfig):
+            least, most = self.config.min_replicas, self.config.max_replicas
+            return ModelConfig(gpus=0, min_replicas=least, max_replicas=most)
+        assert isinstance(self.config, ModelConfig)
+        return self.config
+
+    @property
+    def loads_weights(self) -> bool:
+        return self.replicas.engine in ("vllm", "transformers")
+
+
+def specs_of(config: RunConfig, stage: Stage) -> dict[str, Spec]:
+    """The pools that a run needs, by role."""
+    specs = {}
+    if stage == "generate":
+        specs["generator"] = Spec("generator", config.generator)
+        for role, model in (("completer", config.completer), ("teacher", config.teacher)):
+            if model:
+                specs[role] = Spec("generator", model)
+    if config.verifier and stage != "grade":
+        specs["verifier"] = Spec("verifier", config.verifier)
+    return specs | {"grader": Spec("grader", config.grader)}

@@ -1,0 +1,86 @@
+"""Each of TRL's formats takes an optimiser step in TRL's own trainer, just as it was exported."""
+
+import datasets
+import pytest
+import torch
+import transformers
+import trl
+from trl.experimental.prm import PRMConfig, PRMTrainer
+
+from rollout.exports.export import export
+from rollout.exports.options import ExportOptions
+from tests.support.exports import said
+from tests.support.local import simulate
+from tests.support.reports import stored
+from tests.support.toy import STRIPPING, byte_model
+
+TRAINERS = {
+    "sft": (trl.SFTTrainer, trl.SFTConfig, transformers.AutoModelForCausalLM, {}),
+    "dpo": (trl.DPOTrainer, trl.DPOConfig, transformers.AutoModelForCausalLM, {}),
+    "kto": (trl.KTOTrainer, trl.KTOConfig, transformers.AutoModelForCausalLM, {}),
+    "reward": (
+        *(trl.RewardTrainer, trl.RewardConfig),
+        *(transformers.AutoModelForSequenceClassification, {"num_labels": 1}),
+    ),
+    "prm": (PRMTrainer, PRMConfig, transformers.AutoModelForTokenClassification, {"num_labels": 2}),
+}
+
+
+@pytest.fixture(autouse=True)
+def no_telemetry(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
+
+
+def stepped(name, run, format, model, tmp_path, **options):
+    """TRL's trainer, after one step that has changed the model."""
+    export(run, ExportOptions(format, str(tmp_path / "data"), validation=0, **options))
+    data = datasets.load_dataset(str(tmp_path / "data"), cache_dir=tmp_path / "cache")["train"]
+    trainer_class, config, model_class, head = TRAINERS[name]
+    loaded = model_class.from_pretrained(model, **head)
+    before = torch.nn.utils.parameters_to_vector(loaded.parameters()).detach().clone()
+    arguments = {"max_steps": 1, "per_device_train_batch_size": 2, "learning_rate": 0.01}
+    arguments |= {"use_cpu": True, "bf16": False, "report_to": "none", "save_strategy": "no"}
+    trainer = trainer_class(
+        model=loaded,
+        args=config(output_dir=tmp_path / "trained", **arguments),
+        train_dataset=data,
+        processing_class=transformers.AutoTokenizer.from_pretrained(model),
+    )
+    assert 0 < trainer.train().training_loss < 100
+    assert not torch.equal(before, torch.nn.utils.parameters_to_vector(loaded.parameters()))
+    return trainer
+
+
+@pytest.mark.parametrize(
+    ("name", "format", "encoding"),
+    [
+        *(("sft", "sft", "jsonl"), ("sft", "revision", "parquet"), ("sft", "rise", "parquet")),
+        *(("dpo", "preference", "parquet"), ("reward", "preference", "jsonl")),
+        *(("kto", "unpaired", "parquet"), ("prm", "stepwise", "parquet")),
+    ],
+)
+def test_a_format_trains(name, format, encoding, tmp_path):
+    strategy = {"stepwise": "shepherd", "rise": "rise"}.get(format, "best_of_n")
+    run = simulate(
+        tmp_path / "run", "problems.limit=6", f"strategy.name={strategy}", "strategy.n=4"
+    )
+    stepped(name, run, format, byte_model(tmp_path / "model"), tmp_path, encoding=encoding)
+
+
+@pytest.mark.parametrize(
+    ("name", "format"), [("sft", "sft"), ("dpo", "preference"), ("kto", "unpaired")]
+)
+def test_reasoning_and_the_end_are_learnt_under_a_template_that_strips_them(name, format, tmp_path):
+    model = byte_model(tmp_path / "model", STRIPPING)
+    samples = [said(0, "7", True, reasoning="Hm."), said(1, "8", False, reasoning="Er.")]
+    run = stored(tmp_path / "run", [samples], f"generator.model={model}", "generator.engine=vllm")
+    trainer = stepped(name, run, format, model, tmp_path)
+    decode = trainer.processing_class.decode
+    turns = [{"role": "assistant", "content": "<think>Hm.</think>7"}]
+    assert "Hm." not in trainer.processing_class.apply_chat_template(turns, tokenize=False)
+
+    batch = trainer.data_collator([trainer.train_dataset[0]])
+    ids = batch["input_ids"][0]
+    learnt = batch["labels"][0] != -100 if name == "sft" else batch["completion_mask"][0] == 1
+    assert decode(ids[~learnt]) == "<|start|><|user|>Solve it.<|end|><|assistant|><think>\n"
+    assert decode(ids[learnt]) == "Hm.\n</think>\n\n7<|end|>"
