@@ -12,14 +12,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from jobs.sweep import runs_of, sweep
-from jobs.terminal import TerminalRuntime
 from rollout.analysis.policy_outcomes import read_outcomes
 from rollout.config.settings import merge
 from rollout.loading.load import load
 from rollout.runs.prepare import prepare
 from rollout.store.run import Run
 from rollout.strategies.policy import choice_of, describe
+from rollout_jobs.sweep import runs_of, sweep
+from rollout_jobs.terminal import TerminalRuntime
 
 COMMON = {
     "problems": {"path": "builtin:arithmetic", "limit": 1000},

@@ -12,10 +12,10 @@ from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
-from actors.local import LocalReplica
 from benchmarks.harness import Timed, alternate, options, report
 from benchmarks.runs import Workload
 from rollout.runs.prepare import prepare
+from rollout_actors.local import LocalReplica
 from tests.support.local import LocalScheduler, driver_of
 from tests.support.virtual import run_virtually
 

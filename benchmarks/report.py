@@ -64,7 +64,7 @@ def write_run(path: Path, samples: int, n: int) -> None:
 
 def time_report(path: Path) -> tuple[float, int]:
     """Seconds, and peak resident bytes."""
-    command = [sys.executable, "-m", "jobs", "report", str(path)]
+    command = [sys.executable, "-m", "rollout_jobs", "report", str(path)]
     started = time.perf_counter()
     child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)

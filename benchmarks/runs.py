@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from benchmarks.harness import WARM_UP, Timed
-from jobs.terminal import TerminalRuntime
 from rollout.base.hashing import hash63
 from rollout.config.run import RunConfig
 from rollout.config.settings import merge
@@ -21,6 +20,7 @@ from rollout.runs.prepare import prepare
 from rollout.runs.resolve import resolve
 from rollout.store.run import Run
 from rollout.store.source import input_problems
+from rollout_jobs.terminal import TerminalRuntime
 
 SMALL, LARGER = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
 

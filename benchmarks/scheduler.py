@@ -8,10 +8,10 @@ import contextlib
 import itertools
 import time
 
-from actors.cluster import connect
 from benchmarks.harness import WARM_UP, Timed, compare, options
 from benchmarks.runs import Workload, whole_system
 from rollout.engines.simulated import SimulatedGenerator
+from rollout_actors.cluster.connection import connect
 
 
 class Bare:

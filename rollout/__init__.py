@@ -9,7 +9,6 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from actors.session import Session
     from rollout.base.errors import RolloutError, RunStopped, UsageError
     from rollout.config.strategy import Bounds, Needs, StrategyConfig
     from rollout.context.context import Context
@@ -17,6 +16,7 @@ if TYPE_CHECKING:
     from rollout.core.sample import Sample
     from rollout.grading.contract import Attempt
     from rollout.store.run import Run
+    from rollout_actors.session import Session
 
 _HOMES = {
     "Attempt": "rollout.grading.contract",
@@ -28,7 +28,7 @@ _HOMES = {
     "Run": "rollout.store.run",
     "RunStopped": "rollout.base.errors",
     "Sample": "rollout.core.sample",
-    "Session": "actors.session",
+    "Session": "rollout_actors.session",
     "StrategyConfig": "rollout.config.strategy",
     "UsageError": "rollout.base.errors",
 }
@@ -63,7 +63,7 @@ def run(*arguments: str | os.PathLike[str], **settings: Any) -> "Run":
     `generator={"model": ...}`. Raises `UsageError` if nothing could start, and `RunStopped` if
     the run was cut short. Problems that failed are in the result's `failures()`.
     """
-    from jobs.terminal import run_to_end
+    from rollout_jobs.terminal import run_to_end
 
     return run_to_end([os.fspath(argument) for argument in arguments], settings)
 

@@ -30,7 +30,9 @@ def test_an_installed_copy_runs_the_main_job(source, tmp_path):
     [packages] = tmp_path.glob("env/lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
-    where = call(python, "-c", "import rollout, actors; print(rollout.__file__, actors.__file__)")
+    where = call(
+        python, "-c", "import rollout as r, rollout_actors as a; print(r.__file__, a.__file__)"
+    )
     assert all(Path(file).is_relative_to(packages) for file in where.split())
     revision = ("strategy.name=revision", "verifier.engine=simulated", "problems.limit=3")
     call(tmp_path / "env/bin/rollout", "run", *SIMULATED, *revision, "output=run")

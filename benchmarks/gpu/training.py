@@ -33,7 +33,13 @@ def one_step(trial: Trial) -> Turns:
         "training.warmup": 0,  # Or the only step's learning rate would be 0.
         "training.gpus": 0 if trial.setup().simulated else 1,
     }
-    command = [sys.executable, "-m", "jobs", "train", *(f"{k}={v}" for k, v in settings.items())]
+    command = [
+        sys.executable,
+        "-m",
+        "rollout_jobs",
+        "train",
+        *(f"{k}={v}" for k, v in settings.items()),
+    ]
     done = subprocess.run(command, stderr=subprocess.PIPE, text=True)
     print(done.stderr, file=sys.stderr)
     if done.returncode:

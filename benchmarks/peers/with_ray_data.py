@@ -10,8 +10,8 @@ import os
 import tempfile
 import time
 
-from actors.cluster import connect
 from benchmarks.peers import serve
+from rollout_actors.cluster.connection import connect
 
 
 def best_of_n(url: str, prompts: list[str], n: int, in_flight: int) -> float:

@@ -11,9 +11,9 @@ from itertools import islice
 import psutil
 import pytest
 
-from actors.autoscaler import MOST_NODES, nodes_of, possible_nodes
 from rollout.problems.arithmetic import generate
 from rollout.store.run import Run
+from rollout_actors.cluster.autoscaler import MOST_NODES, nodes_of, possible_nodes
 from tests.support.autoscaler import autoscaling_head, kill_node, listed, workers
 from tests.support.cluster import (
     descendants,
@@ -27,7 +27,7 @@ from tests.support.cluster import (
 from tests.support.local import SIMULATED, rows, simulate
 from tests.support.s3 import s3_environment
 
-SURVEY = "from actors.cluster import connect\nwith connect() as cluster: print(cluster.nodes)"
+SURVEY = "from rollout_actors.cluster.connection import connect\nwith connect() as cluster: print(cluster.nodes)"
 
 
 def survey(head, **env):

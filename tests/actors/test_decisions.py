@@ -5,15 +5,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from actors.breaker import Breaker
-from actors.gpus import settle_gpus
-from actors.routing import Footprints, route
-from actors.scaling import Scaling
 from rollout.base.errors import UsageError
 from rollout.config.settings import read_settings
 from rollout.core.generation import GenerateRequest, Sampling
 from rollout.core.outcome import Failure, Solved
 from rollout.loading.load import load
+from rollout_actors.driver.breaker import Breaker
+from rollout_actors.gpus import settle_gpus
+from rollout_actors.pool.routing import Footprints, route
+from rollout_actors.pool.scaling import Scaling
 
 
 @pytest.mark.parametrize(

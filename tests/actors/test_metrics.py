@@ -1,7 +1,7 @@
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from actors.metrics import POOL_METRICS, RUN_METRICS, TOKEN_RATE
+from rollout_actors.cluster.metrics import POOL_METRICS, RUN_METRICS, TOKEN_RATE
 from tests.support.cluster import finish, start_rollout, wait_until
 from tests.support.local import SIMULATED
 

@@ -23,10 +23,10 @@ from ray.dashboard.modules import dashboard_sdk
 from ray.dashboard.modules.job import job_supervisor, sdk
 from ray.exceptions import ActorDiedError
 
-from actors import ray_private
-from actors.cluster import private_environment
 from rollout.base.environment import environment_with
 from rollout.base.errors import UsageError
+from rollout_actors.cluster import ray_private
+from rollout_actors.cluster.connection import private_environment
 from tests.support.cluster import ROOT
 
 RAY = Path(ray.__file__).parent
@@ -141,7 +141,7 @@ def test_each_training_worker_is_told_its_rank(monkeypatch):
     from ray.train.v2._internal.execution.worker_group.execution_group import ExecutionGroup
     from ray.train.v2._internal.execution.worker_group.worker import Worker
 
-    from actors import rendezvous
+    from rollout_actors.cluster import rendezvous
 
     calls = []
 

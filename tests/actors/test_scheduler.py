@@ -4,12 +4,12 @@ import asyncio
 
 import pytest
 
-from actors import driver as driver_module
-from actors.protocol import Fault
 from rollout.base.errors import UsageError
 from rollout.core.generation import GenerateRequest
 from rollout.store import writer as writer_module
 from rollout.store.run import Run
+from rollout_actors.driver import driver as driver_module
+from rollout_actors.protocol import Fault
 from tests.support.faults import Breakable, FaultyStorage, Fleet, KillableScheduler
 from tests.support.local import SIMULATED, driver_of, prepared, rows, simulate
 from tests.support.virtual import run_virtually

@@ -6,11 +6,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from jobs.cli import main
 from rollout.analysis.browser import MAX_ROWS, browse
 from rollout.analysis.rows import measure
 from rollout.core.problem import Problem
 from rollout.store.schema import Record
+from rollout_jobs.cli import main
 from tests.support.local import simulate
 from tests.support.reports import solution, solutions, stored
 

@@ -9,8 +9,8 @@ from unittest import mock
 
 import pytest
 
-from actors.cluster import connect
 from benchmarks import adaptive, compute_optimal, record_tree, report
+from rollout_actors.cluster.connection import connect
 from tests.support.cluster import user_environment
 from tests.support.local import simulate
 from tests.support.models import tiny_model

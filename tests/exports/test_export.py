@@ -4,7 +4,6 @@ import resource
 import datasets
 import pytest
 
-from jobs.cli import main
 from rollout.base.errors import StorageError, UsageError
 from rollout.base.locations import locate
 from rollout.exports import destination
@@ -13,6 +12,7 @@ from rollout.exports.options import ExportOptions
 from rollout.problems.rows import read_rows
 from rollout.store.run import Run
 from rollout.training.splits import find_splits
+from rollout_jobs.cli import main
 from tests.support.local import simulate
 from tests.support.reports import write_rows
 

@@ -9,8 +9,6 @@ import s3fs
 from aiobotocore.client import AioBaseClient
 from huggingface_hub import constants
 
-from jobs.plan import make_plan
-from jobs.train import train
 from rollout.config.model import ModelConfig
 from rollout.config.settings import read_settings
 from rollout.core.outcome import Failure
@@ -22,6 +20,8 @@ from rollout.store.failures import write_failures
 from rollout.store.folder import Folder
 from rollout.store.run import Run
 from rollout.training.trainer import fit
+from rollout_jobs.plan import make_plan
+from rollout_jobs.train import train
 from tests.support.local import SIMULATED, simulate
 from tests.support.toy import byte_model, train_config
 
@@ -99,7 +99,7 @@ def calls(s3_url, monkeypatch, tmp_path):
 def test_the_head_may_do_what_runs_need_and_no_more(statements, calls, monkeypatch):
     first, settings = "s3://my-bucket/runs/first", ("problems.limit=3", "strategy.n=2")
     with monkeypatch.context() as patch:  # As in a long run: the journal first, shards later.
-        patch.setattr("actors.flushing.JOURNAL_SECONDS", 0)
+        patch.setattr("rollout_actors.driver.flushing.JOURNAL_SECONDS", 0)
         pace = ("generator.max_requests=1", "generator.simulation.token_seconds=0.01")
         simulate(first, *settings, *pace)
     done = Run(first).table()["problem_id"][0].as_py()

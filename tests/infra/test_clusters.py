@@ -18,10 +18,10 @@ from packaging.requirements import Requirement
 from ray.autoscaler._private.kuberay.node_provider import KubernetesHttpApiClient
 from ray.scripts.scripts import start
 
-from actors.autoscaler import nodes_of, possible_nodes
-from actors.gpus import settle_gpus
 from rollout.config.settings import read_settings
 from rollout.loading.load import load
+from rollout_actors.cluster.autoscaler import nodes_of, possible_nodes
+from rollout_actors.gpus import settle_gpus
 from tests.support.cluster import ROOT
 
 KUBERNETES = "1.35"

@@ -7,10 +7,10 @@ import shlex
 import promql_parser
 import pytest
 
-from actors.metrics import POOL_METRICS, RUN_METRICS, TOKEN_RATE
-from jobs.cli import parse
 from rollout.config.settings import read_settings
 from rollout.loading.load import load
+from rollout_actors.cluster.metrics import POOL_METRICS, RUN_METRICS, TOKEN_RATE
+from rollout_jobs.cli import parse
 from tests.support.cluster import ROOT
 
 MANUAL = (ROOT / "docs/operations.md").read_text()

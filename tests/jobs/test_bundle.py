@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from jobs import bundle as bundling
-from jobs.bundle import bundle
-from jobs.cli import main, parse
 from rollout.base.errors import UsageError
 from rollout.config.settings import read_settings
 from rollout.problems.rows import read_rows
+from rollout_jobs.cli import main, parse
+from rollout_jobs.submit import bundle as bundling
+from rollout_jobs.submit.bundle import bundle
 from tests.support.local import SIMULATED, simulate
 
 ROW = '{"problem": "What is %d?", "gold": "1"}\n'

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from jobs.cli import main
+from rollout_jobs.cli import main
 from tests.support.cluster import ROOT
 from tests.support.local import SIMULATED, simulate
 
@@ -48,7 +48,9 @@ def test_bad_input_gives_one_message_and_writes_nothing(
     settings, message, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("actors.cluster.connect", lambda: pytest.fail("Ray was started"))
+    monkeypatch.setattr(
+        "rollout_actors.cluster.connection.connect", lambda: pytest.fail("Ray was started")
+    )
     (tmp_path / "broken.jsonl").write_text('{"question": "a", "answer": 1}\n{"question": \n')
     (tmp_path / "no_gold.jsonl").write_text('{"question": "a"}\n')
     assert main(["run", *SIMULATED, "output=out/run", *settings.split()]) == 2
@@ -93,14 +95,17 @@ def test_plan_gives_bounds_and_projects_from_a_pilot(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("modules", "heavy"),
     [
-        ("rollout, jobs.cli", "ray pyarrow numpy"),
+        ("rollout, rollout_jobs.cli", "ray pyarrow numpy"),
         (
-            "jobs.terminal, jobs.plan, jobs.status, actors.session",
+            "rollout_jobs.terminal, rollout_jobs.plan, rollout_jobs.status, rollout_actors.session",
             "ray torch transformers vllm sympy",
         ),
-        ("jobs.export, jobs.train, jobs.self_train", "ray torch transformers vllm sympy"),
-        ("jobs.supervising", "torch transformers vllm sympy"),
-        ("actors.remote", "torch transformers vllm sympy"),
+        (
+            "rollout_jobs.export, rollout_jobs.train, rollout_jobs.self_train",
+            "ray torch transformers vllm sympy",
+        ),
+        ("rollout_jobs.supervising", "torch transformers vllm sympy"),
+        ("rollout_actors.cluster.remote", "torch transformers vllm sympy"),
     ],
 )
 def test_heavy_packages_load_only_where_they_are_used(modules, heavy):

@@ -3,9 +3,9 @@ import json
 
 import pytest
 
-from jobs.grade import grade_file
 from rollout.base.errors import UsageError
 from rollout.config.grader import GraderConfig
+from rollout_jobs.grade import grade_file
 
 
 @pytest.fixture

@@ -5,12 +5,12 @@ import duckdb
 import pytest
 import s3fs
 
-from jobs.terminal import TerminalRuntime
 from rollout.config.settings import read_settings
 from rollout.loading.load import load
 from rollout.runs.prepare import prepare
 from rollout.store.folder import Folder
 from rollout.store.run import Run
+from rollout_jobs.terminal import TerminalRuntime
 from tests.support.cluster import ROOT, descendants, finish, start_rollout, wait_until
 from tests.support.local import rows
 from tests.support.models import SMALL_MODEL

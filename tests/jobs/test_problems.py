@@ -2,12 +2,12 @@ import json
 import subprocess
 import sys
 
-from jobs.problems import print_problems
 from rollout.config.problems import ProblemsConfig
+from rollout_jobs.problems import print_problems
 
 PROGRAM = """
 import sys
-from jobs.problems import print_problems
+from rollout_jobs.problems import print_problems
 from rollout.config.problems import ProblemsConfig
 status = print_problems(ProblemsConfig(path=sys.argv[1]), 0)
 sys.exit(status or " ".join({"ray", "torch", "sympy", "pyarrow"} & set(sys.modules)) or 0)

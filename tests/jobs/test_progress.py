@@ -1,13 +1,15 @@
 from types import SimpleNamespace
 
-from actors.driver import Progress
-from actors.stats import PoolStats
-from jobs.progress import ProgressDisplay
 from rollout.store.tally import Tally
+from rollout_actors.driver.driver import Progress
+from rollout_actors.pool.stats import PoolStats
+from rollout_jobs.progress import ProgressDisplay
 
 
 def test_a_plain_line_counts_part_done_problems_towards_the_time_left(capsys, monkeypatch):
-    monkeypatch.setattr("jobs.progress.time", SimpleNamespace(monotonic=iter([0.0, 20.0]).__next__))
+    monkeypatch.setattr(
+        "rollout_jobs.progress.time", SimpleNamespace(monotonic=iter([0.0, 20.0]).__next__)
+    )
     tally = Tally(problems=1, solutions=4, cut_off=1, graded=1, selected=1, generated_tokens=100)
     with ProgressDisplay(simulated=True) as display:
         display.update(Progress(10, 0))

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from jobs.cli import main
+from rollout_jobs.cli import main
 from tests.support.reports import imported, solution, solutions, stored, write_rows
 
 

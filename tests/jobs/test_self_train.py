@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from jobs.rounds import best, print_rounds
-from jobs.self_train import SelfTraining
 from rollout.base.errors import RunStopped, UsageError
 from rollout.config.settings import read_settings
 from rollout.core.generation import Completion
@@ -15,6 +13,8 @@ from rollout.engines.simulated import SimulatedGenerator
 from rollout.loading.load import load_self_training
 from rollout.problems.rows import read_rows
 from rollout.store.run import Run
+from rollout_jobs.rounds import best, print_rounds
+from rollout_jobs.self_train import SelfTraining
 from tests.support import toy
 from tests.support.local import execute
 from tests.support.reports import write_rows

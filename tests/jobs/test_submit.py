@@ -9,9 +9,9 @@ import threading
 
 import pytest
 
-from jobs.submit import submit
 from rollout.base.errors import UsageError
 from rollout.store.run import Run
+from rollout_jobs.submit.submit import submit
 from tests.support.autoscaler import ask
 from tests.support.cluster import (
     BIN,

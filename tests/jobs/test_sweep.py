@@ -5,8 +5,6 @@ import re
 
 import pytest
 
-from jobs.cli import main
-from jobs.sweep import sweep
 from rollout.analysis.policy_outcomes import read_outcomes
 from rollout.base.errors import RequestError, RunStopped, UsageError
 from rollout.config.settings import read_settings
@@ -15,6 +13,8 @@ from rollout.loading.load import load
 from rollout.problems import arithmetic
 from rollout.store.run import Run
 from rollout.strategies.policy import choice_of, describe, read_policy
+from rollout_jobs.cli import main
+from rollout_jobs.sweep import sweep
 from tests.support.cluster import ROOT, head, rollout  # noqa: F401
 from tests.support.local import execute, run_locally, simulate
 from tests.support.watched import served, watched

@@ -8,14 +8,14 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from actors.cluster import Cluster
-from actors.training import with_gpus
 from rollout.base.checks import BadValue
 from rollout.base.errors import UsageError
 from rollout.store.attempts import read_attempts
 from rollout.store.folder import Folder
 from rollout.training.job import Job
 from rollout.training.output import Output
+from rollout_actors.cluster.connection import Cluster
+from rollout_actors.cluster.training import with_gpus
 from tests.support import toy
 from tests.support.cluster import descendants, finish, kill_tree, rollout, start_rollout, wait_until
 from tests.support.loopback import LOOPBACK, addresses_used

@@ -7,13 +7,13 @@ from pathlib import Path
 import duckdb
 import pytest
 
-from jobs.terminal import TerminalRuntime
 from rollout.config.settings import read_settings
 from rollout.loading.load import load
 from rollout.runs.prepare import prepare
 from rollout.store.run import Run
 from rollout.strategies import STRATEGIES
 from rollout.strategies.policy import Allocation, Policy, conditions, to_yaml
+from rollout_jobs.terminal import TerminalRuntime
 from tests.support import card
 from tests.support.card.shapes import QWEN3_1_7B, shaped_model
 from tests.support.local import rows

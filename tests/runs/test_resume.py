@@ -9,8 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rollout
-from jobs.bundle import bundle
-from jobs.cli import main
 from rollout.base.errors import UsageError
 from rollout.core.messages import Message
 from rollout.core.problem import Problem, Solution
@@ -19,6 +17,8 @@ from rollout.store.attempts import Attempt, write_attempt
 from rollout.store.folder import Folder
 from rollout.store.problems_copy import ProblemsCopy, read_copy
 from rollout.strategies.policy import Allocation, Policy, to_yaml
+from rollout_jobs.cli import main
+from rollout_jobs.submit.bundle import bundle
 from tests.store.test_formats import RUNS, resume
 from tests.store.test_run import questions, write_problems
 from tests.support.local import SIMULATED, rows, simulate

@@ -2,8 +2,8 @@
 
 import pytest
 
-from actors.local import LocalReplica
 from rollout.store.run import Run
+from rollout_actors.local import LocalReplica
 from tests.support.local import execute, prepared
 from tests.support.models import SMALL_MODEL
 from tests.support.verifiers import distinct_tokens, tiny_verifier

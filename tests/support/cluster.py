@@ -85,7 +85,7 @@ class Head:
 @contextlib.contextmanager
 def ray_head(*options, env=(), port=None):
     """A head with the product's own loopback settings and a token of its own."""
-    from actors.cluster import private_environment
+    from rollout_actors.cluster.connection import private_environment
 
     port = port or free_port()
     joining = {

@@ -2,10 +2,10 @@
 
 import asyncio
 
-from actors.driver import SchedulerLost
-from actors.local import LocalReplica
-from actors.protocol import Fault, ReplicaLost
 from rollout.base.errors import EngineDied
+from rollout_actors.driver.driver import SchedulerLost
+from rollout_actors.local import LocalReplica
+from rollout_actors.protocol import Fault, ReplicaLost
 from tests.support.local import LocalScheduler
 
 

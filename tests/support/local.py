@@ -3,14 +3,14 @@
 import asyncio
 import pickle
 
-from actors.driver import Driver
-from actors.local import LocalReplica
-from actors.pools import Pools
-from actors.scheduler import Scheduler
 from rollout.config.settings import read_settings
 from rollout.loading.load import load
 from rollout.runs.prepare import prepare
 from rollout.store.run import Run
+from rollout_actors.driver.driver import Driver
+from rollout_actors.local import LocalReplica
+from rollout_actors.pool.pools import Pools
+from rollout_actors.scheduler import Scheduler
 
 SIMULATED = ("problems.path=builtin:arithmetic", "generator.engine=simulated")
 VARIES = ("cached_tokens", "verifier_cached_tokens")

@@ -8,12 +8,12 @@ import torch
 import transformers
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors
 
-from jobs.train import train
 from rollout.config.build import build
 from rollout.config.settings import read_settings
 from rollout.config.training import TrainConfig
 from rollout.training.output import Output
 from rollout.training.trainer import fit
+from rollout_jobs.train import train
 from tests.support.reports import write_rows
 
 PLAIN = (

@@ -3,10 +3,10 @@ import json
 
 import pytest
 
-from jobs.evaluate import evaluate
 from rollout.base.errors import UsageError
 from rollout.core.scoring import Scores
 from rollout.verifiers.evaluation import measure, read_labelled
+from rollout_jobs.evaluate import evaluate
 
 ROW = {"problem": "What is 2 + 3?", "steps": [" Add them.\n", "It is 6."], "label": 1}
 TOO_LONG = Scores("too_long", None, None, 0)

@@ -1,1 +1,0 @@
-"""Ray: the scheduler, its replica pools, and the cluster they run on."""

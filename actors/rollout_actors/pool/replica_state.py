@@ -1,0 +1,164 @@
+"""One replica as its pool sees it: start it, feed it, and notice when it dies or hangs."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from rollout.config.model import ModelConfig
+from rollout.core.serving import Capacity
+from rollout_actors.pool.lease import Lease
+from rollout_actors.protocol import Collected, Fault, Handle, Ready, ReplicaLost
+
+QUEUE_FACTOR = 1.25
+"""A replica is sent more than it runs at once, so that its batch refills with no round trip."""
+
+_LOADING_POLL_SECONDS = 2.0
+
+
+class Fill:
+    """How many batches a replica is sent. A pool and its members share one."""
+
+    batches = QUEUE_FACTOR
+
+    def lower(self) -> None:
+        self.batches = max(0.7 * self.batches, QUEUE_FACTOR / 8)
+
+    def restore(self) -> None:
+        self.batches = QUEUE_FACTOR
+
+
+@dataclass(eq=False)
+class Client:
+    """One problem's dealings with the pools."""
+
+    priority: int
+    """Older problems go first, so that few are half done."""
+    homes: dict[object, "Member"]
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    ticket: int
+    request: Any
+    future: asyncio.Future[Any]
+    client: Client
+    lease: Lease
+    tokens: float = 0.0
+    sent: float = 0.0
+    failures: int = 0
+    deaths: float = 0
+    deaths_alone: float = 0
+    company: int = 1
+    """As a suspect, how many may run together."""
+
+
+class Member:
+    def __init__(self, handle: Handle, config: ModelConfig, fill: Fill) -> None:
+        self.handle = handle
+        self._config, self._fill = config, fill
+        self._clock = asyncio.get_running_loop().time
+        self.capacity: Capacity | None = None
+        """None until it is ready."""
+        self.placed = False
+        self.draining = False
+        self.isolating = False
+        """It takes no ordinary work, so that suspect requests can run apart."""
+        self.proven = False
+        """It has given a result."""
+        self.failing: set[int] = set()
+        """The problems whose requests it has failed since its last result."""
+        self.jobs: dict[int, Job] = {}
+        self.load = 0.0
+        self.tokens = 0
+        self.unfinished_tokens = 0.0
+        """Those that no result has accounted for: of running and of cancelled requests."""
+        self._held_tokens = 0.0
+        self._outbox: list[tuple[int, Any]] = []
+        self._cancelled: list[int] = []
+        self._has_mail = asyncio.Event()
+
+    def give(self, job: Job) -> None:
+        self.jobs[job.ticket], job.sent = job, self._clock()
+        self._outbox.append((job.ticket, job.request))
+        self._has_mail.set()
+        self._weigh(job.tokens)
+
+    def take(self, ticket: int) -> Job | None:
+        if job := self.jobs.pop(ticket, None):
+            self._weigh(-job.tokens)
+        return job
+
+    def unfinished_part(self, lease: Lease, among: int) -> float:
+        """An engine counts only its total. A request's part grows with the time that it has run."""
+        if among == 1:
+            return self.unfinished_tokens
+        now = self._clock()
+        ages = [(now - job.sent, job.lease) for job in self.jobs.values()]
+        total = sum(age for age, _ in ages)
+        own = sum(age for age, owner in ages if owner is lease)
+        return self.unfinished_tokens * (own / total if total else 1 / among)
+
+    def drop_cancelled(self) -> None:
+        for ticket in [ticket for ticket, job in self.jobs.items() if job.future.done()]:
+            self.take(ticket)
+            self._cancelled.append(ticket)
+            self._has_mail.set()
+
+    async def start(self) -> Ready:
+        """Waits to be placed for as long as it takes. The deadline runs from the last headway."""
+        mark = await self.handle.loading()
+        self.placed = True
+        starting = asyncio.ensure_future(self.handle.start())
+        loop, seconds = asyncio.get_running_loop(), self._config.start_seconds
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                while not (await asyncio.wait([starting], timeout=_LOADING_POLL_SECONDS))[0]:
+                    mark, last = await self.handle.loading(), mark
+                    if mark != last:
+                        deadline.reschedule(loop.time() + seconds)
+            ready = starting.result()
+        except TimeoutError:
+            ready = Fault(Exception, f"it made no headway for {seconds:g} s (start_seconds)")
+        finally:
+            starting.cancel()
+        if isinstance(ready, Fault):
+            raise ReplicaLost(ready.message, fault=ready)
+        self.capacity = ready.capacity
+        return ready
+
+    async def serve(self, deliver: Callable[["Member", Collected], None]) -> None:
+        """Runs until it raises `ReplicaLost`."""
+        tasks = [asyncio.create_task(work) for work in (self._send(), self._receive(deliver))]
+        try:
+            await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _send(self) -> None:
+        while True:
+            await self._has_mail.wait()
+            self._has_mail.clear()
+            mail, self._outbox, self._cancelled = (self._outbox, self._cancelled), [], []
+            await self.handle.submit(*mail)
+
+    async def _receive(self, deliver: Callable[["Member", Collected], None]) -> None:
+        loop, seconds, progress = asyncio.get_running_loop(), self._config.stall_seconds, 0
+        try:
+            async with asyncio.timeout(seconds + 1) as deadline:
+                while True:
+                    idle = not self.jobs
+                    collected = await self.handle.collect()
+                    if idle or collected.results or collected.progress != progress:
+                        deadline.reschedule(loop.time() + seconds + 1)
+                    progress = collected.progress
+                    deliver(self, collected)
+        except TimeoutError:
+            raise ReplicaLost(f"it made no progress for {seconds:g} s (stall_seconds)") from None
+
+    def _weigh(self, tokens: float) -> None:
+        assert self.capacity is not None
+        self._held_tokens = self._held_tokens + tokens if self.jobs else 0.0
+        by_tokens = self._held_tokens / self.capacity.tokens if self.capacity.tokens else 0.0
+        self.load = max(len(self.jobs) / self.capacity.requests, by_tokens) / self._fill.batches

@@ -1,0 +1,117 @@
+"""Hosts one engine. Requests come in batches, and each result leaves as soon as it is ready."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from rollout.base import errors
+from rollout.core.serving import Engine
+from rollout.engines import build_generator
+from rollout.runs.specs import Spec
+from rollout.verifiers import build_verifier
+from rollout_actors.protocol import Batch, Collected, Fault, Ready
+
+log = logging.getLogger("rollout")
+
+_POLL_SECONDS = 1.0
+
+
+class Replica:
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self._engine: Engine[Any, Any]
+        self._phase = "fetching"
+        self._running: dict[int, asyncio.Task[None]] = {}
+        self._results: list[tuple[int, Any]] = []
+        self._has_results = asyncio.Event()
+
+    async def start(self) -> Ready | Fault:
+        try:
+            return await asyncio.to_thread(self._load)
+        except Exception as error:
+            return _fault(error)
+
+    async def loading(self) -> int:
+        if self._phase == "queueing":
+            return time.monotonic_ns()  # The replica ahead of it has a deadline of its own.
+        if self._phase == "fetching" and self._spec.loads_weights:
+            from rollout.models.files import fetched_bytes
+
+            return await asyncio.to_thread(fetched_bytes, self._spec.config)
+        return -1
+
+    async def submit(self, requests: Batch, cancelled: Sequence[int]) -> None:
+        for ticket, request in requests:
+            self._running[ticket] = asyncio.create_task(self._serve(ticket, request))
+        for ticket in cancelled:
+            if task := self._running.pop(ticket, None):
+                task.cancel()
+
+    async def collect(self) -> Collected:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_POLL_SECONDS):
+                await self._has_results.wait()
+        self._has_results.clear()
+        results, self._results = self._results, []
+        progress = self._engine.progress
+        return Collected(results, progress, getattr(self._engine, "generated", progress))
+
+    async def close(self) -> None:
+        await self.submit((), list(self._running))
+        if self._phase == "serving":
+            await self._engine.close()
+
+    async def _serve(self, ticket: int, request: Any) -> None:
+        try:
+            result = await self._engine.run(request)
+        except Exception as error:
+            result = _fault(error)
+        self._running.pop(ticket, None)
+        self._results.append((ticket, result))
+        self._has_results.set()
+
+    def _load(self) -> Ready:
+        spec, folder, parameters = self._spec, None, None
+        if spec.loads_weights:
+            from rollout.models.files import fetch, parameter_count
+
+            parameters = parameter_count(folder := fetch(spec.config))
+        self._phase = "queueing"
+        with _turn_on_gpu(spec.replicas.shares_gpu):
+            self._phase = "loading"
+            self._engine = _build(spec, folder)
+        self._phase = "serving"
+        return Ready(self._engine.capacity, parameters)
+
+
+def _build(spec: Spec, folder: Path | None) -> Engine[Any, Any]:
+    if spec.kind == "grader":
+        from rollout.grading.grader import Grader
+
+        return Grader(spec.config)
+    return (build_generator if spec.kind == "generator" else build_verifier)(spec.config, folder)
+
+
+def _turn_on_gpu(shared: bool) -> contextlib.AbstractContextManager[object]:
+    """Engines that share a GPU start one at a time: each measures the free memory as it loads."""
+    if not shared:
+        return contextlib.nullcontext()
+    device = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+    return FileLock(os.path.join(tempfile.gettempdir(), f"rollout-{os.getuid()}-gpu-{device}.lock"))
+
+
+def _fault(error: Exception) -> Fault:
+    known = [kind for kind in type(error).__mro__ if kind in vars(errors).values()]
+    if known and issubclass(known[0], errors.RolloutError):
+        cures = error.cures if isinstance(error, errors.EngineError) else ()
+        return Fault(known[0], str(error), cures)
+    log.error("the engine failed", exc_info=error)
+    return Fault(Exception, f"{type(error).__name__}: {error}")

@@ -1,0 +1,151 @@
+"""Runs one coroutine for each admitted problem, over the pools. It only schedules.
+
+It does no tokenizing, grading or storage I/O. Problems come in and results go out through
+`exchange`, so it holds no state that the driver cannot give a new one.
+"""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rollout.config.run import RunConfig
+from rollout.core.outcome import Failure, Result, Solved, Stage, Task
+from rollout.runs.solve import Solver
+from rollout.runs.specs import specs_of
+from rollout.store.logs import ReplicaLog
+from rollout_actors.pool.pool import Pool
+from rollout_actors.pool.pools import Leases, Pools
+from rollout_actors.pool.stats import PoolStats
+
+MAX_ACTIVE_PROBLEMS = 16_384
+REPORT_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Report:
+    """What has happened since the last one."""
+
+    outcomes: list[Solved | Failure]
+    entries: list[tuple[str, str, Result]]
+    """For the journal: a problem's id, a request's key, and its result."""
+    events: list[str]
+    logs: list[ReplicaLog]
+    waiting: int
+    """Problems that were handed in and are not admitted yet."""
+    pools: dict[str, PoolStats]
+    tokens: int
+    """Generated since `begin`."""
+    stopped: str | None
+
+
+class Scheduler:
+    """Of one run at a time. Several schedulers may share their `pools`."""
+
+    def __init__(self, pools: Pools) -> None:
+        self._pools = pools
+        self._roles: dict[str, Pool] = {}
+        self._leases: Leases = {}
+        self._inbox: deque[Task] = deque()
+        self._active: set[asyncio.Task[None]] = set()
+        self._outcomes: list[Solved | Failure] = []
+        self._entries: list[tuple[str, str, Result]] = []
+        self._may_admit, self._should_report = asyncio.Event(), asyncio.Event()
+        self._admission: asyncio.Task[None] | None = None
+
+    async def begin(self, config: RunConfig, stage: Stage, tokens: int | None = None) -> None:
+        """Start on a run that may generate `tokens`."""
+        await self.end()
+        solver, specs = Solver(config, stage), specs_of(config, stage)
+        self._roles, self._leases = await self._pools.lease(specs, self._may_admit.set)
+        self._admission = asyncio.create_task(self._admit(solver, tokens))
+
+    async def exchange(self, tasks: Sequence[Task]) -> Report:
+        """Take more problems, and report: after a moment, or as soon as there is nothing to do."""
+        self._inbox.extend(tasks)
+        self._may_admit.set()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(REPORT_SECONDS):
+                await self._should_report.wait()
+        self._should_report.clear()
+        pools = self._distinct()
+        events = [event for pool in pools.values() for event in pool.events]
+        logs = [log for pool in pools.values() for log in pool.logs]
+        for pool in pools.values():
+            pool.events, pool.logs = [], []
+        news, self._outcomes, self._entries = (self._outcomes, self._entries), [], []
+        stats = {role: pool.stats(self._leases[pool]) for role, pool in pools.items()}
+        return Report(*news, events, logs, len(self._inbox), stats, self._tokens(), self._stopped())
+
+    async def drain(self) -> None:
+        """Let the generators finish what they are running, and send them no more."""
+        for pool, lease in self._leases.items():
+            if pool.spec.kind == "generator":
+                pool.pause(lease)
+
+    async def end(self) -> None:
+        """Abandon the run's unfinished problems, and let go of its pools."""
+        tasks = [*self._active, *filter(None, [self._admission])]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        self._inbox.clear()
+        self._outcomes, self._entries = [], []
+        leases, self._leases, self._roles = self._leases, {}, {}
+        await self._pools.release(leases)
+
+    def _distinct(self) -> dict[str, Pool]:
+        """Each pool once, under its first role."""
+        first_role = {pool: role for role, pool in reversed(self._roles.items())}
+        return {first_role[pool]: pool for pool in self._leases}
+
+    def _tokens(self) -> int:
+        leases = self._leases.items()
+        return sum(pool.tokens(lease) for pool, lease in leases if pool.spec.kind == "generator")
+
+    def _stopped(self) -> str | None:
+        return next((pool.stopped for pool in self._leases if pool.stopped), None)
+
+    async def _admit(self, solver: Solver, tokens: int | None) -> None:
+        """Admit a problem whenever every pool could use more work, so every queue is bounded.
+
+        None is admitted until each pool has had a replica ready: if one model cannot load, the
+        others have then neither grown nor done work that would be lost.
+        """
+        leases = self._leases.items()
+        while True:
+            await self._may_admit.wait()
+            self._may_admit.clear()
+            if self._stopped():
+                self._should_report.set()
+            if self._stopped() or (tokens is not None and self._tokens() >= tokens):
+                continue
+            while self._inbox and len(self._active) < MAX_ACTIVE_PROBLEMS:
+                if any(pool.loading or lease.paused or not pool.has_room for pool, lease in leases):
+                    break
+                task = asyncio.create_task(self._solve(solver, self._inbox.popleft()))
+                self._active.add(task)
+                task.add_done_callback(self._finished)
+                await asyncio.sleep(0)  # Lets the problem queue its first requests.
+
+    async def _solve(self, solver: Solver, task: Task) -> None:
+        client = self._pools.new_client()
+
+        def submit(role: str, request: Any) -> asyncio.Future[Any]:
+            pool = self._roles[role]
+            return pool.submit(self._leases[pool], client, request)
+
+        outcome = await solver.solve(
+            task,
+            submit,
+            lambda key, result: self._entries.append((task.problem.id, key, result)),
+        )
+        self._outcomes.append(outcome)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._active.discard(task)
+        self._may_admit.set()
+        if not self._active and not self._inbox:
+            self._should_report.set()

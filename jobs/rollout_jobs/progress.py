@@ -1,0 +1,91 @@
+"""A run's progress on standard error: live on a terminal, and plain lines anywhere else."""
+
+import time
+from datetime import timedelta
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from rollout_actors.driver.driver import Progress
+from rollout_actors.driver.rates import TokenRates
+
+_LINE_SECONDS = 10.0
+
+
+class ProgressDisplay:
+    def __init__(self, simulated: bool) -> None:
+        self._simulated = simulated
+        self._console = Console(stderr=True, soft_wrap=True)
+        self._live = Live(console=self._console, transient=True, auto_refresh=False)
+        self._rates = TokenRates()
+        self._first_work: tuple[float, Progress] | None = None
+        self._printed = -_LINE_SECONDS
+        self._token_rates: dict[str, float] = {}
+
+    def __enter__(self) -> "ProgressDisplay":
+        if self._console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._live.stop()
+
+    def update(self, progress: Progress) -> None:
+        now = time.monotonic()
+        self._measure(now, progress)
+        lines = [", ".join(parts) for parts in self._describe(now, progress) if parts]
+        if self._console.is_terminal:
+            bar = ProgressBar(progress.total, progress.done + progress.failed, width=60)
+            self._live.update(Group(bar, Text("\n" + "\n".join(lines))), refresh=True)
+        elif now - self._printed >= _LINE_SECONDS:
+            self._printed = now
+            self._console.print(Text("; ".join(lines)))
+
+    def _measure(self, now: float, progress: Progress) -> None:
+        self._token_rates = self._rates.update(now, progress)
+        if self._first_work is None or any(pool.loading for pool in progress.pools.values()):
+            self._first_work = (now, progress)  # Loading says nothing of the time left.
+
+    def _seconds_left(self, now: float, progress: Progress) -> float | None:
+        assert self._first_work is not None
+        began, at_first = self._first_work
+        earlier, tally = at_first.done + at_first.failed, progress.tally
+        worked: float = progress.done + progress.failed - earlier
+        if worked <= 0:
+            return None
+        work = progress.total - earlier
+        if tally.generated_tokens:  # Many problems are part done, and their tokens show how far.
+            by_tokens = progress.tokens * tally.problems / tally.generated_tokens
+            worked = max(worked, min(by_tokens, (worked + 3 * work) / 4))
+        return (work - worked) * (now - began) / worked
+
+    def _describe(self, now: float, progress: Progress) -> list[list[str]]:
+        tally = progress.tally
+        problems = [f"{progress.done:,} of {progress.total:,} problems"]
+        if progress.failed:
+            problems.append(f"{progress.failed:,} failed")
+        if (left := self._seconds_left(now, progress)) is not None:
+            problems.append(f"{timedelta(seconds=round(left))} left")
+        if self._simulated:
+            problems.append("simulated")
+
+        pools = []
+        for role, pool in progress.pools.items():
+            if role != "grader":
+                replicas = f"{pool.ready} ready"
+                if pool.starting:
+                    replicas += f" + {pool.starting} starting"
+                pools.append(f"{role} {self._token_rates[role]:,.0f} tokens/s ({replicas})")
+
+        quality = []
+        if tally.graded:
+            quality.append(f"accuracy {tally.selected / tally.graded:.1%}")
+        if tally.solutions:
+            quality.append(f"cut off {tally.cut_off / tally.solutions:.1%}")
+        if tally.unscored:
+            quality.append(f"unscored {tally.unscored / (tally.scored + tally.unscored):.1%}")
+        if labels := tally.good_steps + tally.bad_steps:
+            quality.append(f"{labels:,} step labels ({tally.good_steps / labels:.0%} good)")
+        return [problems, pools, quality]

@@ -1,0 +1,168 @@
+"""`rollout self-train`: rounds of generate, filter, train and evaluate."""
+
+import logging
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from rollout.base.errors import RunStopped, UsageError
+from rollout.config.fingerprint import fingerprint
+from rollout.config.generator import GeneratorConfig
+from rollout.config.run import RunConfig
+from rollout.config.self_training import SelfTrainConfig
+from rollout.config.strategy import StrategyConfig
+from rollout.config.training import TrainConfig
+from rollout.core.problem import Problem
+from rollout.exports.export import EmptyExport, export
+from rollout.exports.options import ExportOptions
+from rollout.runs.prepare import Prepared, output_folder, prepare
+from rollout.runs.resolve import HasGpus, assume_gpus, resolve
+from rollout.store.run import Run
+from rollout.strategies.revision import RevisionConfig
+from rollout.strategies.rise import RiseConfig
+from rollout.training.holdout import Holdout
+from rollout.training.job import Job, row_limit
+from rollout.training.stages import Stages
+from rollout_jobs.rounds import Round, best, validation_figures
+from rollout_jobs.train import check_installed, train
+
+Figures = dict[str, Any]
+
+_ROLES = ("generator", "completer", "teacher", "verifier")
+
+
+class SelfTraining:
+    def __init__(
+        self,
+        config: SelfTrainConfig,
+        execute: Callable[[Prepared], str | None],
+        fit: Callable[[Job], None],
+        has_gpus: HasGpus = assume_gpus,
+    ) -> None:
+        """Raises `UsageError` for what is wrong with any stage's settings, before one starts."""
+        check_installed()
+        folder = output_folder(config)
+        self._execute, self._fit, self._url = execute, fit, folder.url
+        self._stages = Stages(folder)
+        stored = self._stages.settings
+        pins = {r: {k: stored.get(f"{r}.{k}") for k in ("model", "revision")} for r in _ROLES}
+        resolved = resolve(config, pins, has_gpus)
+        if resolved.generator.engine in ("openai", "simulated"):
+            raise UsageError("generator.engine: self-train needs a model's weights, to train them")
+        self._config = replace(config, **{role: getattr(resolved, role) for role in _ROLES})
+        row_limit(self._training(1))
+        self._holdout = Holdout(config)
+        self._stages.claim(fingerprint(resolved) | self._holdout.fingerprint)
+
+    def run(self) -> list[Round]:
+        config = self._config
+        rounds = [self._round(0)]
+        while len(rounds) <= config.rounds and len(rounds) - best(rounds).round <= config.patience:
+            try:
+                rounds.append(self._round(len(rounds)))
+            except EmptyExport as error:
+                raise RunStopped(f"round {len(rounds)} has nothing to train on: {error}") from None
+        return rounds
+
+    def _round(self, number: int) -> Round:
+        stages = {"generate": self._generate, "filter": self._filter, "train": self._train}
+        stages = (stages if number else {}) | {"evaluate": self._evaluate}
+        done = [
+            self._stages.once(number, name, partial(work, number)) for name, work in stages.items()
+        ]
+        figures = {key: value for stage in done for key, value in stage.items()}
+        for key in figures.keys() & {"generated_tokens", "gpu_hours", "failed"}:
+            figures[key] = sum(stage.get(key, 0) for stage in done)
+        return Round(number, self._model(number).model or "", **figures)
+
+    def _generate(self, number: int) -> Figures:
+        run = replace(self._config.run, generator=self._model(number - 1))
+        return self._complete(run, self._path(number, "generation"), self._holdout.trains)[1]
+
+    def _filter(self, number: int) -> Figures:
+        config = self._config
+        options = ExportOptions(
+            format="rise" if config.method == "rise" else "sft",
+            to=self._path(number, "data"),
+            overwrite=True,
+            validation=0,
+            messages=True,
+            per_problem=config.per_problem,
+            tau=config.tau,
+        )
+        summary = export(Run(self._path(number, "generation")), options)
+        print(*summary.lines(), sep="\n", file=sys.stderr)
+        return {"rows": summary.rows["train"], "problems": summary.problems["train"]}
+
+    def _train(self, number: int) -> Figures:
+        result = train(self._training(number), self._fit)
+        return {"rows": result.rows, "gpu_hours": result.gpu_hours}
+
+    def _training(self, number: int) -> TrainConfig:
+        """From the base model, so that one round's drift is not carried into the next."""
+        config, base, training = self._config, self._config.generator, self._config.training
+        factor = config.growth ** (number - 1)
+        steps = training.steps and round(training.steps * factor)
+        shared = ("model", "revision", "weights", "trust_remote_code", "chat", "template_options")
+        return TrainConfig(
+            output=self._path(number, "model"),
+            seed=config.seed,
+            data=self._path(number, "data"),
+            training=replace(training, steps=steps, epochs=training.epochs * factor),
+            **{key: getattr(base, key) for key in shared},
+        )
+
+    def _evaluate(self, number: int) -> Figures:
+        config, asked = self._config, self._config.evaluation
+        strategy = StrategyConfig(n=asked.n)
+        if multi_turn := isinstance(config.strategy, RiseConfig):
+            window = config.strategy.window
+            strategy = RevisionConfig("revision", chains=asked.n, length=asked.turns, window=window)
+        run = replace(
+            config.run,
+            problems=config.validation or config.problems,
+            strategy=strategy,
+            generator=replace(self._model(number), temperature=asked.temperature),
+            completer=None,
+            teacher=None,
+            verifier=None,
+        )
+        done, figures = self._complete(
+            run, self._path(number, "evaluation"), self._holdout.validates
+        )
+        return figures | {"validation": validation_figures(done, multi_turn)}
+
+    def _complete(
+        self, config: RunConfig, output: str, keep: Callable[[Problem], bool]
+    ) -> tuple[Run, Figures]:
+        """Problems that fail get a second try. Then the loop goes on without them."""
+        for _ in range(2):
+            prepared = prepare(replace(config, output=output), keep)
+            if stopped := self._execute(prepared):
+                raise RunStopped(f"{output} stopped: {stopped}; run the same command to resume")
+            if not prepared.writer.failed:
+                break
+        run = Run(output)
+        status = run.status()
+        if not status.problems_done:
+            raise RunStopped(f"every problem of {output} failed: {run.failures()[0].message}")
+        if status.problems_failed:
+            log = logging.getLogger("rollout")
+            log.warning("%d problems failed; see %s/errors/", status.problems_failed, output)
+        tokens = max(
+            status.spent_tokens, status.generated_tokens or 0
+        )  # A kill loses the last count.
+        cost = {"generated_tokens": tokens, "gpu_hours": status.gpu_hours}
+        return run, cost | {"failed": status.problems_failed}
+
+    def _model(self, number: int) -> GeneratorConfig:
+        base = self._config.generator
+        if not number:
+            return base
+        trained = self._path(number, "model")
+        return replace(base, model=trained, revision=None, weights=None, weights_revision=None)
+
+    def _path(self, number: int, name: str) -> str:
+        return f"{self._url}/round-{number}/{name}"

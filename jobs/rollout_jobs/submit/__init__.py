@@ -1,0 +1,1 @@
+"""`rollout submit`: a command as a Ray job."""

@@ -1,0 +1,75 @@
+"""A runtime as a command uses it: with progress on standard error, and stopped by signals."""
+
+import contextlib
+import gc
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rollout.base.errors import RunStopped
+from rollout.config.settings import from_python
+from rollout.runs.prepare import Prepared, prepare, read_run
+from rollout.store.run import Run
+from rollout_actors.driver.driver import Driver
+from rollout_actors.protocol import GC_ALLOCATIONS
+from rollout_actors.runtime import Runtime
+from rollout_jobs.progress import ProgressDisplay
+
+if TYPE_CHECKING:
+    from rollout.training.job import Job
+
+
+class TerminalRuntime(Runtime):
+    def execute(self, prepared: Prepared) -> str | None:
+        with _quiet_output(), _collecting_seldom():
+            execution = self.start(prepared)
+            display = ProgressDisplay(prepared.writer.manifest.simulated)
+            with _interrupting(execution.driver), display:
+                return execution.wait(display.update)
+
+    def train(self, job: "Job") -> None:
+        from rollout_jobs.supervising import train_to_end
+
+        with _quiet_output():
+            train_to_end(job, self.clear_for(job))
+
+
+def run_to_end(arguments: Sequence[str], settings: Mapping[str, Any]) -> Run:
+    config = read_run(arguments, from_python(settings))
+    with TerminalRuntime() as runtime:
+        prepared = prepare(config, has_gpus=runtime.has_gpus)
+        if stopped := runtime.execute(prepared):
+            raise RunStopped(stopped)
+    return Run(prepared.writer.folder.url)
+
+
+def _quiet_output() -> contextlib.AbstractContextManager[object]:
+    """Ray tells of a dead worker on standard output, which is for results."""
+    return contextlib.redirect_stdout(sys.stderr)
+
+
+@contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    usual = gc.get_threshold()
+    gc.set_threshold(GC_ALLOCATIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@contextlib.contextmanager
+def _interrupting(driver: Driver) -> Iterator[None]:
+    """The first Ctrl-C or SIGTERM commits what is finished. A second Ctrl-C does not wait."""
+
+    def interrupt(number: int, frame: object) -> None:
+        driver.interrupt("interrupted")
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    with contextlib.ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                restore.callback(signal.signal, number, signal.signal(number, interrupt))
+        yield
