@@ -23,7 +23,7 @@ from transformers import AutoModel, Qwen2Config
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from benchmarks.harness import Timed, compare, options
-from rollout.models.forward import Forward, Row
+from rollout.models.forward import BatchRow, Forward
 from rollout.models.prefix_cache import Ids, PrefixCache
 
 SHAPES = {
@@ -74,7 +74,7 @@ def incremental(model: Any, cache_gib: float) -> Reader:
     forward = Forward(model, PrefixCache(int(cache_gib * 2**30)))
 
     def read(texts: list[Ids]) -> tuple[torch.Tensor, int]:
-        readings = forward.read([Row(ids, (len(ids) - 1,)) for ids in texts])
+        readings = forward.read([BatchRow(ids, (len(ids) - 1,)) for ids in texts])
         return torch.cat([r.hidden for r in readings]), sum(r.computed for r in readings)
 
     return read

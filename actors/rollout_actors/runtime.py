@@ -27,7 +27,7 @@ from rollout_actors.hosts import Host
 from rollout_actors.local import LocalHost
 
 if TYPE_CHECKING:
-    from rollout.training.job import Job
+    from rollout.training.job import TrainingJob
     from rollout_actors.cluster.connection import Cluster
 
 Watch = Callable[[Progress], None]
@@ -121,7 +121,7 @@ class Runtime:
         spec = Spec("verifier", settle_gpus(config, "score", nodes).verifier)
         return self._background.submit(host.serve("verifier", spec, requests)).result()
 
-    def clear_for(self, job: "Job") -> "Cluster":
+    def clear_for(self, job: "TrainingJob") -> "Cluster":
         """End the pools, so that a training can have their GPUs. Gives the cluster to train on."""
         host = self._connect()
         host.check_output(Folder(job.config.output or ""))

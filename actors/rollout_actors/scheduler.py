@@ -25,7 +25,7 @@ REPORT_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
-class Report:
+class SchedulerReport:
     """What has happened since the last one."""
 
     outcomes: list[Solved | Failure]
@@ -62,7 +62,7 @@ class Scheduler:
         self._roles, self._leases = await self._pools.lease(specs, self._may_admit.set)
         self._admission = asyncio.create_task(self._admit(solver, tokens))
 
-    async def exchange(self, tasks: Sequence[Task]) -> Report:
+    async def exchange(self, tasks: Sequence[Task]) -> SchedulerReport:
         """Take more problems, and report: after a moment, or as soon as there is nothing to do."""
         self._inbox.extend(tasks)
         self._may_admit.set()
@@ -77,7 +77,9 @@ class Scheduler:
             pool.events, pool.logs = [], []
         news, self._outcomes, self._entries = (self._outcomes, self._entries), [], []
         stats = {role: pool.stats(self._leases[pool]) for role, pool in pools.items()}
-        return Report(*news, events, logs, len(self._inbox), stats, self._tokens(), self._stopped())
+        return SchedulerReport(
+            *news, events, logs, len(self._inbox), stats, self._tokens(), self._stopped()
+        )
 
     async def drain(self) -> None:
         """Let the generators finish what they are running, and send them no more."""
@@ -131,11 +133,11 @@ class Scheduler:
                 await asyncio.sleep(0)  # Lets the problem queue its first requests.
 
     async def _solve(self, solver: Solver, task: Task) -> None:
-        client = self._pools.new_client()
+        affinity = self._pools.new_affinity()
 
         def submit(role: str, request: Any) -> asyncio.Future[Any]:
             pool = self._roles[role]
-            return pool.submit(self._leases[pool], client, request)
+            return pool.submit(self._leases[pool], affinity, request)
 
         outcome = await solver.solve(
             task,

@@ -23,7 +23,7 @@ from rollout.store.run import Run
 from rollout.strategies.revision import RevisionConfig
 from rollout.strategies.rise import RiseConfig
 from rollout.training.holdout import Holdout
-from rollout.training.job import Job, row_limit
+from rollout.training.job import TrainingJob, row_limit
 from rollout.training.stages import Stages
 from rollout_jobs.rounds import Round, best, validation_figures
 from rollout_jobs.train import check_installed, train
@@ -38,7 +38,7 @@ class SelfTraining:
         self,
         config: SelfTrainConfig,
         execute: Callable[[Prepared], str | None],
-        fit: Callable[[Job], None],
+        fit: Callable[[TrainingJob], None],
         has_gpus: HasGpus = assume_gpus,
     ) -> None:
         """Raises `UsageError` for what is wrong with any stage's settings, before one starts."""

@@ -9,8 +9,8 @@ from dataclasses import replace
 from datetime import timedelta
 
 from rollout.base.errors import RunStopped
-from rollout.training.job import Job
-from rollout.training.output import Output, Progress
+from rollout.training.job import TrainingJob
+from rollout.training.output import TrainingOutput, TrainingProgress
 from rollout_actors.cluster.connection import Cluster
 from rollout_actors.cluster.training import WorkerLost, attempt, with_gpus
 
@@ -19,8 +19,8 @@ _TRIES = 4
 _LINE_SECONDS = 10.0
 
 
-def train_to_end(job: Job, cluster: Cluster) -> None:
-    job, output, failures = with_gpus(job, cluster), Output(job.config.output or ""), 0
+def train_to_end(job: TrainingJob, cluster: Cluster) -> None:
+    job, output, failures = with_gpus(job, cluster), TrainingOutput(job.config.output or ""), 0
     while not output.result():
         job = replace(job, checkpoint=output.checkpoint())
         if job.checkpoint:
@@ -34,7 +34,7 @@ def train_to_end(job: Job, cluster: Cluster) -> None:
             logging.getLogger("rollout").warning("training starts again after %s", error)
 
 
-def _watch(job: Job, cluster: Cluster, output: Output) -> None:
+def _watch(job: TrainingJob, cluster: Cluster, output: TrainingOutput) -> None:
     ending: Future[None] = Future()
 
     def run() -> None:
@@ -53,7 +53,7 @@ def _watch(job: Job, cluster: Cluster, output: Output) -> None:
     ending.result()
 
 
-def _line(progress: Progress) -> str:
+def _line(progress: TrainingProgress) -> str:
     step, steps = progress.step, progress.steps
     left = timedelta(seconds=round(progress.seconds * (steps - step) / step))
     return f"step {step:,} of {steps:,}, {left} left; loss {progress.loss or 0:.4f}"

@@ -18,7 +18,7 @@ from rollout_actors.runtime import Runtime
 from rollout_jobs.progress import ProgressDisplay
 
 if TYPE_CHECKING:
-    from rollout.training.job import Job
+    from rollout.training.job import TrainingJob
 
 
 class TerminalRuntime(Runtime):
@@ -29,7 +29,7 @@ class TerminalRuntime(Runtime):
             with _interrupting(execution.driver), display:
                 return execution.wait(display.update)
 
-    def train(self, job: "Job") -> None:
+    def train(self, job: "TrainingJob") -> None:
         from rollout_jobs.supervising import train_to_end
 
         with _quiet_output():

@@ -5,8 +5,8 @@ from importlib import util
 
 from rollout.base.errors import UsageError
 from rollout.config.training import TrainConfig
-from rollout.training.job import Job, prepare_job
-from rollout.training.output import Output, Result
+from rollout.training.job import TrainingJob, prepare_job
+from rollout.training.output import TrainingOutput, TrainingResult
 
 
 def check_installed() -> None:
@@ -14,11 +14,11 @@ def check_installed() -> None:
         raise UsageError('training is not installed; in a clone, run pip install ".[train]"')
 
 
-def train(config: TrainConfig, fit: Callable[[Job], None]) -> Result:
+def train(config: TrainConfig, fit: Callable[[TrainingJob], None]) -> TrainingResult:
     """A finished training is only read back."""
     check_installed()
     job = prepare_job(config)
-    output = Output(job.config.output or "")
+    output = TrainingOutput(job.config.output or "")
     if not output.result():
         fit(job)
     result = output.result()
@@ -26,7 +26,7 @@ def train(config: TrainConfig, fit: Callable[[Job], None]) -> Result:
     return result
 
 
-def print_result(output: str, result: Result) -> None:
+def print_result(output: str, result: TrainingResult) -> None:
     kind, last = result.settings["kind"], result.losses[-max(len(result.losses) // 10, 1) :]
     rows = {"Trained": f"{kind}, on {result.rows:,} rows in {result.steps:,} steps"}
     rows["Left out"] = "; ".join(f"{count:,} {why}" for why, count in result.skipped.items())

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollout.analysis.rows import Array, Measured
+from rollout.analysis.rows import Array, MeasuredRun
 from rollout.core.sample import Position, Sample
 from rollout.store.schema import Record, to_records
 from rollout.store.shards import read_shard
@@ -25,7 +25,7 @@ _COLUMNS = (
 )
 
 
-class Step(NamedTuple):
+class ShownStep(NamedTuple):
     text: str
     figures: str = ""
     shade: int | None = None
@@ -33,16 +33,16 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Node:
+class ShownSample:
     sample: Sample
     depth: int
     line: int
     """Its place across the drawing of the tree, in leaves."""
-    parent: "Node | None"
+    parent: "ShownSample | None"
     answer: str
     preview: str
     reasoning: str
-    steps: list[Step]
+    steps: list[ShownStep]
     """Only those that its parent lacks, unless it is the selected solution."""
 
     @property
@@ -64,7 +64,7 @@ class Shown:
     candidates: int
     selected: Sample | None
     rows: int
-    nodes: list[Node]
+    nodes: list[ShownSample]
     """At most `MAX_ROWS`, in order of position."""
 
     @property
@@ -76,7 +76,7 @@ class Shown:
         return max(node.line for node in self.nodes) + 1
 
 
-def browse(measured: Measured, keys: Array) -> list[Shown]:
+def browse(measured: MeasuredRun, keys: Array) -> list[Shown]:
     """The problems with these keys, in that order."""
     problems, found = measured.only(keys).problems, {}
     for number in np.unique(problems.shard).tolist():
@@ -117,14 +117,14 @@ def _kept(samples: Sequence[Sample]) -> list[Sample]:
     return sorted(ranked[:MAX_ROWS], key=lambda sample: sample.position)
 
 
-def _nodes(samples: Sequence[Sample]) -> Iterator[Node]:
+def _nodes(samples: Sequence[Sample]) -> Iterator[ShownSample]:
     """Depth first. A node stands level with its first child."""
     known = {sample.position for sample in samples}
     children: dict[Position | None, list[Sample]] = {}
     for sample in samples:
         children.setdefault(sample.parent if sample.parent in known else None, []).append(sample)
     room, line = min(_PROBLEM_CHARACTERS // len(samples), 20_000), 0
-    stack: list[tuple[Sample, Node | None]] = [(s, None) for s in reversed(children[None])]
+    stack: list[tuple[Sample, ShownSample | None]] = [(s, None) for s in reversed(children[None])]
     while stack:
         sample, parent = stack.pop()
         whole = sample.selected or not parent or parent.sample.finished
@@ -132,7 +132,7 @@ def _nodes(samples: Sequence[Sample]) -> Iterator[Node]:
         first = len(inherited) if sample.steps[: len(inherited)] == inherited else 0
         steps = _steps(sample, first, room)
         yield (
-            node := Node(
+            node := ShownSample(
                 sample,
                 parent.depth + 1 if parent else 0,
                 line,
@@ -148,27 +148,27 @@ def _nodes(samples: Sequence[Sample]) -> Iterator[Node]:
         line += not below
 
 
-def _steps(sample: Sample, first: int, room: int) -> list[Step]:
+def _steps(sample: Sample, first: int, room: int) -> list[ShownStep]:
     if not sample.steps:
-        return [Step(_clip(sample.text, room))] if sample.text else []
+        return [ShownStep(_clip(sample.text, room))] if sample.text else []
     places = list(range(first, len(sample.steps)))
     if (skipped := len(places) - _MAX_STEPS) > 0:
         del places[_MAX_STEPS // 2 : -_MAX_STEPS // 2]
     fits = sum(len(sample.steps[place]) for place in places) <= room
     steps = [_step(sample, place, room if fits else room // len(places)) for place in places]
     if skipped > 0:
-        steps.insert(_MAX_STEPS // 2, Step(f"[{skipped:,} steps left out]"))
+        steps.insert(_MAX_STEPS // 2, ShownStep(f"[{skipped:,} steps left out]"))
     return steps
 
 
-def _step(sample: Sample, place: int, room: int) -> Step:
+def _step(sample: Sample, place: int, room: int) -> ShownStep:
     score = sample.step_scores[place] if sample.step_scores else None
     label = sample.step_labels[place] if sample.step_labels else None
     value = sample.step_values[place] if sample.step_values else None
     figures = [] if label is None else ["good" if label else "bad"]
     figures += [f"{n} {x:.2f}" for n, x in (("value", value), ("score", score)) if x is not None]
     shade = _shade(score if label is None else label)
-    return Step(_clip(sample.steps[place], max(room, 120)), ", ".join(figures), shade)
+    return ShownStep(_clip(sample.steps[place], max(room, 120)), ", ".join(figures), shade)
 
 
 def _shade(value: float | None) -> int | None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rollout.analysis.rows import RIGHT, UNKNOWN, WRONG, Array, Measured, starts_of
+from rollout.analysis.rows import RIGHT, UNKNOWN, WRONG, Array, MeasuredRun, starts_of
 
 _BANDS = 10
 
@@ -46,7 +46,7 @@ class Revisions:
     wrong_to_right: Share
 
 
-def verifier_quality(measured: Measured) -> VerifierQuality | None:
+def verifier_quality(measured: MeasuredRun) -> VerifierQuality | None:
     rows = measured.rows
     used = rows.candidate & ~np.isnan(rows.score) & (rows.label != UNKNOWN)
     if not used.any():
@@ -64,7 +64,7 @@ def verifier_quality(measured: Measured) -> VerifierQuality | None:
     )
 
 
-def revisions(measured: Measured) -> Revisions | None:
+def revisions(measured: MeasuredRun) -> Revisions | None:
     before, after = measured.rows.revised_from, measured.rows.label
     if (before == UNKNOWN).all():
         return None
@@ -74,7 +74,7 @@ def revisions(measured: Measured) -> Revisions | None:
     )
 
 
-def trace_error(measured: Measured) -> Share | None:
+def trace_error(measured: MeasuredRun) -> Share | None:
     """Right answers reached through a step labelled wrong (Uesato et al., 2022)."""
     rows, strategy = measured.rows, measured.run.config["strategy"]
     labelled = rows.candidate & (rows.steps_label != UNKNOWN)

@@ -6,7 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rollout.analysis import plots, tables
 from rollout.analysis.browser import Shown
-from rollout.analysis.report import Report, Summary
+from rollout.analysis.report import Report, RunSummary
 
 _TEMPLATES = Environment(
     loader=PackageLoader("rollout.analysis"),
@@ -26,7 +26,7 @@ def render_page(
 ) -> str:
     """`shown` holds each run's problems for the browser. `methods` are those of the first plot."""
 
-    def by_axis(runs: Sequence[Summary], methods: Collection[str] = ()) -> dict[str, plots.Plot]:
+    def by_axis(runs: Sequence[RunSummary], methods: Collection[str] = ()) -> dict[str, plots.Plot]:
         drawn = {axis: plots.accuracy_plot(report, runs, axis, methods) for axis in plots.AXES}
         return {axis: plot for axis, plot in drawn.items() if plot}
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from rollout.analysis.diagnostics import VerifierQuality
-from rollout.analysis.report import Report, Summary
+from rollout.analysis.report import Report, RunSummary
 from rollout.analysis.scaling import METHODS, ORACLES
 from rollout.analysis.tables import basis, label
 
@@ -64,7 +64,7 @@ class Plot:
 
 
 def accuracy_plot(
-    report: Report, runs: Sequence[Summary], axis: str, methods: Collection[str] = ()
+    report: Report, runs: Sequence[RunSummary], axis: str, methods: Collection[str] = ()
 ) -> Plot | None:
     """One run's methods, or each of several runs' own. None if no cost on `axis` is known."""
     series, unknown = list[Series](), 0
@@ -99,7 +99,7 @@ def accuracy_plot(
     return _lay_out(title, subtitle, AXES[axis], "Accuracy", across, up, series)
 
 
-def calibration_plot(run: Summary, quality: VerifierQuality) -> Plot:
+def calibration_plot(run: RunSummary, quality: VerifierQuality) -> Plot:
     marks = [
         Mark(b.score, b.accuracy, b.accuracy, b.accuracy, f"{b.samples:,} samples")
         for b in quality.calibration

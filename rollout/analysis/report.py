@@ -12,7 +12,7 @@ from rollout.analysis.diagnostics import Revisions, Share, VerifierQuality
 from rollout.analysis.difficulty import quantile_bins
 from rollout.analysis.flops import allowance, flops
 from rollout.analysis.intervals import Bootstrap
-from rollout.analysis.rows import Array, Measured
+from rollout.analysis.rows import Array, MeasuredRun
 from rollout.analysis.scaling import METHODS, ORACLES, Outcome, Scaling
 from rollout.base.errors import UsageError
 
@@ -45,7 +45,7 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Summary:
+class RunSummary:
     run: str
     name: str
     strategy: str
@@ -108,7 +108,7 @@ class Report:
     problems: int
     """The graded problems that all the runs share. Every accuracy is over these."""
     simulated: bool
-    runs: list[Summary]
+    runs: list[RunSummary]
     curves: list[Point]
     ratios: list[Point]
     difficulty: Difficulty | None
@@ -120,18 +120,18 @@ class Report:
     def methods(self, run: str) -> list[str]:
         return list(dict.fromkeys(point.method for point in self.curves if point.run == run))
 
-    def summary(self, run: str) -> Summary:
+    def summary(self, run: str) -> RunSummary:
         return next(summary for summary in self.runs if summary.run == run)
 
 
-def shared_keys(runs: Sequence[Measured], graded: bool) -> Array:
+def shared_keys(runs: Sequence[MeasuredRun], graded: bool) -> Array:
     """The problems that every run has, in an order that is random and always the same."""
     keys = [run.problems.key[run.problems.graded | (not graded)] for run in runs]
     return reduce(np.intersect1d, keys, np.sort(keys[0]))
 
 
 def make_report(
-    runs: Sequence[Measured],
+    runs: Sequence[MeasuredRun],
     sizes: Sequence[Mapping[str, int]],
     budgets: Sequence[int] = (),
     larger: str | None = None,
@@ -165,7 +165,7 @@ class _Part:
     """One run, on the graded problems that all share."""
 
     def __init__(
-        self, whole: Measured, name: str, sizes: Mapping[str, int], keys: Array, shared: int
+        self, whole: MeasuredRun, name: str, sizes: Mapping[str, int], keys: Array, shared: int
     ) -> None:
         status, measured = whole.run.status(), whole.only(keys)
         self.ids: list[str] = measured.problems.id.tolist()
@@ -173,7 +173,7 @@ class _Part:
         self.scaling = Scaling(measured, scored="weighted_vote" in status.accuracy)
         # An import need not say which samples were cut off.
         cut_off_known = status.cut_off_rate or not np.isnan(whole.rows.prompt).all()
-        self.summary = Summary(
+        self.summary = RunSummary(
             run=status.run,
             name=name,
             strategy=status.strategy,

@@ -82,7 +82,7 @@ class Rows(_Arrays):
 
 
 @dataclass(frozen=True)
-class Measured:
+class MeasuredRun:
     run: Run
     problems: Problems
     rows: Rows
@@ -92,13 +92,13 @@ class Measured:
         """Each row's problem."""
         return np.repeat(np.arange(len(self.problems.size)), self.problems.size)
 
-    def only(self, keys: Array) -> "Measured":
+    def only(self, keys: Array) -> "MeasuredRun":
         """The problems with these keys, in that order."""
         order = np.argsort(self.problems.key)
         places = order[np.searchsorted(self.problems.key, keys, sorter=order)]
         sizes, starts = self.problems.size[places], starts_of(self.problems.size)[places]
         rows = np.arange(sizes.sum()) + np.repeat(starts - starts_of(sizes), sizes)
-        return Measured(self.run, self.problems[places], self.rows[rows])
+        return MeasuredRun(self.run, self.problems[places], self.rows[rows])
 
 
 def starts_of(sizes: Array) -> Array:
@@ -107,13 +107,13 @@ def starts_of(sizes: Array) -> Array:
     return starts
 
 
-def measure(run: Run) -> Measured:
+def measure(run: Run) -> MeasuredRun:
     shards = list(_shards(run))
     if not shards:
         raise UsageError(f"{run.path}: no problem is finished yet, so there is nothing to report")
     problems = Problems.joined([problems for problems, _ in shards])
     rows = Rows.joined([rows for _, rows in shards])
-    return Measured(run, replace(problems, key=_distinct(problems)), rows)
+    return MeasuredRun(run, replace(problems, key=_distinct(problems)), rows)
 
 
 def _shards(run: Run) -> Iterator[tuple[Problems, Rows]]:

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollout.analysis.ballots import NONE, Ballots
-from rollout.analysis.rows import RIGHT, Array, Measured, starts_of
+from rollout.analysis.rows import RIGHT, Array, MeasuredRun, starts_of
 from rollout.analysis.verifier_cost import VerifierCost
+from rollout.analysis.votes import NONE, Ballots
 from rollout.core.selection import pass_at_k
 from rollout.core.stopping import RULES
 
@@ -62,7 +62,7 @@ class Outcome(NamedTuple):
 class Scaling:
     """A unit is what may be left out: a sample, a chain or a subtree."""
 
-    def __init__(self, measured: Measured, scored: bool) -> None:
+    def __init__(self, measured: MeasuredRun, scored: bool) -> None:
         self._rows, self._owners = measured.rows, measured.owners
         self._problems, self._scored = len(measured.problems.key), scored
         self._strategy = strategy = measured.run.config["strategy"]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rollout.analysis.diagnostics import Share
-from rollout.analysis.report import Match, Point, Report, Summary
+from rollout.analysis.report import Match, Point, Report, RunSummary
 from rollout.analysis.scaling import METHODS
 from rollout.base.printable import printable
 
@@ -40,7 +40,7 @@ def overview(report: Report) -> Iterator[Table]:
     yield _health(report)
 
 
-def of_run(report: Report, run: Summary) -> Iterator[Table]:
+def of_run(report: Report, run: RunSummary) -> Iterator[Table]:
     title = f"{label(run)}: "
     points = [point for point in report.curves if point.run == run.run]
     if run.subsampled_by and points:
@@ -55,11 +55,11 @@ def of_run(report: Report, run: Summary) -> Iterator[Table]:
         yield Table(f"{title}checks", ["Measure", "Value", "Over"], checks)
 
 
-def label(run: Summary) -> str:
+def label(run: RunSummary) -> str:
     return printable(run.name) + (" (simulated)" if run.simulated else "")
 
 
-def basis(report: Report, runs: Sequence[Summary]) -> str:
+def basis(report: Report, runs: Sequence[RunSummary]) -> str:
     """What an accuracy is over, and what it leaves out."""
     parts = [f"{report.problems:,} problems", f"{sum(r.problems_failed for r in runs):,} failed"]
     if unfinished := sum(run.problems_unfinished for run in runs):
@@ -139,7 +139,7 @@ def _matched(report: Report) -> Table:
 
 
 def _health(report: Report) -> Table:
-    def column(run: Summary) -> dict[str, str]:
+    def column(run: RunSummary) -> dict[str, str]:
         return {
             "Strategy": printable(run.strategy),
             "State": run.state,
@@ -161,7 +161,7 @@ def _health(report: Report) -> Table:
     return Table("Whole runs", ["", *map(label, report.runs)], rows)
 
 
-def _scaling(title: str, report: Report, run: Summary, points: list[Point]) -> Table:
+def _scaling(title: str, report: Report, run: RunSummary, points: list[Point]) -> Table:
     methods = list(dict.fromkeys(point.method for point in points))
     rows = [
         [f"{n:,}", _count(first.tokens), *(_percent(p.accuracy) for p in (first, *others))]
@@ -200,7 +200,7 @@ def _ratios(title: str, points: list[Point]) -> Table:
     return Table(f"{title}sequential against parallel", header, rows, note, labels=0)
 
 
-def _checks(run: Summary) -> Iterator[list[str]]:
+def _checks(run: RunSummary) -> Iterator[list[str]]:
     def share(name: str, value: Share, of: str) -> list[str]:
         return [name, _percent(value.rate), f"{value.of:,} {of}"]
 

@@ -63,7 +63,7 @@ class Destination:
             raise UsageError(f"--to: {self.folder.url}/{present[0]} exists; add --overwrite")
 
     @contextlib.contextmanager
-    def writing(self, schema: pa.Schema, card: Callable[[], str]) -> Iterator["Writer"]:
+    def writing(self, schema: pa.Schema, card: Callable[[], str]) -> Iterator["SplitWriter"]:
         """Nothing appears, and an earlier export stays, unless the block ends without an error."""
         with contextlib.ExitStack() as train, contextlib.ExitStack() as validation:
             stacks = dict(zip(SPLITS, (train, validation), strict=True))
@@ -75,7 +75,7 @@ class Destination:
                 return contents.enter_context(_File(file, schema, self.encoding))
 
             with contents:
-                yield Writer(start)
+                yield SplitWriter(start)
             text = card()
             for name in self._earlier:
                 if self.folder.exists(name):
@@ -83,7 +83,7 @@ class Destination:
             self.folder.put(self.card, text.encode())
 
 
-class Writer:
+class SplitWriter:
     """A split with no rows gets no file."""
 
     def __init__(self, start: Callable[[str], "_File"]) -> None:

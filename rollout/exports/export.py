@@ -13,10 +13,10 @@ from rollout.core.sample import Sample
 from rollout.core.selection import in_order
 from rollout.exports.destination import Destination
 from rollout.exports.formats import FORMATS
-from rollout.exports.formats.format import Format, pass_rate
+from rollout.exports.formats.format import ExportFormat, pass_rate
 from rollout.exports.options import ExportOptions, flag
 from rollout.exports.overlap import Exclusions, held_out
-from rollout.exports.summary import Summary, card
+from rollout.exports.summary import ExportSummary, card
 from rollout.store.run import Run
 from rollout.store.source import input_problems
 
@@ -27,7 +27,7 @@ class EmptyExport(UsageError):
     """The filters left nothing to train on."""
 
 
-def export(run: Run, options: ExportOptions) -> Summary:
+def export(run: Run, options: ExportOptions) -> ExportSummary:
     to = Destination(options.to, options.encoding)
     if f"{to.folder.url}/".startswith(f"{run.path}/samples/"):
         raise UsageError("--to: is among the run's own samples; name another place")
@@ -41,7 +41,7 @@ def export(run: Run, options: ExportOptions) -> Summary:
     exclusions = Exclusions(_evaluation_problems(options), options.ngram)
     share = options.validation
     share = (0 if to.is_file else _VALIDATION) if share is None else share
-    summary = Summary(options.format, format.layout.description, len(exclusions))
+    summary = ExportSummary(options.format, format.layout.description, len(exclusions))
     summary.solutions_dropped = format.sieve.dropped
     summary.solutions_shortened = format.sieve.shortened
 
@@ -66,7 +66,7 @@ def export(run: Run, options: ExportOptions) -> Summary:
     return summary
 
 
-def _format(run: Run, options: ExportOptions) -> Format:
+def _format(run: Run, options: ExportOptions) -> ExportFormat:
     one_of("--format", options.format, FORMATS)
     kind = FORMATS[options.format]
     for name in {name for other in FORMATS.values() for name in other.options} - set(kind.options):
@@ -107,7 +107,9 @@ def _solutions(problem: Problem, samples: Sequence[Sample]) -> list[Sample]:
     return solutions
 
 
-def _unsuited(solutions: Sequence[Sample], format: Format, options: ExportOptions) -> str | None:
+def _unsuited(
+    solutions: Sequence[Sample], format: ExportFormat, options: ExportOptions
+) -> str | None:
     least, most, rate = options.min_pass_rate, options.max_pass_rate, pass_rate(solutions)
     if not solutions:
         return "no solution"

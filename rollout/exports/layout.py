@@ -72,7 +72,7 @@ class Messages:
         return has_control(text)
 
 
-class Text:
+class TextLayout:
     """The trainer adds the BOS token and the end of the sequence, as TRL's do."""
 
     type = pa.string()
@@ -137,11 +137,11 @@ def choose_layout(run: Run, options: ExportOptions) -> Layout:
     if options.model:
         return _rendered(ModelConfig(options.model), generator)
     if generator["chat"] is False:
-        return Text()
+        return TextLayout()
     if not generator["template_options"] and not run.has("reasoning"):
         return Messages()
     if generator["engine"] == "simulated":
-        return Text()
+        return TextLayout()
     if generator["engine"] not in ("vllm", "transformers"):
         raise UsageError(
             f"{run.path} has reasoning or template options, which chat messages would lose, and no "
@@ -152,7 +152,7 @@ def choose_layout(run: Run, options: ExportOptions) -> Layout:
     return _rendered(model, generator)
 
 
-def _rendered(model: ModelConfig, generator: Mapping[str, Any]) -> Text:
+def _rendered(model: ModelConfig, generator: Mapping[str, Any]) -> TextLayout:
     from rollout.models.chat import ChatTokenizer
     from rollout.models.files import fetch_tokenizer
 
@@ -166,4 +166,4 @@ def _rendered(model: ModelConfig, generator: Mapping[str, Any]) -> Text:
         raise UsageError(f"--model: name the model that you will train; {cause}") from error
     known = template_variables(tokenizer.template or "")  # Another model may have no use for one.
     options = {key: options[key] for key in options.keys() & known}
-    return Text(tokenizer, model.model, options, is_generator)
+    return TextLayout(tokenizer, model.model, options, is_generator)

@@ -20,7 +20,7 @@ _LABELS = (
 
 
 @dataclass
-class Summary:
+class ExportSummary:
     format: str
     layout: str
     evaluation_problems: int = 0
@@ -53,7 +53,7 @@ class Summary:
 
 
 def card(
-    run: Run, status: Status, options: ExportOptions, to: Destination, summary: Summary
+    run: Run, status: Status, options: ExportOptions, to: Destination, summary: ExportSummary
 ) -> str:
     """Names and prompts appear only as JSON in a code block, where they cannot become markup."""
     files = [{"split": split, "path": to.files[split]} for split in sorted(summary.rows)]

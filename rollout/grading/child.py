@@ -19,14 +19,14 @@ import psutil
 
 from rollout.base.errors import UsageError
 from rollout.base.plugins import load
-from rollout.grading.contract import Failure, Overran
+from rollout.grading.contract import Overran, Raised
 
 
 def serve(pipe: Connection, cpu_seconds: float, memory_mb: int) -> None:
     try:
         function = load("grader.name", pipe.recv())
     except (UsageError, ImportError) as error:
-        pipe.send(Failure(str(error)))
+        pipe.send(Raised(str(error)))
         return
     # The parent watches resident memory. This stops one huge allocation between two of its looks,
     # where the system enforces it: macOS does not.
@@ -43,7 +43,7 @@ def serve(pipe: Connection, cpu_seconds: float, memory_mb: int) -> None:
         pipe.send(result)
 
 
-def call(function: Any, arguments: tuple[Any, ...]) -> bool | Failure | Overran | None:
+def call(function: Any, arguments: tuple[Any, ...]) -> bool | Raised | Overran | None:
     try:
         result = function(*arguments)
     except MemoryError:
@@ -51,11 +51,11 @@ def call(function: Any, arguments: tuple[Any, ...]) -> bool | Failure | Overran 
     except BaseException as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{os.path.basename(frame.filename)}, line {frame.lineno}"
-        return Failure(f"{type(error).__name__}: {str(error)[:500]} ({where})")
+        return Raised(f"{type(error).__name__}: {str(error)[:500]} ({where})")
     if result is None or isinstance(result, bool):
         return result
     kind = f"{type(result).__module__}.{type(result).__name__}".removeprefix("builtins.")
-    return Failure(f"returned a value of type {kind}; return True, False or None")
+    return Raised(f"returned a value of type {kind}; return True, False or None")
 
 
 def end_with(parent: int) -> None:

@@ -30,7 +30,7 @@ class Found(NamedTuple):
     rule: Literal["box", "marker", "sentence"]
 
 
-class Task(Protocol):
+class GradingTask(Protocol):
     """One way of judging answers. It is built from the `GraderConfig`."""
 
     @property
@@ -55,7 +55,7 @@ class Overran:
 
 
 @dataclass(frozen=True)
-class Failure:
+class Raised:
     """A child process's reply when a call raised."""
 
     cause: str

@@ -20,7 +20,7 @@ from rollout.core.grading import (
 from rollout.core.problem import Problem
 from rollout.core.reasoning import split_reasoning
 from rollout.core.serving import Capacity
-from rollout.grading.contract import Found, Task
+from rollout.grading.contract import Found, GradingTask
 from rollout.grading.graders import GRADERS
 from rollout.grading.pace import Pace
 from rollout.grading.tasks.custom import Custom
@@ -39,7 +39,7 @@ class Grader:
 
     def __init__(self, config: GraderConfig) -> None:
         build = Custom if is_plugin(config.name) else load("grader.name", config.name, GRADERS)
-        self._task: Task = build(config)
+        self._task: GradingTask = build(config)
         self._judged = 0
         self._pace = Pace()
 

@@ -18,7 +18,7 @@ import psutil
 
 from rollout.base.errors import EngineDied, RequestError, UsageError
 from rollout.config.grader import GraderConfig
-from rollout.grading.contract import Failure, Overran
+from rollout.grading.contract import Overran, Raised
 
 CHILDREN = 2
 WALL_PER_CPU_SECOND = 20
@@ -49,7 +49,7 @@ class Child:
             )
 
     def call(self, arguments: tuple[Any, ...]) -> Any:
-        """The function's result, a `Failure` or `Overran`. Raises if the child has gone."""
+        """The function's result, a `Raised` or `Overran`. Raises if the child has gone."""
         if self._loaded_bytes is None:
             self._wait_until_loaded()
         assert self._loaded_bytes is not None
@@ -120,7 +120,7 @@ class Sandbox:
             with self._lock:
                 self.finished += 1
             self._free.put(slot)
-        if isinstance(result, Failure):
+        if isinstance(result, Raised):
             raise RequestError(f'grader "{self._config.name}": {result.cause}')
         return result
 
@@ -138,7 +138,7 @@ class Sandbox:
             if isinstance(result, Overran):
                 self._replace(slot)
             return result
-        return Failure(f"its process ended with status {status}")
+        return Raised(f"its process ended with status {status}")
 
     def _child(self, slot: int) -> Child:
         with self._lock:

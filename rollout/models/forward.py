@@ -26,7 +26,7 @@ PACKABLE = frozenset(
 )
 
 
-class Row(NamedTuple):
+class BatchRow(NamedTuple):
     ids: Ids
     reads: tuple[int, ...]
     """The positions whose hidden states are wanted: at least one, in rising order."""
@@ -84,7 +84,7 @@ class Forward:
         self._cache_argument = "cache" if "cache" in names else "past_key_values"
 
     @torch.inference_mode()
-    def read(self, rows: Sequence[Row], with_kv: bool = False) -> list[Reading]:
+    def read(self, rows: Sequence[BatchRow], with_kv: bool = False) -> list[Reading]:
         """One reading per row. Its values do not depend on the other rows or on the cache."""
         if not self.incremental:
             return self._read_whole(rows)
@@ -99,7 +99,7 @@ class Forward:
             self.cache.clear()
         return readings
 
-    def _read_packed(self, rows: Sequence[Row], with_kv: bool) -> list[Reading]:
+    def _read_packed(self, rows: Sequence[BatchRow], with_kv: bool) -> list[Reading]:
         readings = [Reading(self._no_states()) for _ in rows]
         for row in rows:
             self.cache.lookup(row.ids)  # Eviction spares what this batch is about to use.
@@ -205,7 +205,7 @@ class Forward:
         kinds = _attention_kinds(self._config)
         return {kind: additive(kind) for kind in kinds} if len(kinds) > 1 else additive(*kinds)
 
-    def _read_whole(self, rows: Sequence[Row]) -> list[Reading]:
+    def _read_whole(self, rows: Sequence[BatchRow]) -> list[Reading]:
         """Rows of about one length share a pass. A decoder never sees the padding on its right."""
         readings = {}
         waiting = sorted(range(len(rows)), key=lambda index: len(rows[index].ids))

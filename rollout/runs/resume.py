@@ -17,7 +17,7 @@ from rollout.config.run import RunConfig
 from rollout.config.settings import merge
 from rollout.loading.load import restore, with_added_keys
 from rollout.problems import ARITHMETIC
-from rollout.store.attempts import Attempt, read_attempts
+from rollout.store.attempts import RunAttempt, read_attempts
 from rollout.store.folder import Folder
 from rollout.store.manifest import as_stored
 from rollout.store.problems_copy import ProblemsCopy, is_copy
@@ -65,7 +65,7 @@ def resumed_config(run: Run, overrides: Mapping[str, Any]) -> RunConfig:
     asked = restore(run.config, overrides).problems
     given = overrides.get("problems") or {}
     attempts = read_attempts(run.folder)
-    last = attempts[-1] if attempts else Attempt(0, run.config["problems"]["partition"])
+    last = attempts[-1] if attempts else RunAttempt(0, run.config["problems"]["partition"])
     if "partition" not in given:
         _refuse_partitioned(run, last)
         asked = replace(asked, partition=None)
@@ -108,7 +108,7 @@ def _read_start(folder: Folder, name: str) -> Start | None:
         ) from error
 
 
-def _refuse_partitioned(run: Run, last: Attempt) -> None:
+def _refuse_partitioned(run: Run, last: RunAttempt) -> None:
     _, count = ProblemsConfig(partition=last.partition).share()
     if count > 1:
         raise UsageError(
@@ -117,7 +117,7 @@ def _refuse_partitioned(run: Run, last: Attempt) -> None:
         )
 
 
-def _start_for(run: Run, asked: ProblemsConfig, last: Attempt) -> Start:
+def _start_for(run: Run, asked: ProblemsConfig, last: RunAttempt) -> Start:
     """The partition's own start, unless it has none or the run was divided anew since."""
     latest = ProblemsConfig(partition=last.partition)
     is_same_division = asked.share()[1] == latest.share()[1]

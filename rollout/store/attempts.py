@@ -10,7 +10,7 @@ from rollout.store.tolerant import from_stored
 
 
 @dataclass(frozen=True)
-class Attempt:
+class RunAttempt:
     problems: int
     """In its input, counting those that were already done."""
     partition: str | None = None
@@ -29,12 +29,12 @@ class Attempt:
     """For each pool on vLLM, the longest request that all of its replicas could hold."""
 
 
-def write_attempt(folder: Folder, attempt: Attempt) -> None:
+def write_attempt(folder: Folder, attempt: RunAttempt) -> None:
     folder.put(f"attempts/{attempt.id}.json", json.dumps(asdict(attempt)).encode())
 
 
-def read_attempts(folder: Folder) -> list[Attempt]:
+def read_attempts(folder: Folder) -> list[RunAttempt]:
     """Oldest first."""
     files = folder.read_all("attempts", ".json")
-    attempts = (from_stored(Attempt, json.loads(data)) for _, data in files)
+    attempts = (from_stored(RunAttempt, json.loads(data)) for _, data in files)
     return sorted(attempts, key=lambda attempt: attempt.started)

@@ -28,7 +28,7 @@ _TALLY_KEY = b"rollout.tally"
 _ROW_GROUP_BYTES = 64 << 20
 
 
-class Summary(NamedTuple):
+class ShardSummary(NamedTuple):
     tally: Tally
     problems: dict[str, int]
     """Each problem's content hash, by id."""
@@ -56,19 +56,19 @@ def read_shard(folder: Folder, number: int, columns: Sequence[str] | None) -> pa
         return conform(shard.read([name for name in schema.names if name in stored]), schema)
 
 
-def read_summary(folder: Folder, number: int, ids: bool = True) -> Summary | None:
+def read_summary(folder: Folder, number: int, ids: bool = True) -> ShardSummary | None:
     with folder.open(shard_name(number)) as file:
         if file is None:
             return None
         shard = pq.ParquetFile(file, pre_buffer=True)
         tally = from_stored(Tally, json.loads(shard.metadata.metadata[_TALLY_KEY]))
         if not ids:
-            return Summary(tally, {}, shard.schema_arrow)
+            return ShardSummary(tally, {}, shard.schema_arrow)
         columns = shard.read(["problem_id", "problem_hash"]).to_pydict().values()
-        return Summary(tally, dict(zip(*columns, strict=True)), shard.schema_arrow)
+        return ShardSummary(tally, dict(zip(*columns, strict=True)), shard.schema_arrow)
 
 
-def read_summaries(folder: Folder, numbers: range, ids: bool) -> Iterator[tuple[int, Summary]]:
+def read_summaries(folder: Folder, numbers: range, ids: bool) -> Iterator[tuple[int, ShardSummary]]:
     with ThreadPoolExecutor(READERS) as readers:
         for start in range(0, len(numbers), READERS):
             chunk = numbers[start : start + READERS]
@@ -122,11 +122,11 @@ class ShardLog:
                 refused = error
                 continue
             hashes = {r.problem.id: r.problem.content_hash for r in records}
-            self._absorb(Summary(tally, hashes, self._schema))
+            self._absorb(ShardSummary(tally, hashes, self._schema))
             self._next += 1
             return
 
-    def _absorb(self, summary: Summary) -> None:
+    def _absorb(self, summary: ShardSummary) -> None:
         with self._lock:
             for problem_id, content_hash in summary.problems.items():
                 self._committed.add(hash63(problem_id), content_hash)

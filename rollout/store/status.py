@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rollout.store.attempts import Attempt
+from rollout.store.attempts import RunAttempt
 from rollout.store.manifest import Manifest
 from rollout.store.tally import Tally
 
@@ -53,9 +53,9 @@ class Status:
 
     @classmethod
     def of(
-        cls, url: str, manifest: Manifest, tally: Tally, attempts: Sequence[Attempt], failed: int
+        cls, url: str, manifest: Manifest, tally: Tally, attempts: Sequence[RunAttempt], failed: int
     ) -> "Status":
-        last = attempts[-1] if attempts else Attempt(problems=0)
+        last = attempts[-1] if attempts else RunAttempt(problems=0)
         shares = (last.partition or "0/1").partition("/")[2]
         latest = {a.partition: a for a in attempts if (a.partition or "/1").endswith(f"/{shares}")}
         total = max(sum(attempt.problems for attempt in latest.values()), tally.problems + failed)
@@ -104,7 +104,7 @@ class Status:
         )
 
 
-def _least_contexts(attempts: Sequence[Attempt]) -> dict[str, int]:
+def _least_contexts(attempts: Sequence[RunAttempt]) -> dict[str, int]:
     least: dict[str, int] = {}
     for attempt in attempts:
         for role, context in attempt.contexts.items():

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from rollout.core.outcome import Failure, Result
-from rollout.store.attempts import Attempt, write_attempt
+from rollout.store.attempts import RunAttempt, write_attempt
 from rollout.store.failures import sweep_failures, write_failures
 from rollout.store.folder import Folder
 from rollout.store.journal import Entry, Journal
@@ -59,7 +59,7 @@ class Writer:
     def load_journal(self) -> dict[str, dict[str, Result]]:
         return self._journal.load(lambda problem_id: not self._settled(problem_id))
 
-    def flush(self, attempt: Attempt, commit: bool) -> None:
+    def flush(self, attempt: RunAttempt, commit: bool) -> None:
         """Make all that was handed in durable: in shards if `commit`, and otherwise journalled.
 
         After a `StorageError` nothing is lost, and the next flush takes up the rest.

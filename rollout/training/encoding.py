@@ -14,7 +14,7 @@ from rollout.exports.layout import template_id
 from rollout.models.chat import ChatTokenizer
 from rollout.models.settings import check_template_options
 from rollout.training.dataset import Tokens
-from rollout.training.examples import Labelled, Turn
+from rollout.training.examples import LabelledSteps, TrainedTurn
 from rollout.verifiers.formats.format import SLOT
 from rollout.verifiers.scoring import load_format
 
@@ -30,7 +30,7 @@ class TurnEncoder:
         check_template_options(tokenizer.template, self._options)
         self._end = _end_of_turn(tokenizer, self._options)
 
-    def __call__(self, turn: Turn) -> Tokens:
+    def __call__(self, turn: TrainedTurn) -> Tokens:
         tokenizer = self._tokenizer
         if turn.template not in (None, template_id(tokenizer.template)):
             raise RequestError(
@@ -73,7 +73,7 @@ class StepEncoder:
         )
         self._format, self._config = load_format(verifier, folder, config.chat), config
 
-    def __call__(self, example: Labelled) -> Tokens:
+    def __call__(self, example: LabelledSteps) -> Tokens:
         ids, reads, _ = self._format.encode(example.problem, example.steps)
         targets = [math.nan] * len(ids)
         for place, target in zip(reads, example.targets, strict=True):

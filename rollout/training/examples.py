@@ -23,7 +23,7 @@ _LACKING = {
 
 
 @dataclass(frozen=True)
-class Turn:
+class TrainedTurn:
     prompt: Prompt
     completion: str
     weight: float = 1.0
@@ -36,7 +36,7 @@ class Turn:
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledSteps:
     problem: str
     steps: tuple[str, ...]
     targets: tuple[float | None, ...]
@@ -44,7 +44,7 @@ class Labelled:
     weight: float = 1.0
 
 
-Example = Turn | Labelled
+Example = TrainedTurn | LabelledSteps
 
 
 def kind_of(row: Row) -> str:
@@ -67,7 +67,7 @@ def is_prm800k(row: Row) -> bool:
     return isinstance(row.get("question"), dict) and isinstance(row.get("label"), dict)
 
 
-def read_turn(row: Row) -> Iterator[Turn]:
+def read_turn(row: Row) -> Iterator[TrainedTurn]:
     if _cell(row, "completion") is None and _cell(row, "messages") is not None:
         *before, last = _messages(row, "messages")
         prompt: Prompt = tuple(before)
@@ -76,10 +76,10 @@ def read_turn(row: Row) -> Iterator[Turn]:
         prompt, completion = _prompt(row), _completion(row)
     if not isinstance(prompt, str) and (not prompt or prompt[-1].role == "assistant"):
         raise row.error("the prompt must end with the turn that the assistant replies to")
-    yield Turn(prompt, completion, _weight(row), _cell(row, "template"))
+    yield TrainedTurn(prompt, completion, _weight(row), _cell(row, "template"))
 
 
-def read_outcome(row: Row) -> Iterator[Labelled]:
+def read_outcome(row: Row) -> Iterator[LabelledSteps]:
     """The label stands for every step."""
     label = float(_truth(row, "label", _cell(row, "label")))
     if _cell(row, "steps") is not None:
@@ -88,10 +88,10 @@ def read_outcome(row: Row) -> Iterator[Labelled]:
         steps = tuple(step.text for step in StepRule().split(_completion(row)))
     if not steps:
         raise row.error("the completion has no response after its reasoning")
-    yield Labelled(_problem(row), steps, (label,) * len(steps), _weight(row))
+    yield LabelledSteps(_problem(row), steps, (label,) * len(steps), _weight(row))
 
 
-def read_steps(row: Row, labels: str) -> Iterator[Labelled]:
+def read_steps(row: Row, labels: str) -> Iterator[LabelledSteps]:
     steps = _steps(row, "completions")
     column = {"soft": "values", "advantage": "advantages"}.get(labels, "labels")
     given = nested(_cell(row, column))
@@ -100,7 +100,7 @@ def read_steps(row: Row, labels: str) -> Iterator[Labelled]:
     if not isinstance(given, list) or len(given) != len(steps):
         raise row.error(f'"{column}" must be a list with an entry for each of {len(steps)} steps')
     targets = tuple(None if value is None else _target(row, column, value) for value in given)
-    yield Labelled(_problem(row), steps, targets, _weight(row))
+    yield LabelledSteps(_problem(row), steps, targets, _weight(row))
 
 
 def _target(row: Row, column: str, value: Any) -> float:

@@ -19,8 +19,8 @@ from rollout.models.settings import is_classifier, longest_context, read_setting
 from rollout.problems.rows import Row, read_rows
 from rollout.training import examples
 from rollout.training.dataset import Dataset
-from rollout.training.output import Checkpoint, Output
-from rollout.training.reading import Reading
+from rollout.training.output import Checkpoint, TrainingOutput
+from rollout.training.reading import DataReading
 from rollout.training.splits import find_splits
 
 log = logging.getLogger("rollout")
@@ -29,7 +29,7 @@ _AGGREGATES = {"hard": "min", "soft": "last", "advantage": "mean", "q": "min", N
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     config: TrainConfig
     """With nothing left open."""
     train: Dataset
@@ -45,11 +45,11 @@ class Job:
         return training.steps or math.ceil(len(self.train) * training.epochs / training.batch_size)
 
 
-def prepare_job(config: TrainConfig) -> Job:
+def prepare_job(config: TrainConfig) -> TrainingJob:
     for key in ("model", "data", "output"):
         if not getattr(config, key):
             raise UsageError(f"{key}: not set; training needs a model, data and an output")
-    output = Output(config.output or "")
+    output = TrainingOutput(config.output or "")
     output.folder.check_writable()
     earlier = output.result() or output.checkpoint()
     train_path, validation_path = find_splits(config.data or "")
@@ -59,7 +59,7 @@ def prepare_job(config: TrainConfig) -> Job:
     if config.validation:
         own, held_out = find_splits(config.validation)
         validation_path = held_out or own
-    read = partial(Reading, config, row_limit(config), _encoder(config))
+    read = partial(DataReading, config, row_limit(config), _encoder(config))
     train = read(train_path)
     if not train.dataset:
         raise UsageError("\n  ".join([f"{train_path}: no row is left to train on", *train.said]))
@@ -73,7 +73,7 @@ def prepare_job(config: TrainConfig) -> Job:
             "or set these back to resume it:\n  " + "\n  ".join(changed)
         )
     held_back = validation.dataset if validation else None
-    return Job(config, train.dataset, held_back, dict(train.skipped), settings)
+    return TrainingJob(config, train.dataset, held_back, dict(train.skipped), settings)
 
 
 def _pinned(config: TrainConfig, stored: dict[str, Any]) -> TrainConfig:

@@ -19,7 +19,7 @@ _CONFIG = "config.json"
 
 
 @dataclass(frozen=True)
-class Progress:
+class TrainingProgress:
     step: int
     steps: int
     loss: float | None
@@ -39,7 +39,7 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class Result:
+class TrainingResult:
     settings: dict[str, Any]
     data: str
     rows: int
@@ -53,13 +53,13 @@ class Result:
     version: int = VERSION
 
 
-class Output:
+class TrainingOutput:
     def __init__(self, url: str) -> None:
         self.folder = Folder(url)
 
-    def result(self) -> Result | None:
+    def result(self) -> TrainingResult | None:
         """Raises `UsageError` if the folder holds a run, or a model that is not ours."""
-        result, has_model = self._read(_RESULT, Result), self.folder.exists(_CONFIG)
+        result, has_model = self._read(_RESULT, TrainingResult), self.folder.exists(_CONFIG)
         if self.folder.exists("run.json") or (has_model and not result):
             raise UsageError(f"output: {self.folder.url} holds a model or a run; name a new folder")
         return result if has_model else None
@@ -67,17 +67,21 @@ class Output:
     def checkpoint(self) -> Checkpoint | None:
         return self._read(_CHECKPOINT, Checkpoint)
 
-    def progress(self) -> Progress | None:
+    def progress(self) -> TrainingProgress | None:
         with contextlib.suppress(StorageError):
-            return self._read(_PROGRESS, Progress)
+            return self._read(_PROGRESS, TrainingProgress)
         return None
 
-    def report(self, progress: Progress) -> None:
+    def report(self, progress: TrainingProgress) -> None:
         with contextlib.suppress(StorageError):
             self._write(_PROGRESS, progress)
 
     def save(
-        self, source: Path, settings: dict[str, Any], at: Progress, earlier: Checkpoint | None
+        self,
+        source: Path,
+        settings: dict[str, Any],
+        at: TrainingProgress,
+        earlier: Checkpoint | None,
     ) -> Checkpoint:
         """The earlier checkpoint goes only once the new one is whole and named."""
         prefix = f"checkpoints/{at.step}-{uuid.uuid4().hex[:8]}"
@@ -94,7 +98,7 @@ class Output:
         for name in checkpoint.files:
             self.folder.download(name, target / Path(name).name)
 
-    def finish(self, model: Path, result: Result, checkpoint: Checkpoint | None) -> None:
+    def finish(self, model: Path, result: TrainingResult, checkpoint: Checkpoint | None) -> None:
         for path in model.iterdir():
             if path.name != _CONFIG:
                 self.folder.upload(path.name, path)

@@ -6,12 +6,12 @@ from typing import Any
 
 from rollout.problems.row import Row
 from rollout.problems.values import clean
-from rollout.training.examples import Labelled
+from rollout.training.examples import LabelledSteps
 
 _TARGETS = {-1: 0.0, 0: 1.0, 1: 1.0, None: None}
 
 
-def read_prm800k(row: Row, skipped: Counter[str]) -> Iterator[Labelled]:
+def read_prm800k(row: Row, skipped: Counter[str]) -> Iterator[LabelledSteps]:
     """The path that the labeller took, and each rated step that branches off it.
 
     A branch has a target only on its own step, so that every rating counts once.
@@ -28,7 +28,7 @@ def read_prm800k(row: Row, skipped: Counter[str]) -> Iterator[Labelled]:
         raise row.error(f"not in PRM800K's format ({error!r})") from error
 
 
-def _examples(problem: str, steps: list[dict[str, Any]]) -> Iterator[Labelled]:
+def _examples(problem: str, steps: list[dict[str, Any]]) -> Iterator[LabelledSteps]:
     path: list[str] = []
     targets: list[float | None] = []
     for step in steps:
@@ -41,7 +41,7 @@ def _examples(problem: str, steps: list[dict[str, Any]]) -> Iterator[Labelled]:
         for other in offered:
             if other is not taken and _text(other) and _target(other) is not None:
                 before = (None,) * len(path)
-                yield Labelled(problem, (*path, _text(other)), (*before, _target(other)))
+                yield LabelledSteps(problem, (*path, _text(other)), (*before, _target(other)))
         if taken is None:
             break
         if _text(taken):
@@ -50,7 +50,7 @@ def _examples(problem: str, steps: list[dict[str, Any]]) -> Iterator[Labelled]:
         if target == 0:
             break
     if path:
-        yield Labelled(problem, tuple(path), tuple(targets))
+        yield LabelledSteps(problem, tuple(path), tuple(targets))
 
 
 def _text(completion: dict[str, Any]) -> str:

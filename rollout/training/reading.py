@@ -15,7 +15,7 @@ from rollout.training.dataset import DatasetBuilder, Tokens
 from rollout.training.prm800k import read_prm800k
 
 
-class Reading:
+class DataReading:
     def __init__(
         self,
         config: TrainConfig,

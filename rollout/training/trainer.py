@@ -17,9 +17,9 @@ from rollout.models.files import fetch
 from rollout.models.loading import pick_device
 from rollout.models.machine import cores, cpu_has_bfloat16
 from rollout.training.dataset import Dataset, Rows
-from rollout.training.job import Job
+from rollout.training.job import TrainingJob
 from rollout.training.learner import Learner
-from rollout.training.output import Output, Progress, Result
+from rollout.training.output import TrainingOutput, TrainingProgress, TrainingResult
 
 _REPORT_SECONDS = 5.0
 _LEAST_PROBED = 32
@@ -27,7 +27,7 @@ _EAGER_TOKENS = 1024
 """On a CPU, fused attention has a slow backward pass in bfloat16, so only long rows get it."""
 
 
-def fit(job: Job) -> None:
+def fit(job: TrainingJob) -> None:
     """Train from the job's checkpoint to the end. The first worker writes the output."""
     config, training = job.config, job.config.training
     on_gpu = pick_device(config.base).type == "cuda"
@@ -73,7 +73,7 @@ def fit(job: Job) -> None:
 class _Shares(torch.utils.data.Dataset[dict[str, Any]]):
     """Each worker's share of each step, in pieces that fit in memory. Workers are averaged."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: TrainingJob) -> None:
         self._data, self._training = job.train, job.config.training
         size = self._training.batch_size
         self._batches = job.train.batches(job.steps, size, job.config.seed)
@@ -103,13 +103,13 @@ class _Trainer(transformers.Trainer):  # type: ignore[misc]
 class _Keeper(transformers.TrainerCallback):  # type: ignore[misc]
     """Reports progress, and moves a checkpoint to the output whenever one is due."""
 
-    def __init__(self, job: Job) -> None:
-        self.output, self.checkpoint = Output(job.config.output or ""), job.checkpoint
+    def __init__(self, job: TrainingJob) -> None:
+        self.output, self.checkpoint = TrainingOutput(job.config.output or ""), job.checkpoint
         self._job = job
         self._began = self._saved = time.monotonic()
         self._reported = -math.inf
 
-    def progress(self, state: Any) -> Progress:
+    def progress(self, state: Any) -> TrainingProgress:
         earlier, training = self._job.checkpoint, self._job.config.training
         seconds = time.monotonic() - self._began
         hours = seconds * training.workers * (training.gpus or 0) / 3600
@@ -117,7 +117,7 @@ class _Keeper(transformers.TrainerCallback):  # type: ignore[misc]
             seconds, hours = seconds + earlier.seconds, hours + earlier.gpu_hours
         recent = _losses(state.log_history[-20:])
         loss = sum(recent) / len(recent) if recent else None
-        return Progress(state.global_step, self._job.steps, loss, seconds, hours)
+        return TrainingProgress(state.global_step, self._job.steps, loss, seconds, hours)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         waited = torch.tensor(time.monotonic() - self._saved, device=args.device)
@@ -145,7 +145,7 @@ class _Keeper(transformers.TrainerCallback):  # type: ignore[misc]
         self._saved = time.monotonic()
 
 
-def _arguments(job: Job, scratch: str, on_gpu: bool, bfloat16: bool) -> Any:
+def _arguments(job: TrainingJob, scratch: str, on_gpu: bool, bfloat16: bool) -> Any:
     training = job.config.training
     return transformers.TrainingArguments(
         output_dir=scratch,
@@ -171,7 +171,7 @@ def _arguments(job: Job, scratch: str, on_gpu: bool, bfloat16: bool) -> Any:
     )
 
 
-def _probe(job: Job, learner: Learner) -> None:
+def _probe(job: TrainingJob, learner: Learner) -> None:
     data, config = job.train, job.config
     # Not the first batches' rows, whose loss would then look lower than it is.
     chosen = np.random.default_rng([config.seed, 1]).permutation(len(data))[: config.probe_rows]
@@ -182,13 +182,15 @@ def _probe(job: Job, learner: Learner) -> None:
         )
 
 
-def _finish(job: Job, trainer: Any, learner: Learner, keeper: _Keeper, scratch: Path) -> None:
+def _finish(
+    job: TrainingJob, trainer: Any, learner: Learner, keeper: _Keeper, scratch: Path
+) -> None:
     held_out = None
     if job.validation:
         held_out = _validation_loss(job, job.validation, learner, trainer.args.device)
     learner.save(scratch)
     end = keeper.progress(trainer.state)
-    result = Result(
+    result = TrainingResult(
         settings=job.settings,
         data=job.config.data or "",
         rows=len(job.train),
@@ -203,7 +205,9 @@ def _finish(job: Job, trainer: Any, learner: Learner, keeper: _Keeper, scratch: 
 
 
 @torch.no_grad()
-def _validation_loss(job: Job, data: Dataset, learner: Learner, device: torch.device) -> float:
+def _validation_loss(
+    job: TrainingJob, data: Dataset, learner: Learner, device: torch.device
+) -> float:
     learner.eval()
     total = 0.0
     for rows in data.pieces(np.arange(len(data)), job.config.training.micro_batch_tokens):

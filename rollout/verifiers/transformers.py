@@ -14,7 +14,7 @@ from rollout.base.errors import EngineDied
 from rollout.config.verifier import VerifierConfig
 from rollout.core.serving import Capacity
 from rollout.models.files import fetch
-from rollout.models.forward import Forward, Row
+from rollout.models.forward import BatchRow, Forward
 from rollout.models.loading import cache_bytes, context_length
 from rollout.models.prefix_cache import PrefixCache
 from rollout.models.resolve import in_section
@@ -102,7 +102,7 @@ class TransformersReader:
 
     @torch.inference_mode()
     def _read(self, batch: list[_Job]) -> list[list[Logits]]:
-        readings = self.forward.read([Row(*text) for job in batch for text in job.texts])
+        readings = self.forward.read([BatchRow(*text) for job in batch for text in job.texts])
         hidden = torch.cat([reading.hidden for reading in readings]).float()
         values = iter(self._head(hidden).tolist())
         predictions = iter(self._predict(hidden) if self._predict else ())

@@ -27,7 +27,11 @@ from tests.support.cluster import (
 from tests.support.local import SIMULATED, rows, simulate
 from tests.support.s3 import s3_environment
 
-SURVEY = "from rollout_actors.cluster.connection import connect\nwith connect() as cluster: print(cluster.nodes)"
+SURVEY = """
+from rollout_actors.cluster.connection import connect
+with connect() as cluster:
+    print(cluster.nodes)
+"""
 
 
 def survey(head, **env):

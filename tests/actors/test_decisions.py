@@ -13,7 +13,7 @@ from rollout.loading.load import load
 from rollout_actors.driver.breaker import Breaker
 from rollout_actors.gpus import settle_gpus
 from rollout_actors.pool.routing import Footprints, route
-from rollout_actors.pool.scaling import Scaling
+from rollout_actors.pool.scaling import PoolScaling
 
 
 @pytest.mark.parametrize(
@@ -43,14 +43,14 @@ def test_a_footprint_starts_cautious_and_weighs_long_outputs():
 
 
 def test_scaling_ignores_bursts_and_lulls():
-    scaling = Scaling(least=0, most=4, idle_seconds=10)
+    scaling = PoolScaling(least=0, most=4, idle_seconds=10)
     backlog = [0] * 3 + [9] + [1] * 3 + [2.5] * 4 + [0] * 5 + [2.5] + [0] * 12
     targets = [scaling.update(now, wanted) for now, wanted in enumerate(backlog)]
     assert targets == [0] * 3 + [1] * 6 + [3] * 18 + [0] * 2
 
 
 def test_a_held_pool_does_not_grow_and_then_grows_by_doubling():
-    scaling = Scaling(least=1, most=8, idle_seconds=3)
+    scaling = PoolScaling(least=1, most=8, idle_seconds=3)
     targets = [scaling.update(now, backlog=8, held=now < 4) for now in range(13)]
     assert targets == [1] * 6 + [2] * 3 + [4] * 3 + [8]
 

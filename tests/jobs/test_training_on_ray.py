@@ -12,8 +12,8 @@ from rollout.base.checks import BadValue
 from rollout.base.errors import UsageError
 from rollout.store.attempts import read_attempts
 from rollout.store.folder import Folder
-from rollout.training.job import Job
-from rollout.training.output import Output
+from rollout.training.job import TrainingJob
+from rollout.training.output import TrainingOutput
 from rollout_actors.cluster.connection import Cluster
 from rollout_actors.cluster.training import with_gpus
 from tests.support import toy
@@ -30,7 +30,7 @@ def test_a_workers_error_reaches_the_driver_whole():
 
 
 def test_each_worker_asks_for_a_gpu_where_the_cluster_has_any():
-    job = Job(toy.train_config("training.workers=2"), None, None, {}, {})
+    job = TrainingJob(toy.train_config("training.workers=2"), None, None, {}, {})
     gpus = [with_gpus(job, Cluster(nodes)).config.training.gpus for nodes in ([0], [0, 1, 1])]
     assert gpus == [0, 1]
     with pytest.raises(UsageError, match="2 workers need a GPU each, and the cluster can give 1"):
@@ -47,7 +47,9 @@ def test_two_workers_lose_one_and_end_with_the_weights_of_a_single_worker(tmp_pa
     where = (f"model={model}", f"data={data}", f"output={seaweed_url}")
     two = ("training.workers=2", "training.micro_batch_tokens=90", "training.checkpoint_seconds=0")
     driver = start_rollout("train", *where, *settings, *two)
-    wait_until(lambda: Output(seaweed_url).checkpoint() or driver.poll() is not None, timeout=300)
+    wait_until(
+        lambda: TrainingOutput(seaweed_url).checkpoint() or driver.poll() is not None, timeout=300
+    )
     workers = descendants(driver.pid, "ray::RayTrainWorker")
     assert len(workers) == 2
     workers[1].kill()
@@ -56,7 +58,10 @@ def test_two_workers_lose_one_and_end_with_the_weights_of_a_single_worker(tmp_pa
     assert "training starts again" in done.stderr and "resuming from step" in done.stderr
     assert done.stdout.startswith("Trained") and f"generator.model={seaweed_url}" in done.stdout
 
-    alone, together = toy.train_here(tmp_path / "one", model, data, *settings), Output(seaweed_url)
+    alone, together = (
+        toy.train_here(tmp_path / "one", model, data, *settings),
+        TrainingOutput(seaweed_url),
+    )
     assert together.result().losses == pytest.approx(alone.losses, abs=1e-3)
     assert together.result().validation_loss == pytest.approx(alone.validation_loss, abs=1e-3)
     together.folder.download("model.safetensors", tmp_path / "two")
@@ -72,7 +77,9 @@ def test_two_workers_train_a_verifier_as_one_does_and_stay_on_loopback(tmp_path)
     where = (f"model={model}", f"data={data}", f"output={tmp_path / 'two'}")
     assert addresses_used(tmp_path, "train", *where, *settings, "training.workers=2") <= LOOPBACK
     alone = toy.train_here(tmp_path / "one", model, data, *settings)
-    assert Output(str(tmp_path / "two")).result().losses == pytest.approx(alone.losses, abs=1e-3)
+    assert TrainingOutput(str(tmp_path / "two")).result().losses == pytest.approx(
+        alone.losses, abs=1e-3
+    )
 
 
 @pytest.mark.slow
@@ -91,7 +98,7 @@ def test_a_killed_self_training_repeats_no_finished_stage(tmp_path):
         return {path: path.stat().st_mtime_ns for glob in stages for path in out.glob(glob)}
 
     first = start_rollout("self-train", *settings, cwd=tmp_path)
-    checkpoint = Output(str(out / "round-1/model")).checkpoint
+    checkpoint = TrainingOutput(str(out / "round-1/model")).checkpoint
     wait_until(lambda: checkpoint() or first.poll() is not None, timeout=300)
     assert first.poll() is None, finish(first).stderr
     assert descendants(first.pid, "ray::_fit") and not descendants(first.pid, "ray::Replica")

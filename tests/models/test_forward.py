@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from transformers import AutoConfig, AutoModel
 
 from rollout.base.errors import UsageError
-from rollout.models.forward import PACKABLE, Forward, Row
+from rollout.models.forward import PACKABLE, BatchRow, Forward
 from rollout.models.prefix_cache import PrefixCache
 
 SHAPE = {
@@ -68,7 +68,7 @@ def rounds():
     for _ in range(4):
         parents = rng.choices(texts, k=4)
         texts = [ids + tuple(rng.choices(range(3, 32), k=rng.randint(3, 9))) for ids in parents]
-        yield [Row(ids, (1, len(ids) - 1)) for ids in texts]
+        yield [BatchRow(ids, (1, len(ids) - 1)) for ids in texts]
 
 
 @pytest.mark.parametrize("kind", sorted(PACKABLE))
@@ -100,7 +100,7 @@ def test_an_encoder_is_refused():
 def random_rows(draw):
     ids = tuple(draw(st.lists(st.integers(3, 4), min_size=1, max_size=14)))
     reads = draw(st.sets(st.integers(0, len(ids) - 1), min_size=1, max_size=3))
-    return Row(ids, tuple(sorted(reads)))
+    return BatchRow(ids, tuple(sorted(reads)))
 
 
 @settings(max_examples=40)
@@ -118,7 +118,9 @@ def test_no_bound_or_batch_changes_a_reading(batches, max_bytes, pass_tokens):
 @pytest.mark.parametrize("pass_tokens", [4, 512])
 def test_rows_of_one_batch_share_their_tokens_even_with_no_cache(pass_tokens):
     forward = Forward(llama(), PrefixCache(0), pass_tokens)
-    rows = [Row((problem,) * 20 + (step,) * 3, (22,)) for step in (5, 6, 7) for problem in (3, 4)]
+    rows = [
+        BatchRow((problem,) * 20 + (step,) * 3, (22,)) for step in (5, 6, 7) for problem in (3, 4)
+    ]
     check(llama(), forward, rows)
     assert forward.computed_tokens == 2 * 20 + 6 * 3
 
@@ -127,7 +129,7 @@ def test_a_long_text_goes_through_in_bounded_passes():
     model, widths = backbone("llama"), []
     model.embed_tokens.register_forward_hook(lambda _, ids, __: widths.append(ids[0].shape[1]))
     ids = tuple(random.Random(0).choices(range(3, 32), k=2000))
-    check(model, Forward(model, PrefixCache(0)), [Row(ids, (511, 512, 1999))])
+    check(model, Forward(model, PrefixCache(0)), [BatchRow(ids, (511, 512, 1999))])
     assert widths[:-1] == [512, 512, 512, 464]
 
 
@@ -144,8 +146,8 @@ def test_one_rows_overflow_spoils_neither_its_neighbours_nor_the_cache():
     model = backbone("llama")
     model.embed_tokens.weight.data[9] = torch.inf
     forward = Forward(model, PrefixCache(10**6))
-    sound = Row((3, 4, 5), (2,))
-    first, second = forward.read([sound, Row((3, 9, 5), (2,))])
+    sound = BatchRow((3, 4, 5), (2,))
+    first, second = forward.read([sound, BatchRow((3, 9, 5), (2,))])
     assert first.hidden.isfinite().all()
     assert not second.hidden.isfinite().any()
     check(model, forward, [sound])
@@ -154,5 +156,5 @@ def test_one_rows_overflow_spoils_neither_its_neighbours_nor_the_cache():
 def test_a_failed_pass_leaves_the_cache_usable():
     forward = Forward(llama(), PrefixCache(10**6))
     with pytest.raises(IndexError):
-        forward.read([Row((3, 4, 999), (2,))])
-    check(llama(), forward, [Row((3, 4, 5), (2,))])
+        forward.read([BatchRow((3, 4, 999), (2,))])
+    check(llama(), forward, [BatchRow((3, 4, 5), (2,))])

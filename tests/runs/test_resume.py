@@ -13,7 +13,7 @@ from rollout.base.errors import UsageError
 from rollout.core.messages import Message
 from rollout.core.problem import Problem, Solution
 from rollout.runs.prepare import prepare, read_run
-from rollout.store.attempts import Attempt, write_attempt
+from rollout.store.attempts import RunAttempt, write_attempt
 from rollout.store.folder import Folder
 from rollout.store.problems_copy import ProblemsCopy, read_copy
 from rollout.strategies.policy import Allocation, Policy, to_yaml
@@ -28,7 +28,7 @@ from tests.verifiers.test_resolve import checkpoint  # noqa: F401
 def abandon(output, *arguments, keep=None):
     """Start a run, and leave it as a kill just after its first flush would."""
     job = prepare(read_run([*SIMULATED, *arguments, f"output={output}"]), keep)
-    job.writer.flush(Attempt(job.todo.total, job.config.problems.partition), commit=False)
+    job.writer.flush(RunAttempt(job.todo.total, job.config.problems.partition), commit=False)
 
 
 @pytest.mark.parametrize("on_s3", [False, True])
@@ -141,7 +141,7 @@ def test_a_run_needs_no_policy_file(tmp_path):
 
 def test_a_run_of_format_1_goes_on_to_the_limit_that_it_had_reached(tmp_path):
     path = shutil.copytree(RUNS / "format-1-beam", tmp_path / "run")
-    write_attempt(Folder(str(path)), Attempt(problems=14, started=4e9))
+    write_attempt(Folder(str(path)), RunAttempt(problems=14, started=4e9))
     assert resume(path).status().problems_done == 14
 
 

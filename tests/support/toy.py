@@ -11,7 +11,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, 
 from rollout.config.build import build
 from rollout.config.settings import read_settings
 from rollout.config.training import TrainConfig
-from rollout.training.output import Output
+from rollout.training.output import TrainingOutput
 from rollout.training.trainer import fit
 from rollout_jobs.train import train
 from tests.support.reports import write_rows
@@ -59,7 +59,7 @@ def byte_model(folder, template=PLAIN, architecture="llama", **settings):
 def fit_here(job):
     """What Ray's worker does, in this process."""
     config = replace(job.config, training=replace(job.config.training, gpus=0))
-    fit(replace(job, config=config, checkpoint=Output(config.output).checkpoint()))
+    fit(replace(job, config=config, checkpoint=TrainingOutput(config.output).checkpoint()))
 
 
 def train_config(*settings):

@@ -12,7 +12,7 @@ from rollout.config.generator import GeneratorConfig
 from rollout.config.verifier import VerifierConfig
 from rollout.engines import resolve_generator
 from rollout.training import losses
-from rollout.training.output import Output
+from rollout.training.output import TrainingOutput
 from rollout.training.probe import fit_head
 from rollout.verifiers import resolve_verifier
 from tests.support.reports import write_rows
@@ -173,12 +173,12 @@ def test_a_resumed_training_ends_as_an_undisturbed_one(
             raise KeyboardInterrupt
         return saved
 
-    data, save = write_rows(tmp_path / "rows.jsonl", TURNS), Output.save
+    data, save = write_rows(tmp_path / "rows.jsonl", TURNS), TrainingOutput.save
     settings = (*QUICKLY, *lora, "training.epochs=3", "training.checkpoint_seconds=0")
     output = request.getfixturevalue("s3_url") if on_s3 else str(tmp_path / "resumed")
     filesystem, path = locate(output)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Output, "save", save_then_die)
+        patch.setattr(TrainingOutput, "save", save_then_die)
         train_here(output, model, data, *settings)
     assert len(filesystem.ls(f"{path}/checkpoints")) == 1
     with pytest.raises(UsageError, match=r"holds no config\.json"):
@@ -190,7 +190,9 @@ def test_a_resumed_training_ends_as_an_undisturbed_one(
 
     steps = []
     with monkeypatch.context() as patch:
-        patch.setattr(Output, "save", lambda *given: steps.append(given[3].step) or save(*given))
+        patch.setattr(
+            TrainingOutput, "save", lambda *given: steps.append(given[3].step) or save(*given)
+        )
         resumed = train_here(output, model, data, *settings, "training.micro_batch_tokens=40")
     assert steps == [4, 5]
     assert not [name for name in filesystem.find(path) if "checkpoint" in name]

@@ -13,7 +13,7 @@ from rollout.base.environment import environment_with
 from rollout.base.errors import UsageError
 from rollout_actors.cluster.ray_private import RequestHook
 
-__all__ = ["CONNECTION_ERRORS", "Client", "JobDetails", "JobStatus", "connect"]
+__all__ = ["CONNECTION_ERRORS", "JobsClient", "JobDetails", "JobStatus", "connect"]
 
 CONNECTION_ERRORS = (OSError, RuntimeError, TimeoutError)
 """What Ray's client raises when the dashboard is away or answers with an error."""
@@ -22,7 +22,7 @@ _EXAMPLE = "such as http://127.0.0.1:8265 through a tunnel (see docs/operations.
 _TOKEN_SOURCES = "RAY_AUTH_TOKEN, RAY_AUTH_TOKEN_PATH or ~/.ray/auth_token"
 
 
-class Client(RequestHook, JobSubmissionClient):
+class JobsClient(RequestHook, JobSubmissionClient):
     def around_request(self, method: str, send: Callable[..., Any]) -> Any:
         seconds = 600 if method == "PUT" else 60
         try:
@@ -37,7 +37,7 @@ class Client(RequestHook, JobSubmissionClient):
             raise UsageError(f"the token must be one line of ASCII; see {_TOKEN_SOURCES}") from None
 
 
-def connect(address: str | None) -> Client:
+def connect(address: str | None) -> JobsClient:
     address = address or os.getenv("RAY_API_SERVER_ADDRESS") or os.getenv("RAY_ADDRESS")
     if not address:
         raise UsageError(f"no cluster: set --address or RAY_ADDRESS to its dashboard, {_EXAMPLE}")
@@ -47,7 +47,7 @@ def connect(address: str | None) -> Client:
     try:
         # Ray would let RAY_ADDRESS win over the argument.
         with environment_with({"RAY_API_SERVER_ADDRESS": address}):
-            return Client(address)
+            return JobsClient(address)
     except AuthenticationError:
         raise UsageError(f"no token: put the cluster's token in {_TOKEN_SOURCES}") from None
     except (*CONNECTION_ERRORS, KeyError):

@@ -31,7 +31,7 @@ from rollout_actors.driver.driver import Progress, SchedulerLost
 from rollout_actors.local import LocalHost
 from rollout_actors.notices import Notices
 from rollout_actors.protocol import GC_ALLOCATIONS, Batch, Collected, Fault, Ready, ReplicaLost
-from rollout_actors.scheduler import Report
+from rollout_actors.scheduler import SchedulerReport
 
 _CLOSE_SECONDS = 15.0
 _LOG_SECONDS = 20.0
@@ -69,11 +69,11 @@ def read_end(path: str) -> str:
 
 
 class Scheduler(LocalHost):
-    """A process on the `home` node for the pools, and for the scheduler of each run."""
+    """A process on the `driver_node` node for the pools, and for the scheduler of each run."""
 
-    def __init__(self, home: str) -> None:
+    def __init__(self, driver_node: str) -> None:
         gc.set_threshold(GC_ALLOCATIONS)
-        super().__init__(partial(RayReplica, home))
+        super().__init__(partial(RayReplica, driver_node))
         self._runs: dict[str, scheduler.Scheduler] = {}
 
     async def begin(self, run: str, config: RunConfig, stage: Stage, tokens: int | None) -> None:
@@ -95,10 +95,10 @@ _READ_END: Any = ray.remote(num_cpus=0, max_retries=0)(read_end)
 
 
 class RayReplica:
-    def __init__(self, home: str, spec: Spec) -> None:
-        """Graders stay on the `home` node, where they keep no GPU node from being released."""
+    def __init__(self, driver_node: str, spec: Spec) -> None:
+        """Graders stay on the `driver_node` node, where they keep no GPU node from being released."""
         gpus = spec.replicas.gpus or 0
-        placement = _on(home) if spec.kind == "grader" else "DEFAULT" if gpus else "SPREAD"
+        placement = _on(driver_node) if spec.kind == "grader" else "DEFAULT" if gpus else "SPREAD"
         self._actor = _REPLICA.options(num_gpus=gpus, scheduling_strategy=placement).remote(spec)
         self._whereabouts = self._actor.whereabouts.remote()
 
@@ -166,8 +166,10 @@ class RayHost:
     def actor(self) -> Any:
         """The living one, which starts when it is first needed."""
         if self._actor is None:
-            home = ray.get_runtime_context().get_node_id()
-            self._actor = _SCHEDULER.options(scheduling_strategy=_on(home)).remote(home)
+            driver_node = ray.get_runtime_context().get_node_id()
+            self._actor = _SCHEDULER.options(scheduling_strategy=_on(driver_node)).remote(
+                driver_node
+            )
         return self._actor
 
     async def call(self, actor: Any, method: str, *arguments: Any) -> Any:
@@ -197,8 +199,10 @@ class RayScheduler:
         self._actor = self._host.actor()
         await self._call("begin", config, stage, tokens)
 
-    async def exchange(self, tasks: Sequence[Task]) -> Report:
-        report: Report = pickle.loads(await self._call("exchange_pickled", pickle.dumps(tasks)))
+    async def exchange(self, tasks: Sequence[Task]) -> SchedulerReport:
+        report: SchedulerReport = pickle.loads(
+            await self._call("exchange_pickled", pickle.dumps(tasks))
+        )
         return report
 
     async def drain(self) -> None:

@@ -10,7 +10,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from rollout.base.errors import RolloutError, StorageError, UsageError
 from rollout.base.locations import is_local, locate
-from rollout.training.job import Job
+from rollout.training.job import TrainingJob
 from rollout_actors.cluster.connection import Cluster
 from rollout_actors.cluster.ray_private import worker_failures
 
@@ -22,7 +22,7 @@ class WorkerLost(Exception):
     """Another attempt may get further."""
 
 
-def with_gpus(job: Job, cluster: Cluster) -> Job:
+def with_gpus(job: TrainingJob, cluster: Cluster) -> TrainingJob:
     """By default each worker takes a GPU, unless the cluster can have none."""
     training, total = job.config.training, sum(cluster.nodes)
     gpus = int(total > 0) if training.gpus is None else training.gpus
@@ -34,7 +34,7 @@ def with_gpus(job: Job, cluster: Cluster) -> Job:
     return replace(job, config=replace(job.config, training=replace(training, gpus=gpus)))
 
 
-def attempt(job: Job, cluster: Cluster) -> None:
+def attempt(job: TrainingJob, cluster: Cluster) -> None:
     """Blocks until the model is written. Raises `WorkerLost`, or what the user must hear."""
     training = job.config.training
     if training.workers > 1:
@@ -46,7 +46,7 @@ def attempt(job: Job, cluster: Cluster) -> None:
         raise _explained([error.cause if isinstance(error, RayTaskError) else error]) from None
 
 
-def _on_ray_train(job: Job, cluster: Cluster) -> None:
+def _on_ray_train(job: TrainingJob, cluster: Cluster) -> None:
     from pyarrow.fs import FSSpecHandler, PyFileSystem
     from ray.train import RunConfig, ScalingConfig, TrainingFailedError
     from ray.train.torch import TorchConfig, TorchTrainer
@@ -88,7 +88,7 @@ def _on_ray_train(job: Job, cluster: Cluster) -> None:
             raise _explained([*worker_failures(error), error]) from None
 
 
-def _fit(job: Job) -> None:
+def _fit(job: TrainingJob) -> None:
     from rollout.training.trainer import fit
 
     fit(job)

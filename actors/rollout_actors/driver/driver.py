@@ -16,7 +16,7 @@ from rollout.base.errors import RunStopped
 from rollout.base.printable import printable
 from rollout.config.run import RunConfig
 from rollout.core.outcome import Result, Solved, Stage, Task
-from rollout.store.attempts import Attempt, read_attempts
+from rollout.store.attempts import RunAttempt, read_attempts
 from rollout.store.failures import read_failures
 from rollout.store.journal import Entry
 from rollout.store.logs import MOST_IN_AN_ATTEMPT, ReplicaLog, write_log
@@ -29,7 +29,7 @@ from rollout_actors.driver.breaker import Breaker
 from rollout_actors.driver.flushing import Flusher
 from rollout_actors.driver.spending import GRACE, Spending
 from rollout_actors.pool.stats import PoolStats
-from rollout_actors.scheduler import Report
+from rollout_actors.scheduler import SchedulerReport
 
 log = logging.getLogger("rollout")
 
@@ -47,7 +47,7 @@ class SchedulerHandle(Protocol):
 
     async def begin(self, config: RunConfig, stage: Stage, tokens: int | None) -> None: ...
 
-    async def exchange(self, tasks: Sequence[Task]) -> Report: ...
+    async def exchange(self, tasks: Sequence[Task]) -> SchedulerReport: ...
 
     async def drain(self) -> None: ...
 
@@ -72,7 +72,7 @@ class Driver:
     ) -> None:
         self._config, self._stage, self._writer, self._reuse = config, stage, writer, reuse
         self._tasks, total, remaining = iter(todo), todo.total, todo.remaining
-        self._attempt = Attempt(total, config.problems.partition)
+        self._attempt = RunAttempt(total, config.problems.partition)
         self._remaining = remaining
         self._unfinished: dict[str, Task] = {}
         self._replay: dict[str, dict[str, Result]] = {}
@@ -179,7 +179,7 @@ class Driver:
             )
         return prepared
 
-    def _take(self, report: Report, before: Attempt) -> None:
+    def _take(self, report: SchedulerReport, before: RunAttempt) -> None:
         for event in report.events:
             log.warning("%s", printable(event))
         self._writer.note(map(Entry._make, report.entries))
@@ -221,7 +221,7 @@ class Driver:
             pools,
         )
 
-    async def _wind_down(self, scheduler: SchedulerHandle, report: Report) -> None:
+    async def _wind_down(self, scheduler: SchedulerHandle, report: SchedulerReport) -> None:
         """Stop starting requests ahead of the budget, so that none is cut short at its end."""
         pools = report.pools.values()
         if self._draining and not any(pool.running for pool in pools):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from rollout.base.errors import RunStopped, StorageError
-from rollout.store.attempts import Attempt, read_attempts
+from rollout.store.attempts import RunAttempt, read_attempts
 from rollout.store.writer import Writer
 from rollout_actors.driver.spending import Spending
 
@@ -32,7 +32,7 @@ class Flusher:
         self._writer, self._spending, self._patience = writer, spending, patience
         self._clock = asyncio.get_running_loop().time
         self._began = self._flushed = self._committed = self._compared = self._clock()
-        self._attempt: Attempt
+        self._attempt: RunAttempt
         self._given_up: RunStopped | None = None
         self._flushing: asyncio.Task[None] | None = None
 
@@ -41,7 +41,7 @@ class Flusher:
         """Seconds since the last commit, while finished problems wait for the next."""
         return self._clock() - self._committed if self._writer.backlog else 0.0
 
-    def poll(self, attempt: Attempt) -> None:
+    def poll(self, attempt: RunAttempt) -> None:
         """Start a flush in the background if one is due. Raises what the last one did."""
         self._attempt = attempt
         if self._flushing:
@@ -55,7 +55,7 @@ class Flusher:
             commit = self._writer.backlog >= WORTH_A_SHARD or now - self._committed >= wait
             self._flushing = asyncio.create_task(self._flush(commit))
 
-    async def commit(self, attempt: Attempt) -> None:
+    async def commit(self, attempt: RunAttempt) -> None:
         """Commit all that has been handed in."""
         if self._flushing:
             running, self._flushing = self._flushing, None

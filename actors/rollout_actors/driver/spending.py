@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from rollout.config.run import BudgetConfig
-from rollout.store.attempts import Attempt
+from rollout.store.attempts import RunAttempt
 from rollout_actors.pool.stats import PoolStats
 
 GRACE = 0.1
@@ -11,19 +11,19 @@ GRACE = 0.1
 
 
 class Spending:
-    def __init__(self, budget: BudgetConfig, others: Sequence[Attempt]) -> None:
+    def __init__(self, budget: BudgetConfig, others: Sequence[RunAttempt]) -> None:
         self._budget = budget
         self.others = others
         """Earlier attempts, and those of other drivers."""
         self.limited = budget.tokens is not None or budget.gpu_hours is not None
         self._stopped_before = {attempt.stopped for attempt in others}
 
-    def tokens_left(self, own: Attempt) -> int | None:
+    def tokens_left(self, own: RunAttempt) -> int | None:
         spent = sum(attempt.tokens for attempt in (own, *self.others))
         return self._budget.tokens and self._budget.tokens - spent
 
     def spent(
-        self, own: Attempt, finishing: Iterable[PoolStats] = (), grace: float = 0.0
+        self, own: RunAttempt, finishing: Iterable[PoolStats] = (), grace: float = 0.0
     ) -> str | None:
         """Why to stop, if the budget is gone once the running requests of `finishing` end."""
         tokens = sum(attempt.tokens for attempt in (own, *self.others))

@@ -4,7 +4,7 @@ FIRST_ROUNDS = 2
 MAX_DELAY_SECONDS = 60.0
 
 
-class Starts:
+class StartBackoff:
     """A model that has never loaded gets two rounds of tries. One that has is most likely meeting
     an outage of the hub or of S3, and gets `patience` seconds. Replicas launched together are one
     round, however many of them fail."""

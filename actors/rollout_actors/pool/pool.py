@@ -17,12 +17,12 @@ from rollout.core.serving import Capacity
 from rollout.runs.specs import Spec
 from rollout.store.logs import ReplicaLog
 from rollout_actors.notices import Repeats
-from rollout_actors.pool.backoff import Starts
+from rollout_actors.pool.backoff import StartBackoff
 from rollout_actors.pool.lease import Lease
 from rollout_actors.pool.poison import Suspects, is_guilty, is_suspect, mark_present
-from rollout_actors.pool.replica_state import Client, Fill, Job, Member
+from rollout_actors.pool.replica_state import Affinity, Fill, PendingRequest, ReplicaState
 from rollout_actors.pool.routing import Footprints, route
-from rollout_actors.pool.scaling import Scaling
+from rollout_actors.pool.scaling import PoolScaling
 from rollout_actors.pool.stats import PoolStats
 from rollout_actors.protocol import Collected, Fault, Handle, ReplicaLost
 
@@ -46,7 +46,7 @@ class Pool:
         self._leases: dict[Lease, Callable[[], None]] = {}
         self._config = config = spec.replicas
         self._most = config.most_replicas
-        self._scaling = Scaling(config.min_replicas, self._most, config.idle_seconds)
+        self._scaling = PoolScaling(config.min_replicas, self._most, config.idle_seconds)
         self._footprints = Footprints()
         self._capacity = Capacity(config.max_requests or 256)
         self._typical_tokens = 0.0
@@ -54,13 +54,13 @@ class Pool:
         self._context: int | None = None
         self._repeats = Repeats()
         self._tickets = itertools.count()
-        self._queue: list[tuple[int, int, Job]] = []
-        self._retries: list[tuple[int, int, Job]] = []
+        self._queue: list[tuple[int, int, PendingRequest]] = []
+        self._retries: list[tuple[int, int, PendingRequest]] = []
         self._suspects = Suspects()
-        self._starts = Starts(config.start_seconds)
+        self._backoff = StartBackoff(config.start_seconds)
         self._fill = Fill()
-        self._members: dict[Member, asyncio.Task[None]] = {}
-        self._open: list[Member] = []
+        self._replicas: dict[ReplicaState, asyncio.Task[None]] = {}
+        self._open: list[ReplicaState] = []
         self._stopping: set[asyncio.Task[None]] = set()
         self._dispatch_due = self._has_served = False
         self._fruitless_deaths = 0
@@ -78,19 +78,23 @@ class Pool:
         lease.paused = True
         for queue in (self._queue, self._retries):
             queue[:] = sorted(entry for entry in queue if entry[2].lease is not lease)
-        self._suspects = Suspects(job for job in self._suspects if job.lease is not lease)
+        self._suspects = Suspects(
+            pending for pending in self._suspects if pending.lease is not lease
+        )
 
     def release(self, lease: Lease) -> None:
         self.pause(lease)
-        for member in self._members:
-            member.unfinished_tokens -= member.unfinished_part(lease, len(self._leases))
-            member.drop_cancelled()
+        for replica in self._replicas:
+            replica.unfinished_tokens -= replica.unfinished_part(lease, len(self._leases))
+            replica.drop_cancelled()
         del self._leases[lease]
 
-    def submit(self, lease: Lease, client: Client, request: Any) -> asyncio.Future[Any]:
-        job = Job(next(self._tickets), request, self._loop.create_future(), client, lease)
-        self._enqueue(job)
-        return job.future
+    def submit(self, lease: Lease, affinity: Affinity, request: Any) -> asyncio.Future[Any]:
+        pending = PendingRequest(
+            next(self._tickets), request, self._loop.create_future(), affinity, lease
+        )
+        self._enqueue(pending)
+        return pending.future
 
     @property
     def has_room(self) -> bool:
@@ -100,7 +104,7 @@ class Pool:
 
     @property
     def loading(self) -> bool:
-        return not self._starts.was_ready
+        return not self._backoff.was_ready
 
     @property
     def is_bottleneck(self) -> bool:
@@ -112,19 +116,21 @@ class Pool:
 
     def tokens(self, lease: Lease) -> int:
         """Generated or scored for it, unfinished and cancelled requests included."""
-        parts = (member.unfinished_part(lease, len(self._leases)) for member in self._members)
+        parts = (replica.unfinished_part(lease, len(self._leases)) for replica in self._replicas)
         return round(lease.tokens + sum(parts))
 
     def stats(self, lease: Lease) -> PoolStats:
-        ready = [member for member in self._members if member.capacity]
+        ready = [replica for replica in self._replicas if replica.capacity]
         return replace(
             lease.stats,
             ready=len(ready),
-            starting=len(self._members) - len(ready),
+            starting=len(self._replicas) - len(ready),
             queued=self._waiting,
-            running=sum(job.lease is lease for member in ready for job in member.jobs.values()),
+            running=sum(
+                pending.lease is lease for replica in ready for pending in replica.requests.values()
+            ),
             tokens=self.tokens(lease),
-            served=[lease.served[member] for member in dict.fromkeys([*lease.served, *ready])],
+            served=[lease.served[replica] for replica in dict.fromkeys([*lease.served, *ready])],
             parameters=self._parameters,
             context=self._context,
             loading=self.loading,
@@ -132,8 +138,8 @@ class Pool:
 
     async def close(self) -> None:
         self._ticker.cancel()
-        for member in list(self._members):
-            self._remove(member, gently=True)
+        for replica in list(self._replicas):
+            self._remove(replica, gently=True)
         await asyncio.gather(*self._stopping)
 
     @property
@@ -148,14 +154,14 @@ class Pool:
             requests = max(1, min(requests, self._capacity.tokens / self._typical_tokens))
         return max(1, requests * self._fill.batches)
 
-    def _enqueue(self, job: Job) -> None:
-        if job.lease.paused:
+    def _enqueue(self, pending: PendingRequest) -> None:
+        if pending.lease.paused:
             return
-        if is_suspect(job):
-            self._suspects.appendleft(job)
+        if is_suspect(pending):
+            self._suspects.appendleft(pending)
         else:
-            queue = self._retries if job.failures or job.deaths >= 1 else self._queue
-            heapq.heappush(queue, (job.client.priority, job.ticket, job))
+            queue = self._retries if pending.failures or pending.deaths >= 1 else self._queue
+            heapq.heappush(queue, (pending.affinity.priority, pending.ticket, pending))
         self._dispatch_soon()
 
     def _dispatch_soon(self) -> None:
@@ -165,11 +171,11 @@ class Pool:
 
     def _dispatch(self) -> None:
         self._dispatch_due = False
-        ready = [member for member in self._members if member.capacity and not member.draining]
+        ready = [replica for replica in self._replicas if replica.capacity and not replica.draining]
         self._suspects.isolate(ready)
-        self._open = [member for member in ready if not member.isolating]
+        self._open = [replica for replica in ready if not replica.isolating]
         if self._retries:  # A broken replica is always the idlest, and must not get them again.
-            sound = [member for member in self._open if member.proven and not member.failing]
+            sound = [replica for replica in self._open if replica.healthy and not replica.failing]
             self._send(self._retries, sound or self._open)
         self._send(self._queue, self._open)
         self._wake()
@@ -178,24 +184,26 @@ class Pool:
         for wake in self._leases.values():
             wake()
 
-    def _send(self, queue: list[tuple[int, int, Job]], members: list[Member]) -> None:
+    def _send(
+        self, queue: list[tuple[int, int, PendingRequest]], replicas: list[ReplicaState]
+    ) -> None:
         while queue:
-            job = queue[0][2]
-            if not job.future.done():
-                home = job.client.homes.get(self)
-                member = route(home if home in members else None, members)
-                if member is None:
+            pending = queue[0][2]
+            if not pending.future.done():
+                preferred = pending.affinity.replicas.get(self)
+                replica = route(preferred if preferred in replicas else None, replicas)
+                if replica is None:
                     break
                 if self._capacity.tokens:
-                    job.tokens = self._footprints.of(job.request)
-                    self._typical_tokens += (job.tokens - self._typical_tokens) / 8
-                job.client.homes[self] = member
-                member.give(job)
+                    pending.tokens = self._footprints.of(pending.request)
+                    self._typical_tokens += (pending.tokens - self._typical_tokens) / 8
+                pending.affinity.replicas[self] = replica
+                replica.give(pending)
             heapq.heappop(queue)
 
-    def _deliver(self, member: Member, collected: Collected) -> None:
-        member.unfinished_tokens += collected.tokens - member.tokens
-        member.tokens = collected.tokens
+    def _deliver(self, replica: ReplicaState, collected: Collected) -> None:
+        replica.unfinished_tokens += collected.tokens - replica.tokens
+        replica.tokens = collected.tokens
         for notice in collected.notices:
             if self._repeats.is_new(notice, self._loop.time()):
                 self.events.append(f"{self._name}: {notice}")
@@ -203,76 +211,76 @@ class Pool:
         for ticket, result in collected.results:
             if type(result) is Fault and result.error is EngineDied:
                 lost = ReplicaLost(result.message, fault=result)
-            elif (job := member.take(ticket)) and not job.future.done():
-                job.lease.served[member] += 1
+            elif (pending := replica.take(ticket)) and not pending.future.done():
+                pending.lease.served[replica] += 1
                 if type(result) is not Fault:
-                    self._succeed(member, job, result)
+                    self._succeed(replica, pending, result)
                     continue
-                self._fail(member, job, result)
-                if len(member.failing) >= MAX_FAILING_PROBLEMS:
+                self._fail(replica, pending, result)
+                if len(replica.failing) >= MAX_FAILING_PROBLEMS:
                     lost = ReplicaLost(f"it fails every request: {result.message}", blameless=True)
         if lost:
             raise lost
         self._dispatch_soon()
 
-    def _succeed(self, member: Member, job: Job, result: Any) -> None:
-        self._has_served, self._fruitless_deaths, member.proven = True, 0, True
-        member.failing.clear()
-        tokens = job.lease.stats.count(result, self._loop.time() - job.sent)
-        job.lease.tokens += tokens
-        member.unfinished_tokens -= tokens
+    def _succeed(self, replica: ReplicaState, pending: PendingRequest, result: Any) -> None:
+        self._has_served, self._fruitless_deaths, replica.healthy = True, 0, True
+        replica.failing.clear()
+        tokens = pending.lease.stats.count(result, self._loop.time() - pending.sent)
+        pending.lease.tokens += tokens
+        replica.unfinished_tokens -= tokens
         if self._capacity.tokens and type(result) is Completion:
-            self._footprints.observe(job.request, result.generated_tokens)
-        job.future.set_result(result)
+            self._footprints.observe(pending.request, result.generated_tokens)
+        pending.future.set_result(result)
 
-    def _fail(self, member: Member, job: Job, fault: Fault) -> None:
+    def _fail(self, replica: ReplicaState, pending: PendingRequest, fault: Fault) -> None:
         if issubclass(fault.error, RequestError):
-            job.future.set_exception(fault.error(fault.message))
+            pending.future.set_exception(fault.error(fault.message))
         elif issubclass(fault.error, RolloutError):
             self._stop(fault.message)
         else:
-            member.failing.add(job.client.priority)
-            job.failures += 1
-            if job.failures == MAX_FAILURES:
+            replica.failing.add(pending.affinity.priority)
+            pending.failures += 1
+            if pending.failures == MAX_FAILURES:
                 cause = f"the {self._name} failed {MAX_FAILURES} times: {fault.message}"
-                job.future.set_exception(RequestError(cause))
+                pending.future.set_exception(RequestError(cause))
             else:
-                job.lease.stats.retries += 1
-                self._loop.call_later(0.25 * 2**job.failures, self._enqueue, job)
+                pending.lease.stats.retries += 1
+                self._loop.call_later(0.25 * 2**pending.failures, self._enqueue, pending)
 
-    async def _live(self, member: Member) -> None:
+    async def _live(self, replica: ReplicaState) -> None:
         launched = self._loop.time()
         try:
-            self._capacity, self._parameters = await member.start()
+            self._capacity, self._parameters = await replica.start()
             if context := self._capacity.context:
                 self._context = min(context, self._context or context)
-            self._starts.ready()
+            self._backoff.ready()
             self._dispatch_soon()
-            await member.serve(self._deliver)
+            await replica.serve(self._deliver)
         except Exception as error:
             lost = error if isinstance(error, ReplicaLost) else ReplicaLost(str(error))
             cause = lost.explain(self._name)
-            if member.capacity:
-                self._died(member, cause, lost.blameless)
-                self._in_background(self._keep_log(member, cause))
+            if replica.capacity:
+                self._died(replica, cause, lost.blameless)
+                self._in_background(self._keep_log(replica, cause))
             else:
-                await self._keep_log(member, cause)  # Before the failure can stop the run.
+                await self._keep_log(replica, cause)  # Before the failure can stop the run.
                 self._did_not_start(lost, launched)
-            self._remove(member, gently=False)
+            self._remove(replica, gently=False)
 
-    async def _keep_log(self, member: Member, cause: str) -> None:
-        if text := await member.handle.log_end():
+    async def _keep_log(self, replica: ReplicaState, cause: str) -> None:
+        if text := await replica.handle.log_end():
             self.logs.append(ReplicaLog(self._name, cause, text))
 
     def _did_not_start(self, lost: ReplicaLost, launched: float) -> None:
         cause = lost.explain(self._name)
         if not lost.blameless:
             final = lost.fault is not None and lost.fault.error is CannotLoad
-            self._starts.failed(self._loop.time(), launched, cause, final)
-        if not (self.loading and self._starts.hopeless):  # Else the run's last words give it.
+            self._backoff.failed(self._loop.time(), launched, cause, final)
+        if not (self.loading and self._backoff.hopeless):  # Else the run's last words give it.
             self.events.append(f"a {self._name} replica did not start: {cause}")
 
-    def _died(self, member: Member, cause: str, blameless: bool) -> None:
+    def _died(self, replica: ReplicaState, cause: str, blameless: bool) -> None:
         for lease in self._leases:
             lease.stats.deaths += 1
         self.events.append(f"lost a {self._name} replica: {cause}")
@@ -280,33 +288,37 @@ class Pool:
             self._fruitless_deaths += 1
         if self._fruitless_deaths >= MAX_FRUITLESS_DEATHS + self._most:
             self._stop(f"every {self._name} replica dies before it gives a result: {cause}")
-        member.drop_cancelled()
-        mark_present(member, blameless)
-        jobs = list(member.jobs.values())
-        if member.load > 0.5 and not (blameless or member.isolating) and any(map(is_suspect, jobs)):
+        replica.drop_cancelled()
+        mark_present(replica, blameless)
+        requests = list(replica.requests.values())
+        if (
+            replica.load > 0.5
+            and not (blameless or replica.isolating)
+            and any(map(is_suspect, requests))
+        ):
             # Either one of them is to blame, or a full batch is more than the engine can bear.
             self._fill.lower()
             self.events.append(f"sending {self._name} replicas smaller batches")
-        for job in reversed(jobs):
-            if is_guilty(job):
+        for pending in reversed(requests):
+            if is_guilty(pending):
                 self._fill.restore()
                 if self._has_served:
                     self._fruitless_deaths = 0
                 killer = f"this request kills every {self._name} replica that runs it: {cause}"
-                job.future.set_exception(RequestError(killer))
+                pending.future.set_exception(RequestError(killer))
             else:
-                job.lease.stats.retries += 1
-                self._enqueue(job)
+                pending.lease.stats.retries += 1
+                self._enqueue(pending)
 
     def _stop(self, cause: str) -> None:
         self.stopped = self.stopped or cause
         self._wake()
 
-    def _remove(self, member: Member, gently: bool) -> None:
-        self._members.pop(member).cancel()
+    def _remove(self, replica: ReplicaState, gently: bool) -> None:
+        self._replicas.pop(replica).cancel()
         for lease in self._leases:
-            lease.tokens += member.unfinished_part(lease, len(self._leases))
-        self._in_background(member.handle.stop(gently and bool(member.capacity)))
+            lease.tokens += replica.unfinished_part(lease, len(self._leases))
+        self._in_background(replica.handle.stop(gently and bool(replica.capacity)))
         self._dispatch_soon()
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
@@ -318,19 +330,19 @@ class Pool:
         last = self._loop.time()
         while not self.stopped:
             now = self._loop.time()
-            placed = sum(member.placed for member in self._members)
+            placed = sum(replica.placed for replica in self._replicas)
             for lease in self._leases:
                 lease.stats.gpus = placed * (self._config.gpus or 0) / len(self._leases)
                 lease.stats.gpu_seconds += lease.stats.gpus * (now - last)
             last = now
-            for member in self._members:
-                member.drop_cancelled()
+            for replica in self._replicas:
+                replica.drop_cancelled()
             held = any(pool.is_bottleneck for pool in self.downstream)
             self._resize(self._scaling.update(now, self._backlog(), held), now)
-            if placed or not self._members:
+            if placed or not self._replicas:
                 self._placed_at = now
-            if self._starts.hopeless and not placed:
-                self._stop(f"the {self._name} cannot start: {self._starts.hopeless}")
+            if self._backoff.hopeless and not placed:
+                self._stop(f"the {self._name} cannot start: {self._backoff.hopeless}")
             elif self.loading and now - self._placed_at > self._config.start_seconds:
                 self._stop(
                     f"the cluster found no room for a {self._name} replica ({self._config.gpus:g} "
@@ -342,19 +354,19 @@ class Pool:
     def _backlog(self) -> float:
         """In full replicas. No run begins until each pool has had one, so loading counts as one."""
         waiting = (len(self._queue) + len(self._retries)) / self._slots + self._suspects.backlog
-        running = sum(1 if member.isolating else member.load for member in self._members)
+        running = sum(1 if replica.isolating else replica.load for replica in self._replicas)
         return max(running + waiting, self.loading)
 
     def _resize(self, target: int, now: float) -> None:
         """Pending actors make Ray add nodes. Surplus replicas finish their work and go."""
         useful = sorted(  # An idle replica goes before a busy one, which would hold its GPUs too.
-            self._members, key=lambda m: (not m.capacity, not m.placed, not m.jobs, m.draining)
+            self._replicas, key=lambda r: (not r.capacity, not r.placed, not r.requests, r.draining)
         )
-        for rank, member in enumerate(useful):
-            member.draining = rank >= target
-            if member.draining and not member.jobs:
-                self._remove(member, gently=True)
-        if self._starts.may_launch(now) and (self._open or not self._starts.hopeless):
-            while len(self._members) < target:
-                member = Member(self._launch(self.spec), self._config, self._fill)
-                self._members[member] = asyncio.create_task(self._live(member))
+        for rank, replica in enumerate(useful):
+            replica.draining = rank >= target
+            if replica.draining and not replica.requests:
+                self._remove(replica, gently=True)
+        if self._backoff.may_launch(now) and (self._open or not self._backoff.hopeless):
+            while len(self._replicas) < target:
+                replica = ReplicaState(self._launch(self.spec), self._config, self._fill)
+                self._replicas[replica] = asyncio.create_task(self._live(replica))

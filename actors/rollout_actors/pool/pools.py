@@ -9,7 +9,7 @@ from rollout.base.errors import RunStopped
 from rollout.runs.specs import Spec
 from rollout_actors.pool.lease import Lease
 from rollout_actors.pool.pool import TICK_SECONDS, Pool
-from rollout_actors.pool.replica_state import Client
+from rollout_actors.pool.replica_state import Affinity
 from rollout_actors.protocol import Handle
 
 Leases = dict[Pool, Lease]
@@ -22,8 +22,8 @@ class Pools:
         self._priorities = itertools.count()
         self._changing = asyncio.Lock()
 
-    def new_client(self) -> Client:
-        return Client(next(self._priorities), {})
+    def new_affinity(self) -> Affinity:
+        return Affinity(next(self._priorities), {})
 
     async def lease(
         self, specs: Mapping[str, Spec], wake: Callable[[], None]
@@ -60,7 +60,7 @@ class Pools:
         """Have one pool answer requests that belong to no run."""
         _, leases = await self.lease({role: spec}, lambda: None)
         [(pool, lease)] = leases.items()
-        results = asyncio.gather(*(pool.submit(lease, self.new_client(), r) for r in requests))
+        results = asyncio.gather(*(pool.submit(lease, self.new_affinity(), r) for r in requests))
         try:
             while not (await asyncio.wait([results], timeout=TICK_SECONDS))[0]:
                 if pool.stopped:

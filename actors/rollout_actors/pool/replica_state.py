@@ -17,7 +17,7 @@ _LOADING_POLL_SECONDS = 2.0
 
 
 class Fill:
-    """How many batches a replica is sent. A pool and its members share one."""
+    """How many batches a replica is sent. A pool and its replicas share one."""
 
     batches = QUEUE_FACTOR
 
@@ -29,20 +29,20 @@ class Fill:
 
 
 @dataclass(eq=False)
-class Client:
-    """One problem's dealings with the pools."""
+class Affinity:
+    """One problem's place in the queues, and the replica of each pool that has its prefixes."""
 
     priority: int
     """Older problems go first, so that few are half done."""
-    homes: dict[object, "Member"]
+    replicas: dict[object, "ReplicaState"]
 
 
 @dataclass(eq=False, slots=True)
-class Job:
+class PendingRequest:
     ticket: int
     request: Any
     future: asyncio.Future[Any]
-    client: Client
+    affinity: Affinity
     lease: Lease
     tokens: float = 0.0
     sent: float = 0.0
@@ -53,7 +53,7 @@ class Job:
     """As a suspect, how many may run together."""
 
 
-class Member:
+class ReplicaState:
     def __init__(self, handle: Handle, config: ModelConfig, fill: Fill) -> None:
         self.handle = handle
         self._config, self._fill = config, fill
@@ -64,11 +64,11 @@ class Member:
         self.draining = False
         self.isolating = False
         """It takes no ordinary work, so that suspect requests can run apart."""
-        self.proven = False
+        self.healthy = False
         """It has given a result."""
         self.failing: set[int] = set()
         """The problems whose requests it has failed since its last result."""
-        self.jobs: dict[int, Job] = {}
+        self.requests: dict[int, PendingRequest] = {}
         self.load = 0.0
         self.tokens = 0
         self.unfinished_tokens = 0.0
@@ -78,29 +78,31 @@ class Member:
         self._cancelled: list[int] = []
         self._has_mail = asyncio.Event()
 
-    def give(self, job: Job) -> None:
-        self.jobs[job.ticket], job.sent = job, self._clock()
-        self._outbox.append((job.ticket, job.request))
+    def give(self, pending: PendingRequest) -> None:
+        self.requests[pending.ticket], pending.sent = pending, self._clock()
+        self._outbox.append((pending.ticket, pending.request))
         self._has_mail.set()
-        self._weigh(job.tokens)
+        self._weigh(pending.tokens)
 
-    def take(self, ticket: int) -> Job | None:
-        if job := self.jobs.pop(ticket, None):
-            self._weigh(-job.tokens)
-        return job
+    def take(self, ticket: int) -> PendingRequest | None:
+        if pending := self.requests.pop(ticket, None):
+            self._weigh(-pending.tokens)
+        return pending
 
     def unfinished_part(self, lease: Lease, among: int) -> float:
         """An engine counts only its total. A request's part grows with the time that it has run."""
         if among == 1:
             return self.unfinished_tokens
         now = self._clock()
-        ages = [(now - job.sent, job.lease) for job in self.jobs.values()]
+        ages = [(now - pending.sent, pending.lease) for pending in self.requests.values()]
         total = sum(age for age, _ in ages)
         own = sum(age for age, owner in ages if owner is lease)
         return self.unfinished_tokens * (own / total if total else 1 / among)
 
     def drop_cancelled(self) -> None:
-        for ticket in [ticket for ticket, job in self.jobs.items() if job.future.done()]:
+        for ticket in [
+            ticket for ticket, pending in self.requests.items() if pending.future.done()
+        ]:
             self.take(ticket)
             self._cancelled.append(ticket)
             self._has_mail.set()
@@ -127,7 +129,7 @@ class Member:
         self.capacity = ready.capacity
         return ready
 
-    async def serve(self, deliver: Callable[["Member", Collected], None]) -> None:
+    async def serve(self, deliver: Callable[["ReplicaState", Collected], None]) -> None:
         """Runs until it raises `ReplicaLost`."""
         tasks = [asyncio.create_task(work) for work in (self._send(), self._receive(deliver))]
         try:
@@ -143,12 +145,12 @@ class Member:
             mail, self._outbox, self._cancelled = (self._outbox, self._cancelled), [], []
             await self.handle.submit(*mail)
 
-    async def _receive(self, deliver: Callable[["Member", Collected], None]) -> None:
+    async def _receive(self, deliver: Callable[["ReplicaState", Collected], None]) -> None:
         loop, seconds, progress = asyncio.get_running_loop(), self._config.stall_seconds, 0
         try:
             async with asyncio.timeout(seconds + 1) as deadline:
                 while True:
-                    idle = not self.jobs
+                    idle = not self.requests
                     collected = await self.handle.collect()
                     if idle or collected.results or collected.progress != progress:
                         deadline.reschedule(loop.time() + seconds + 1)
@@ -159,6 +161,6 @@ class Member:
 
     def _weigh(self, tokens: float) -> None:
         assert self.capacity is not None
-        self._held_tokens = self._held_tokens + tokens if self.jobs else 0.0
+        self._held_tokens = self._held_tokens + tokens if self.requests else 0.0
         by_tokens = self._held_tokens / self.capacity.tokens if self.capacity.tokens else 0.0
-        self.load = max(len(self.jobs) / self.capacity.requests, by_tokens) / self._fill.batches
+        self.load = max(len(self.requests) / self.capacity.requests, by_tokens) / self._fill.batches

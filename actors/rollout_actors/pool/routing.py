@@ -25,15 +25,15 @@ R = TypeVar("R", bound=Loaded)
 _load = attrgetter("load")
 
 
-def route(home: R | None, replicas: Sequence[R]) -> R | None:
-    """`home`, which has the problem's prefixes cached, or else the idlest. None if all are full."""
-    if home is not None and home.load < MARGIN:
-        return home
+def route(preferred: R | None, replicas: Sequence[R]) -> R | None:
+    """`preferred`, which has the problem's prefixes cached, or else the idlest. None if all are full."""
+    if preferred is not None and preferred.load < MARGIN:
+        return preferred
     idlest = min(replicas, key=_load, default=None)
     if idlest is None:
         return None
-    if home is not None and home.load < min(idlest.load, 1) + MARGIN:
-        return home
+    if preferred is not None and preferred.load < min(idlest.load, 1) + MARGIN:
+        return preferred
     return idlest if idlest.load < 1 else None
 
 

@@ -6,7 +6,7 @@ from collections import deque
 GROW_SECONDS = 2.0
 
 
-class Scaling:
+class PoolScaling:
     """A burst adds no replica and a lull removes none: a replica takes minutes to load."""
 
     def __init__(self, least: int, most: int, idle_seconds: float) -> None:

@@ -9,7 +9,7 @@ import time
 import aiohttp
 
 from rollout.base.errors import RunStopped, UsageError
-from rollout_actors.cluster.jobs_api import CONNECTION_ERRORS, Client, JobDetails
+from rollout_actors.cluster.jobs_api import CONNECTION_ERRORS, JobDetails, JobsClient
 from rollout_actors.cluster.ray_private import JOB_LOG_LINE, is_not_found
 
 log = logging.getLogger("rollout")
@@ -20,7 +20,7 @@ _SILENCE_SECONDS = 120.0
 """A connection can die with no sign, so one that is silent for this long is opened anew."""
 
 
-def follow(client: Client, job: str) -> JobDetails:
+def follow(client: JobsClient, job: str) -> JobDetails:
     """Raises `RunStopped` if the job can no longer be seen."""
     printer, lost_at = _Printer(), None
     while True:
@@ -51,7 +51,7 @@ def follow(client: Client, job: str) -> JobDetails:
             time.sleep(_RETRY_SECONDS)
 
 
-async def _stream(client: Client, job: str, printer: "_Printer") -> None:
+async def _stream(client: JobsClient, job: str, printer: "_Printer") -> None:
     start, loop = 0, asyncio.get_running_loop()
     async with asyncio.timeout(_SILENCE_SECONDS) as deadline:
         async for text in client.tail_job_logs(job):

@@ -9,8 +9,8 @@ from rollout.base.errors import UsageError
 from rollout.base.hashing import digest
 from rollout_actors.cluster.jobs_api import (
     CONNECTION_ERRORS,
-    Client,
     JobDetails,
+    JobsClient,
     JobStatus,
     connect,
 )
@@ -48,7 +48,7 @@ def submit(command: list[str], address: str | None, detach: bool) -> int:
         return 1
 
 
-def _start_or_attach(client: Client, packed: Bundle) -> str:
+def _start_or_attach(client: JobsClient, packed: Bundle) -> str:
     """Jobs on one output are numbered, and Ray refuses an id twice, so only one of them runs."""
     entrypoint = shlex.join(["rollout", *packed.command])
     identity = digest(entrypoint, packed.archive or b"")
@@ -75,14 +75,14 @@ def _start_or_attach(client: Client, packed: Bundle) -> str:
     return name
 
 
-def _jobs(client: Client, prefix: str) -> dict[int, JobDetails]:
+def _jobs(client: JobsClient, prefix: str) -> dict[int, JobDetails]:
     named = {job.submission_id or "": job for job in client.list_jobs()}
     numbers = {name.removeprefix(prefix): named[name] for name in named if name.startswith(prefix)}
     return {int(number): job for number, job in numbers.items() if number.isdecimal()}
 
 
 def _start(
-    client: Client, name: str, entrypoint: str, archive: bytes | None, identity: str
+    client: JobsClient, name: str, entrypoint: str, archive: bytes | None, identity: str
 ) -> None:
     environment: dict[str, object] = {"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(_STOP_SECONDS)}}
     with tempfile.TemporaryDirectory(prefix="rollout-") as folder:
@@ -114,6 +114,6 @@ def _exit_status(job: JobDetails) -> int:
     return 1
 
 
-def _stop_command(client: Client, job: str) -> str:
+def _stop_command(client: JobsClient, job: str) -> str:
     # As a variable, since Ray lets RAY_ADDRESS win over --address.
     return f"RAY_API_SERVER_ADDRESS={shlex.quote(client.get_address())} ray job stop {job}"

@@ -19,7 +19,7 @@ import aiohttp
 
 from rollout.base.checks import BadValue
 from rollout.config.generator import GeneratorConfig
-from rollout.engines.openai.failures import Failure, quote, read_reply
+from rollout.engines.openai.failures import CallFailure, quote, read_reply
 
 log = logging.getLogger("rollout")
 
@@ -43,7 +43,7 @@ def read_key(config: GeneratorConfig) -> str:
     return key
 
 
-class Client:
+class EndpointClient:
     """Use it from one event loop, until `close`; then it can serve another."""
 
     def __init__(self, config: GeneratorConfig, attempts: int) -> None:
@@ -72,7 +72,7 @@ class Client:
                 self._retry_warnings.show(silence)
                 raise ConnectionError(silence) from None
             else:
-                if not isinstance(reply, Failure):
+                if not isinstance(reply, CallFailure):
                     return reply
                 cause = str(reply)
             if attempt < self._attempts:
@@ -88,7 +88,7 @@ class Client:
             await self._session.close()
             self._session = None
 
-    async def _try(self, url: str, body: dict[str, Any]) -> dict[str, Any] | Failure:
+    async def _try(self, url: str, body: dict[str, Any]) -> dict[str, Any] | CallFailure:
         """A failure that comes back may pass."""
         silence = (
             f"a call to {url} has had no reply for {self._stall_seconds:g} s; "
@@ -101,7 +101,7 @@ class Client:
                 reply = read_reply(response.status, await response.read(), self._key)
         finally:
             alarm.cancel()
-        if isinstance(reply, Failure):
+        if isinstance(reply, CallFailure):
             reply.raise_if_lasting(url)
             # A rate limit is on the key, so every request waits.
             wait = _retry_after(response.headers.get("Retry-After", ""))

@@ -30,7 +30,7 @@ class LimitRenamed(RequestError):
 
 
 @dataclass(frozen=True)
-class Failure:
+class CallFailure:
     status: int
     body: str
     """As it came, so it may hold the key."""
@@ -61,7 +61,7 @@ class Failure:
         return RequestError
 
 
-def read_reply(status: int, content: bytes, key: str) -> dict[str, Any] | Failure:
+def read_reply(status: int, content: bytes, key: str) -> dict[str, Any] | CallFailure:
     """A gateway that has already sent a 200 puts a later error, with its status, in the body."""
     body = content.decode(errors="replace")
     try:
@@ -74,7 +74,7 @@ def read_reply(status: int, content: bytes, key: str) -> dict[str, Any] | Failur
     if status == 200:
         code = str((error or {}).get("code"))
         status = int(code) if re.fullmatch(r"[45]\d\d", code) else 200
-    return Failure(status, body, quote(_words_of(error or {}) or body, key))
+    return CallFailure(status, body, quote(_words_of(error or {}) or body, key))
 
 
 def quote(text: str, key: str) -> str:

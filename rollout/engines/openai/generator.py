@@ -17,7 +17,7 @@ from rollout.core.generation import Completion, Finish, GenerateRequest, Prefix
 from rollout.core.messages import Message
 from rollout.core.reasoning import as_own_output, ends_in_reasoning, split_reasoning
 from rollout.core.serving import Capacity
-from rollout.engines.openai.client import Client, read_key
+from rollout.engines.openai.client import EndpointClient, read_key
 from rollout.engines.openai.failures import Forbidden, LimitRenamed, OutputLimit
 from rollout.engines.openai.replies import generated_tokens, output_text
 from rollout.models.resolve import refuse_unsupported
@@ -62,9 +62,9 @@ class OpenAIGenerator:
         self._running = 0
         self._limit_field = "max_tokens"
         self._slots = asyncio.Semaphore(self.capacity.requests)
-        self._client = Client(config, attempts=3)
+        self._client = EndpointClient(config, attempts=3)
         asyncio.run(self._probe())
-        self._client = Client(config, attempts=8)
+        self._client = EndpointClient(config, attempts=8)
 
     @property
     def progress(self) -> int:

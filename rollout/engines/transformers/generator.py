@@ -11,7 +11,7 @@ from rollout.base.errors import EngineDied, RequestError
 from rollout.config.generator import GeneratorConfig
 from rollout.core.generation import Completion, GenerateRequest
 from rollout.core.serving import Capacity
-from rollout.engines.transformers.loop import DecodeLoop, Job
+from rollout.engines.transformers.loop import DecodeLoop, Submission
 from rollout.engines.transformers.packing import pack_weights
 from rollout.engines.transformers.sampler import seeded
 from rollout.engines.turn import Turn
@@ -45,7 +45,7 @@ class TransformersGenerator:
         self.capacity = Capacity(rows, max(self._loop.batch.max_tokens, 1))
 
         self._death: str | None = None
-        self._unfinished: set[Job] = set()
+        self._unfinished: set[Submission] = set()
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._serve, name="decode", daemon=True)
         self._thread.start()
@@ -64,7 +64,7 @@ class TransformersGenerator:
             return turn.completion(None)
         if not 0 <= min(turn.ids) <= max(turn.ids) < self._vocabulary:
             raise RequestError("the prompt holds a token that the model does not have")
-        job = Job(turn, seeded(request.seed))
+        job = Submission(turn, seeded(request.seed))
         with self._changed:
             if self._death:
                 raise EngineDied(self._death)

@@ -13,12 +13,12 @@ from rollout.core.generation import Completion
 from rollout.engines.transformers.batch import Batch
 from rollout.engines.transformers.sampler import Draw, sample
 from rollout.engines.turn import Turn
-from rollout.models.forward import Forward, Row
+from rollout.models.forward import BatchRow, Forward
 from rollout.models.prefix_cache import Ids, PrefixCache
 
 
 @dataclass(eq=False)
-class Job:
+class Submission:
     turn: Turn
     random: torch.Generator
     future: Future[Completion] = field(default_factory=Future)
@@ -46,15 +46,17 @@ class DecodeLoop:
 
     @torch.inference_mode()
     def __init__(self, model: Any, max_rows: int, max_bytes: int) -> None:
-        self.waiting: deque[Job] = deque()
+        self.waiting: deque[Submission] = deque()
         self._max_rows = max_rows
         self._decoded_tokens = self.generated_tokens = 0
         self._cache = PrefixCache(max_bytes // 3)
         self._forward = Forward(model, self._cache)
-        [probe] = self._forward.read([Row((0,), (0,))], with_kv=True)
+        [probe] = self._forward.read([BatchRow((0,), (0,))], with_kv=True)
         assert probe.kv is not None
         self._no_kv = probe.kv[..., :0, :]
-        self.batch: Batch[Job] = Batch(model, probe.kv, max_bytes * 2 // 3 // probe.kv.nbytes)
+        self.batch: Batch[Submission] = Batch(
+            model, probe.kv, max_bytes * 2 // 3 // probe.kv.nbytes
+        )
 
     @property
     def computed_tokens(self) -> int:
@@ -81,9 +83,9 @@ class DecodeLoop:
         if jobs := self.batch.keys:
             self._decode(jobs)
 
-    def _admit(self) -> dict[Ids, list[Job]]:
+    def _admit(self) -> dict[Ids, list[Submission]]:
         """The next jobs that fit, by context. Their contexts make a few passes of the model."""
-        admitted: dict[Ids, list[Job]] = {}
+        admitted: dict[Ids, list[Submission]] = {}
         while self.waiting and len(self.batch) < self._max_rows:
             job = self.waiting[0]
             if not job.future.cancelled():
@@ -95,25 +97,25 @@ class DecodeLoop:
             self.waiting.popleft()
         return admitted
 
-    def _prefill(self, admitted: dict[Ids, list[Job]]) -> None:
+    def _prefill(self, admitted: dict[Ids, list[Submission]]) -> None:
         unread = []
         for ids, jobs in admitted.items():
             if (node := self._cache.lookup(ids)).end < len(ids):
-                unread.append(Row(ids, (len(ids) - 1,)))
+                unread.append(BatchRow(ids, (len(ids) - 1,)))
             else:
                 self._seat(jobs, self._cache.gather(node) if ids else self._no_kv, computed=0)
         for row, reading in zip(unread, self._forward.read(unread, with_kv=True), strict=True):
             assert reading.kv is not None
             self._seat(admitted[row.ids], reading.kv, reading.computed)
 
-    def _seat(self, jobs: list[Job], kv: torch.Tensor, computed: int) -> None:
+    def _seat(self, jobs: list[Submission], kv: torch.Tensor, computed: int) -> None:
         for job in jobs:
             self.batch.fill(job, kv)
             if job.cached_tokens is None:
                 job.cached_tokens = max(kv.shape[-2] - computed, 0)
             computed = 0
 
-    def _decode(self, jobs: list[Job]) -> None:
+    def _decode(self, jobs: list[Submission]) -> None:
         logits = self.batch.step([job.turn.ids[-1] for job in jobs])
         self._decoded_tokens += len(jobs)
         draws = [Draw(job.turn.request.sampling, job.turn.ids, job.random) for job in jobs]

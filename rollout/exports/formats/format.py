@@ -9,9 +9,9 @@ import pyarrow as pa
 from rollout.core.messages import Message
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
-from rollout.exports.layout import Layout, Text, choose_layout
+from rollout.exports.filters import Sieve
+from rollout.exports.layout import Layout, TextLayout, choose_layout
 from rollout.exports.options import ExportOptions
-from rollout.exports.sieve import Sieve
 from rollout.store.run import Run
 
 Row = dict[str, Any]
@@ -19,7 +19,7 @@ SOLUTION_OPTIONS = ("per_problem", "min_tokens", "max_tokens")
 CHAT_OPTIONS = (*SOLUTION_OPTIONS, "model", "messages")
 
 
-class Format(ABC):
+class ExportFormat(ABC):
     options: ClassVar[tuple[str, ...]] = CHAT_OPTIONS
     """Which of the options that not every format has it takes."""
     per_problem: ClassVar[int] = 0
@@ -30,7 +30,9 @@ class Format(ABC):
     def __init__(self, run: Run, options: ExportOptions) -> None:
         """Raises `UsageError` if the run lacks what the format needs."""
         self.run, self.asked = run, options
-        self.layout: Layout = choose_layout(run, options) if "model" in self.options else Text()
+        self.layout: Layout = (
+            choose_layout(run, options) if "model" in self.options else TextLayout()
+        )
         cap = self.per_problem if options.per_problem is None else options.per_problem
         self.sieve = Sieve(options, cap, self.layout.has_control)
 

@@ -11,7 +11,7 @@ from rollout.exports.formats.stepwise import StepFormat
 from rollout.verifiers.formats.math_shepherd import TAG, numbered
 
 
-class MathShepherd(StepFormat):
+class MathShepherdText(StepFormat):
     options = (*StepFormat.options, "data_source")
 
     def columns(self) -> dict[str, pa.DataType]:

@@ -13,7 +13,7 @@ from rollout.base.errors import UsageError
 from rollout.core.messages import Message
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
-from rollout.exports.formats.format import CHAT_OPTIONS, Format, Row, sides
+from rollout.exports.formats.format import CHAT_OPTIONS, ExportFormat, Row, sides
 from rollout.exports.options import ExportOptions
 from rollout.prompts import fill, read_templates
 from rollout.store.run import Run
@@ -22,7 +22,7 @@ _MOST_ATTEMPTS = 4
 _REVISED = ("revision", "teacher")
 
 
-class Revision(Format):
+class Revision(ExportFormat):
     options = (*CHAT_OPTIONS, "revise_prompt")
     per_problem = 10
 

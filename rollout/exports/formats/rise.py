@@ -11,14 +11,14 @@ import pyarrow as pa
 from rollout.base.errors import UsageError
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
-from rollout.exports.formats.format import CHAT_OPTIONS, Format, Row
+from rollout.exports.formats.format import CHAT_OPTIONS, ExportFormat, Row
 from rollout.exports.options import ExportOptions
 from rollout.store.run import Run
 
 TAU = 0.4
 
 
-class Rise(Format):
+class Rise(ExportFormat):
     options = (*CHAT_OPTIONS, "tau")
 
     def __init__(self, run: Run, options: ExportOptions) -> None:

@@ -6,10 +6,10 @@ import pyarrow as pa
 
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
-from rollout.exports.formats.format import Format, Row
+from rollout.exports.formats.format import ExportFormat, Row
 
 
-class Sft(Format):
+class Sft(ExportFormat):
     per_problem = 10
 
     def columns(self) -> dict[str, pa.DataType]:

@@ -8,12 +8,12 @@ import pyarrow as pa
 from rollout.base.errors import UsageError
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
-from rollout.exports.formats.format import SOLUTION_OPTIONS, Format, Row
+from rollout.exports.formats.format import SOLUTION_OPTIONS, ExportFormat, Row
 from rollout.exports.options import ExportOptions
 from rollout.store.run import Run
 
 
-class StepFormat(Format):
+class StepFormat(ExportFormat):
     options: ClassVar[tuple[str, ...]] = (*SOLUTION_OPTIONS, "first_error")
 
     def __init__(self, run: Run, options: ExportOptions) -> None:

@@ -6,10 +6,10 @@ import pyarrow as pa
 
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
-from rollout.exports.formats.format import Format, Row
+from rollout.exports.formats.format import ExportFormat, Row
 
 
-class Unpaired(Format):
+class Unpaired(ExportFormat):
     def columns(self) -> dict[str, pa.DataType]:
         own = {"label": pa.bool_(), "problem": pa.string(), "steps": pa.list_(pa.string())}
         return self.turn_columns() | own

@@ -7,7 +7,7 @@ import pyarrow as pa
 from rollout.base.errors import UsageError
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
-from rollout.exports.formats.format import Format, Row, pass_rate
+from rollout.exports.formats.format import ExportFormat, Row, pass_rate
 from rollout.exports.layout import MESSAGES, Messages
 from rollout.exports.options import ExportOptions
 from rollout.store.run import Run
@@ -16,7 +16,7 @@ _BOXED = "HuggingFaceH4/MATH-500"
 """verl picks its reward function by this name. This one's reads the last box."""
 
 
-class Verl(Format):
+class Verl(ExportFormat):
     options = ("data_source",)
     mixed_only = True  # A group of equal rewards gives no gradient.
 

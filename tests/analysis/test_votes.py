@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from rollout.analysis.ballots import NONE, Ballots
+from rollout.analysis.votes import NONE, Ballots
 from rollout.core import selection
 from rollout.core.stopping import RULES, top_two
 from tests.support.reports import solutions
