@@ -13,7 +13,7 @@ from rollout.base.environment import environment_with
 from rollout.base.errors import UsageError
 from rollout_actors.cluster.ray_private import RequestHook
 
-__all__ = ["CONNECTION_ERRORS", "JobsClient", "JobDetails", "JobStatus", "connect"]
+__all__ = ["CONNECTION_ERRORS", "JobDetails", "JobStatus", "JobsClient", "connect"]
 
 CONNECTION_ERRORS = (OSError, RuntimeError, TimeoutError)
 """What Ray's client raises when the dashboard is away or answers with an error."""

@@ -69,7 +69,7 @@ def read_end(path: str) -> str:
 
 
 class Scheduler(LocalHost):
-    """A process on the `driver_node` node for the pools, and for the scheduler of each run."""
+    """A process on the driver's node for the pools, and for the scheduler of each run."""
 
     def __init__(self, driver_node: str) -> None:
         gc.set_threshold(GC_ALLOCATIONS)
@@ -96,7 +96,7 @@ _READ_END: Any = ray.remote(num_cpus=0, max_retries=0)(read_end)
 
 class RayReplica:
     def __init__(self, driver_node: str, spec: Spec) -> None:
-        """Graders stay on the `driver_node` node, where they keep no GPU node from being released."""
+        """Graders stay on the driver's node, where they keep no GPU node from being released."""
         gpus = spec.replicas.gpus or 0
         placement = _on(driver_node) if spec.kind == "grader" else "DEFAULT" if gpus else "SPREAD"
         self._actor = _REPLICA.options(num_gpus=gpus, scheduling_strategy=placement).remote(spec)

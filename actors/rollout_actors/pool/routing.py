@@ -26,7 +26,7 @@ _load = attrgetter("load")
 
 
 def route(preferred: R | None, replicas: Sequence[R]) -> R | None:
-    """`preferred`, which has the problem's prefixes cached, or else the idlest. None if all are full."""
+    """`preferred`, which has the problem's prefixes, or else the idlest. None if all are full."""
     if preferred is not None and preferred.load < MARGIN:
         return preferred
     idlest = min(replicas, key=_load, default=None)
