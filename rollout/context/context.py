@@ -5,7 +5,7 @@ Every sample made here is stored and its tokens are counted, whether or not the 
 
 import asyncio
 import itertools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from rollout.base.errors import RequestError
@@ -15,7 +15,7 @@ from rollout.context.calls import Calls, GeneratorRole, Roles, score_key
 from rollout.core.control_tokens import written_control
 from rollout.core.generation import Completion, Sampling
 from rollout.core.grading import Graded, GradeRequest, Grouped, GroupRequest, Output, ReviewRequest
-from rollout.core.messages import Message
+from rollout.core.messages import Message, as_messages
 from rollout.core.problem import Problem, Solution
 from rollout.core.reasoning import awaited_closing, dissect, is_thinking
 from rollout.core.sample import Kind, Position, Sample
@@ -99,7 +99,7 @@ class Context:
 
     async def ask(
         self,
-        messages: Sequence[Message],
+        messages: Sequence[Message | Mapping[str, str]],
         positions: Sequence[Position],
         *,
         parent: Sample | None = None,
@@ -112,7 +112,8 @@ class Context:
 
         Raises `ContextOverflow` unless the prompt leaves more than `reserve` tokens of room.
         """
-        role, prompt = self._roles.teacher if teacher else self._roles.generator, tuple(messages)
+        role = self._roles.teacher if teacher else self._roles.generator
+        prompt = as_messages(messages)
         above = (parent and parent.position) or None
         samples = [Sample(at, above, kind, origin, prompt=prompt) for at in positions]
         await self._complete(samples, role, prompt, Trace(tokenizer=role.tokenizer), reserve)
