@@ -1,11 +1,13 @@
 """The whole configuration of a run."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import get_args
 
 from rollout.base.checks import within
 from rollout.config.fields import bookkeeping, operational
 from rollout.config.generator import GeneratorConfig
 from rollout.config.grader import GraderConfig
+from rollout.config.model import ModelConfig
 from rollout.config.problems import ProblemsConfig
 from rollout.config.strategy import StrategyConfig
 from rollout.config.verifier import VerifierConfig
@@ -26,6 +28,8 @@ class BudgetConfig:
 
 @dataclass(frozen=True)
 class RunConfig:
+    """Each section that configures a model is a *role*. Its field here is all that lists it."""
+
     output: str | None = operational(None)
     seed: int = 0
     reuse: str | None = operational(None)
@@ -50,6 +54,28 @@ class RunConfig:
         within("storage_seconds", self.storage_seconds, 0)
 
     @property
+    def models(self) -> dict[str, ModelConfig]:
+        """The model of each role that this run fills."""
+        return {role: model for role in MODEL_ROLES if (model := getattr(self, role))}
+
+    @property
+    def generators(self) -> dict[str, GeneratorConfig]:
+        """Those of `models` that write text."""
+        return {role: model for role in GENERATOR_ROLES if (model := getattr(self, role))}
+
+    @property
     def needs_gold(self) -> bool:
         """Whether the strategy grades, with a grader that cannot judge by the problem alone."""
         return self.grader.needs_gold and self.strategy.needs().gold
+
+
+def _sections_of_type(*kinds: type) -> tuple[str, ...]:
+    return tuple(
+        key.name for key in fields(RunConfig) if {key.type, *get_args(key.type)} & {*kinds}
+    )
+
+
+MODEL_ROLES = _sections_of_type(GeneratorConfig, VerifierConfig)
+GENERATOR_ROLES = _sections_of_type(GeneratorConfig)
+SECONDARY_GENERATOR_ROLES = tuple(role for role in GENERATOR_ROLES if role != "generator")
+"""These take from the generator the settings that they do not give."""

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 
 import yaml
 
+from rollout.config.run import MODEL_ROLES
 from rollout.exports.destination import CARD_MARK, Destination
 from rollout.exports.options import ExportOptions
 from rollout.store.run import Run
@@ -64,7 +65,7 @@ def card(
     }
     models = {
         role: {key: model[key] for key in ("model", "revision", "engine")}
-        for role in ("generator", "completer", "teacher", "verifier")
+        for role in MODEL_ROLES
         if (model := run.config.get(role))
     }
     cost = ("generated_tokens", "prompt_tokens", "verifier_tokens", "gpu_hours", "seconds")

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_type_hints
 from rollout.base.checks import one_of
 from rollout.config.build import build, without_none
 from rollout.config.fields import earlier_values
-from rollout.config.run import RunConfig
+from rollout.config.run import SECONDARY_GENERATOR_ROLES, RunConfig
 from rollout.config.self_training import METHODS, SelfTrainConfig
 from rollout.config.settings import dotted_keys, merge
 from rollout.config.strategy import StrategyConfig
@@ -36,7 +36,7 @@ _NOT_INHERITED = {
         "quantization",
     ),
 }
-"""What a completer or teacher does not take from the generator, if it differs in such a key."""
+"""What another role does not take from the generator, if it differs in such a key."""
 
 
 def load(settings: Mapping[str, Any]) -> RunConfig:
@@ -47,7 +47,7 @@ def load_as(schema: type[RunLike], settings: Mapping[str, Any]) -> RunLike:
     """For a schema that has a run's sections."""
     settings = merge({}, settings)
     generator = settings.get("generator")
-    for role in ("completer", "teacher"):
+    for role in SECONDARY_GENERATOR_ROLES:
         if isinstance(generator, dict) and isinstance(settings.get(role), dict):
             settings[role] = _inheriting(generator, settings[role])
     strategy = settings.get("strategy")

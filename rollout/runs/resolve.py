@@ -52,29 +52,20 @@ def resolve(
         _refuse_greedy(completer_role, config.completer or config.generator)
     prompts = read_templates(("system", "solve", *needs.prompts), config.prompts)
 
-    generator = resolve_generator(
-        placed(pinned(config.generator, stored.get("generator")), has_gpus)
-    )
-    completer = config.completer and resolve_generator(
-        placed(pinned(config.completer, stored.get("completer")), has_gpus), "completer"
-    )
-    teacher = config.teacher and resolve_generator(
-        placed(pinned(config.teacher, stored.get("teacher")), has_gpus), "teacher"
-    )
+    generators: dict[str, Any] = {
+        role: resolve_generator(placed(pinned(model, stored.get(role)), has_gpus), role)
+        for role, model in config.generators.items()
+    }
     verifier = config.verifier and resolve_verifier(
         placed(pinned(config.verifier, stored.get("verifier")), has_gpus)
     )
-    for role, model, needed in (
-        ("generator", generator, needs.continuation),
-        (completer_role, completer or generator, needs.rollouts),
-    ):
-        if needed and not continues_prefix(model):
+    for role, needed in (("generator", needs.continuation), (completer_role, needs.rollouts)):
+        if needed and not continues_prefix(generators[role]):
             raise UsageError(
                 f"strategy {name} continues unfinished text, which this {role} cannot do; if its "
                 f"endpoint is vLLM's server, set {role}.server=vllm"
             )
-    config = replace(config, generator=generator, completer=completer, teacher=teacher)
-    config = replace(config, verifier=verifier, prompts=prompts)
+    config = replace(config, **generators, verifier=verifier, prompts=prompts)
     config.strategy.check(fingerprint(config))
     return config
 

@@ -13,7 +13,7 @@ from rollout.base.errors import UsageError
 from rollout.base.locations import absolute, is_local
 from rollout.config.model import ModelConfig
 from rollout.config.problems import ProblemsConfig
-from rollout.config.run import RunConfig
+from rollout.config.run import SECONDARY_GENERATOR_ROLES, RunConfig
 from rollout.config.settings import merge
 from rollout.loading.load import restore, with_added_keys
 from rollout.problems import ARITHMETIC
@@ -132,11 +132,11 @@ def _start_for(run: Run, asked: ProblemsConfig, last: RunAttempt) -> Start:
 
 
 def _shared_with_copies(stored: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """A completer or teacher that is the generator's model follows it, as in a new run."""
+    """A role that has the generator's model follows it, as in a new run."""
     shared = dict(overrides)
     generator, changes = stored["generator"], overrides.get("generator")
-    for role in ("completer", "teacher"):
-        other = stored[role]
+    for role in SECONDARY_GENERATOR_ROLES:
+        other = stored.get(role)
         if not other or not isinstance(changes, Mapping):
             continue
         if all(other[key] == generator[key] for key in ("model", "engine", "base_url")):

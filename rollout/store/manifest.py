@@ -44,12 +44,11 @@ class Manifest:
 
     @classmethod
     def of(cls, config: RunConfig, source: str | None = None) -> "Manifest":
-        models = (config.generator, config.completer, config.teacher, config.verifier)
         return cls(
             config=as_stored(config),
             fingerprint={**fingerprint(config), _GRADER_VERSION_KEY: GRADER_VERSION}
             | ({"source": source} if source else {}),
-            simulated=any(model and model.engine == "simulated" for model in models),
+            simulated=any(model.engine == "simulated" for model in config.models.values()),
             uses_gold=config.strategy.needs().gold,
             source=source,
             chosen=sorted(config.chosen),
