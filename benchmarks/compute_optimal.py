@@ -6,7 +6,6 @@ The policy is fitted to a sweep with seed 0, and then run at each budget with se
 other problems. A second sweep measures every single strategy on those. The same command resumes.
 """
 
-import contextlib
 import sys
 from dataclasses import replace
 
@@ -16,9 +15,10 @@ from rollout.analysis.policy_outcomes import read_outcomes
 from rollout.config.settings import merge
 from rollout.loading.load import load
 from rollout.runs.prepare import prepare
+from rollout.runs.sweep import runs_of, sweep
 from rollout.store.run import Run
 from rollout.strategies.policy import choice_of, describe
-from rollout_jobs.sweep import runs_of, sweep
+from rollout_jobs.commands.fit import print_fit
 from rollout_jobs.terminal import TerminalRuntime
 
 COMMON = {
@@ -82,9 +82,9 @@ def main(setting: str, folder: str) -> None:
     fitting = load({**settings, "seed": 0, "output": f"{folder}/fit"})
     unseen = load({**settings, "seed": 1, "output": f"{folder}/unseen"})
     with TerminalRuntime() as session:
-        sweep(fitting, session.execute, as_json=False)
-        with contextlib.redirect_stdout(sys.stderr):
-            sweep(unseen, session.execute, as_json=False)
+        fitted = sweep(fitting, session.execute)
+        print_fit(fitted.fit, fitted.policy_file, as_json=False)
+        sweep(unseen, session.execute)
         for n in BUDGETS:
             strategy = replace(unseen.strategy, n=n, policy=fitting.output)
             config = replace(unseen, strategy=strategy, output=f"{folder}/policy-{n}")

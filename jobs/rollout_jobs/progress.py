@@ -1,7 +1,9 @@
 """A run's progress on standard error: live on a terminal, and plain lines anywhere else."""
 
+import sys
 import time
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -10,6 +12,9 @@ from rich.text import Text
 
 from rollout_actors.driver.driver import Progress
 from rollout_actors.driver.rates import TokenRates
+
+if TYPE_CHECKING:
+    from rollout.training.output import TrainingProgress
 
 _LINE_SECONDS = 10.0
 
@@ -89,3 +94,17 @@ class ProgressDisplay:
         if labels := tally.good_steps + tally.bad_steps:
             quality.append(f"{labels:,} step labels ({tally.good_steps / labels:.0%} good)")
         return [problems, pools, quality]
+
+
+class TrainingDisplay:
+    def resuming(self, step: int) -> None:
+        print(f"resuming from step {step:,}", file=sys.stderr)
+
+    def waiting(self, seconds: float) -> None:
+        print(f"waiting for the first step, {seconds:,.0f} s", file=sys.stderr)
+
+    def update(self, progress: "TrainingProgress") -> None:
+        step, steps = progress.step, progress.steps
+        left = timedelta(seconds=round(progress.seconds * (steps - step) / step))
+        loss = progress.loss or 0
+        print(f"step {step:,} of {steps:,}, {left} left; loss {loss:.4f}", file=sys.stderr)

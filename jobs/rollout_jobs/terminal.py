@@ -15,7 +15,7 @@ from rollout.store.run import Run
 from rollout_actors.driver.driver import Driver
 from rollout_actors.protocol import GC_ALLOCATIONS
 from rollout_actors.runtime import Runtime
-from rollout_jobs.progress import ProgressDisplay
+from rollout_jobs.progress import ProgressDisplay, TrainingDisplay
 
 if TYPE_CHECKING:
     from rollout.training.job import TrainingJob
@@ -30,10 +30,10 @@ class TerminalRuntime(Runtime):
                 return execution.wait(display.update)
 
     def train(self, job: "TrainingJob") -> None:
-        from rollout_jobs.supervising import train_to_end
+        from rollout_actors.supervising import train_to_end
 
         with _quiet_output():
-            train_to_end(job, self.clear_for(job))
+            train_to_end(job, self.clear_for(job), TrainingDisplay())
 
 
 def run_to_end(arguments: Sequence[str], settings: Mapping[str, Any]) -> Run:

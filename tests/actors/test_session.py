@@ -1,4 +1,4 @@
-"""`rollout.Session` in this process. tests/jobs/test_session_on_ray.py has it on Ray."""
+"""`rollout.Session` in this process. tests/actors/test_session_on_ray.py has it on Ray."""
 
 import asyncio
 import itertools

@@ -25,7 +25,7 @@ def test_a_recipe_is_commented_and_runs_on_the_simulated_engines(recipe, tmp_pat
     assert recipe.read_text().startswith("# ")
     config = load(read_settings([str(recipe)]))
     if config.strategy.name == "compute_optimal":
-        return  # It needs a sweep first; tests/jobs/test_sweep.py runs it.
+        return  # It needs a sweep first; tests/runs/test_sweep.py runs it.
     settings = [
         f"{role}.engine=simulated" for role in ("generator", "verifier") if getattr(config, role)
     ]

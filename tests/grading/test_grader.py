@@ -64,7 +64,8 @@ def test_plain_answers_start_no_process_and_count_as_progress(make_grader):
 
 def test_the_parent_never_imports_sympy():
     script = (
-        "import sys, rollout_jobs.grade; assert not {'sympy', 'ray', 'torch'} & set(sys.modules)"
+        "import sys, rollout.grading.outputs_file; "
+        "assert not {'sympy', 'ray', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
 

@@ -16,12 +16,12 @@ from rollout.exports.export import export
 from rollout.exports.options import ExportOptions
 from rollout.loading.load import load
 from rollout.models import files
+from rollout.runs.plan import make_plan
 from rollout.store.failures import write_failures
 from rollout.store.folder import Folder
 from rollout.store.run import Run
+from rollout.training.train import train
 from rollout.training.trainer import fit
-from rollout_jobs.plan import make_plan
-from rollout_jobs.train import train
 from tests.support.local import SIMULATED, simulate
 from tests.support.toy import byte_model, train_config
 

@@ -1,6 +1,6 @@
 """Each fault, on real Ray and SeaweedFS. Every run must end with an undisturbed run's rows.
 
-A lost node is in tests/actors/test_autoscaler.py, and a dead vLLM child in test_on_vllm.py.
+A lost node is in tests/actors/cluster/test_autoscaler.py, and a dead vLLM child in test_on_vllm.py.
 """
 
 import contextlib

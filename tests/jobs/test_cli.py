@@ -97,14 +97,14 @@ def test_plan_gives_bounds_and_projects_from_a_pilot(tmp_path, capsys):
     [
         ("rollout, rollout_jobs.cli", "ray pyarrow numpy"),
         (
-            "rollout_jobs.terminal, rollout_jobs.plan, rollout_jobs.status, rollout_actors.session",
+            "rollout_jobs.terminal, rollout.runs.plan, rollout.runs.sweep, rollout_actors.session",
             "ray torch transformers vllm sympy",
         ),
         (
-            "rollout_jobs.export, rollout_jobs.train, rollout_jobs.self_train",
+            "rollout.exports.export, rollout.training.train, rollout.runs.self_training",
             "ray torch transformers vllm sympy",
         ),
-        ("rollout_jobs.supervising", "torch transformers vllm sympy"),
+        ("rollout_actors.supervising", "torch transformers vllm sympy"),
         ("rollout_actors.cluster.remote", "torch transformers vllm sympy"),
     ],
 )

@@ -12,8 +12,8 @@ from rollout.config.build import build
 from rollout.config.settings import read_settings
 from rollout.config.training import TrainConfig
 from rollout.training.output import TrainingOutput
+from rollout.training.train import train
 from rollout.training.trainer import fit
-from rollout_jobs.train import train
 from tests.support.reports import write_rows
 
 PLAIN = (

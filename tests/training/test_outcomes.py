@@ -7,8 +7,8 @@ import pytest
 
 from rollout.config.settings import read_settings
 from rollout.loading.load import load_self_training
+from rollout.runs.self_training import SelfTraining
 from rollout.store.run import Run
-from rollout_jobs.self_train import SelfTraining
 from tests.support import toy
 from tests.support.exports import exported
 from tests.support.local import execute, run_locally

@@ -5,8 +5,9 @@ import pytest
 
 from rollout.base.errors import UsageError
 from rollout.core.scoring import Scores
+from rollout.runs.evaluate import evaluate
 from rollout.verifiers.evaluation import measure, read_labelled
-from rollout_jobs.evaluate import evaluate
+from rollout_jobs.commands.evaluate import print_evaluation
 
 ROW = {"problem": "What is 2 + 3?", "steps": [" Add them.\n", "It is 6."], "label": 1}
 TOO_LONG = Scores("too_long", None, None, 0)
@@ -39,7 +40,7 @@ def test_only_the_exact_first_wrong_step_counts_and_unscored_rows_are_misses(wri
     ]
     path = write(*(ROW | {"label": label} for label, _ in cases))
     for as_json in (True, False):
-        assert evaluate(path, lambda _: [result for _, result in cases], 0.5, as_json) == 0
+        print_evaluation(evaluate(path, lambda _: [result for _, result in cases], 0.5), as_json)
     printed, *table = capsys.readouterr().out.splitlines()
     assert json.loads(printed) == {
         "threshold": 0.5,
@@ -71,23 +72,22 @@ def test_f1_needs_both_kinds_of_solution():
 )
 def test_a_bad_row_is_named_before_anything_is_scored(row, message, write):
     with pytest.raises(UsageError, match=rf"steps\.jsonl, \w+ 2: .*{message}"):
-        evaluate(write(ROW, row), pytest.fail, 0.5, False)
+        evaluate(write(ROW, row), pytest.fail, 0.5)
 
 
 @pytest.mark.parametrize("threshold", [0, 50, float("nan")])
 def test_a_threshold_that_is_no_probability_is_refused(threshold, write):
     with pytest.raises(UsageError, match="between 0 and 1"):
-        evaluate(write(ROW), pytest.fail, threshold, False)
+        evaluate(write(ROW), pytest.fail, threshold)
 
 
-def test_it_runs_on_a_step_verifier_and_refuses_a_solution_verifier(write, verifier_of, capsys):
+def test_it_runs_on_a_step_verifier_and_refuses_a_solution_verifier(write, verifier_of):
     def score_with(format):
         return lambda requests: [asyncio.run(verifier_of(format).run(r)) for r in requests]
 
-    evaluate(write(ROW | {"label": -1}), score_with("trl"), 1e-9, True)
-    assert json.loads(capsys.readouterr().out)["correct_accuracy"] == 1
+    assert evaluate(write(ROW | {"label": -1}), score_with("trl"), 1e-9).correct_accuracy == 1
     with pytest.raises(UsageError, match="only whole solutions"):
-        evaluate(write(ROW), score_with("sequence_classifier"), 0.5, True)
+        evaluate(write(ROW), score_with("sequence_classifier"), 0.5)
 
 
 def test_processbench_reads_as_published(data):

@@ -1,7 +1,7 @@
 """Everything that Rollout relies on in Ray and that Ray does not promise to keep.
 
 That is its private modules and attributes, its processes and files, and the wording of its
-messages. tests/actors/test_ray_private.py checks each against the installed Ray.
+messages. tests/actors/cluster/test_ray_private.py checks each against the installed Ray.
 """
 
 import contextlib

@@ -28,7 +28,7 @@ from rollout.store.run import Run
 from rollout.store.source import is_run, named_run_path
 from rollout.training.splits import find_export
 from rollout.verifiers.formats import find_format
-from rollout_jobs.cli import parse
+from rollout_jobs.commands import parse
 from rollout_jobs.submit.modules import module_files
 
 MAX_BYTES = 64 << 20

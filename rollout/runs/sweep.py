@@ -1,14 +1,15 @@
-"""`rollout sweep`: one run for each of several strategies, and then a policy fitted to them."""
+"""A sweep: one run for each of several strategies, and then a policy fitted to them."""
 
 import itertools
-import logging
-import sys
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from rollout.analysis.policy_fit import Fit
 from rollout.analysis.policy_outcomes import check_baseline, check_enough
 from rollout.base.errors import RunStopped, UsageError
 from rollout.config.run import BudgetConfig, RunConfig
+from rollout.runs.fit import fit_policy
+from rollout.runs.plan import Plan, make_plan
 from rollout.runs.prepare import Prepared, output_folder, prepare
 from rollout.runs.resolve import HasGpus, assume_gpus, pinned
 from rollout.store.attempts import read_attempts
@@ -17,10 +18,6 @@ from rollout.store.manifest import read_manifest
 from rollout.store.run import Run
 from rollout.strategies.compute_optimal import ComputeOptimalConfig
 from rollout.strategies.policy import FILE_NAME, Choice, choice_of, configure, describe
-from rollout_jobs.fit import fit_policy
-from rollout_jobs.plan import Plan, make_plan
-
-log = logging.getLogger("rollout")
 
 MAX_RUNS = 200
 SAMPLING: tuple[Choice, ...] = (
@@ -33,13 +30,24 @@ SEARCHES: tuple[Choice, ...] = (
 )
 
 
+@dataclass(frozen=True)
+class SweepResult:
+    fit: Fit
+    policy_file: str
+    failed: int
+    """Problems that failed, summed over the runs."""
+
+
 def sweep(
     config: RunConfig,
     execute: Callable[[Prepared], str | None],
-    as_json: bool,
     has_gpus: HasGpus = assume_gpus,
-) -> int:
-    """`execute` carries out one run, and keeps the models loaded for the next."""
+    announce: Callable[[int, int, str], None] = lambda number, count, strategy: None,
+) -> SweepResult:
+    """`execute` carries out one run, and keeps the models loaded for the next.
+
+    `announce` is called before each run that has work left.
+    """
     runs, folder = runs_of(config), output_folder(config)
     if read_manifest(folder):
         raise UsageError(f"output: {folder.url} holds a run; name a new folder for the sweep")
@@ -54,18 +62,15 @@ def sweep(
         if prepared.todo.remaining:
             if share is None:
                 raise RunStopped("the sweep's budget is spent; raise it to go on")
-            name = describe(choice_of(run.strategy))
-            print(f"Run {number} of {len(runs)}: {name}", file=sys.stderr)
+            announce(number, len(runs), describe(choice_of(run.strategy)))
             if cause := execute(replace(prepared, config=replace(prepared.config, budget=share))):
                 raise RunStopped(f"stopped: {cause}; run the same command again to resume")
         failed += len(prepared.writer.failed)
 
     settings = _settings(config)
     finished = [Run(run.output or "") for run in runs]
-    fit_policy(finished, f"{folder.url}/{FILE_NAME}", settings.max_probe, settings.bins, as_json)
-    if failed:
-        log.warning("run the same command again to retry the problems that failed")
-    return 1 if failed else 0
+    file = f"{folder.url}/{FILE_NAME}"
+    return SweepResult(fit_policy(finished, file, settings.max_probe, settings.bins), file, failed)
 
 
 def is_sweep(config: RunConfig) -> bool:

@@ -1,20 +1,40 @@
 """`rollout status`, and the closing table of a run."""
 
 import json
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from rollout_jobs.commands.options import add_json
 
-from rollout.store.run import Run
-from rollout.store.status import Status
+if TYPE_CHECKING:
+    from rollout.store.run import Run
+    from rollout.store.status import Status
+
+SUMMARY = "Print a run's progress and results."
+USAGE = "RUN [--json]"
 
 _FAILURES_SHOWN = 5
 
 
-def print_status(run: Run, as_json: bool = False) -> None:
+def add_options(parser: ArgumentParser) -> None:
+    parser.add_argument("path", metavar="RUN")
+    add_json(parser)
+
+
+def main(options: Namespace) -> int:
+    from rollout.store.run import Run
+
+    print_status(Run(options.path), options.json)
+    return 0
+
+
+def print_status(run: "Run", as_json: bool = False) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     status = run.status()
     if as_json:
         print(json.dumps(asdict(status), indent=2))
@@ -36,7 +56,7 @@ def print_status(run: Run, as_json: bool = False) -> None:
         console.print(Text(f"The other failures are in {status.run}/errors/"), soft_wrap=True)
 
 
-def _rows(status: Status) -> Iterator[tuple[str, str]]:
+def _rows(status: "Status") -> Iterator[tuple[str, str]]:
     yield "State", status.state + (f": {status.stopped}" if status.stopped else "")
     done = f"{status.problems_done:,} of {status.problems_total:,} done"
     yield "Problems", f"{done}, {status.problems_failed:,} failed"

@@ -1,9 +1,7 @@
-"""`rollout plan`: check a run and say what it can cost, starting nothing."""
+"""Checks a run and says what it can cost, starting nothing."""
 
-import json
 import tempfile
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from rollout.base.errors import UsageError
 from rollout.config.generator import GeneratorConfig
@@ -100,13 +98,6 @@ def make_plan(config: RunConfig, pilot: str | None, has_gpus: HasGpus = assume_g
     )
 
 
-def print_plan(plan: Plan, as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(asdict(plan), indent=2))
-    else:
-        print(*(f"{name:<18}{value}" for name, value in _rows(plan)), sep="\n")
-
-
 def _longest(config: GeneratorConfig) -> int | None:
     context = config.context_length
     if not context and config.engine in ("vllm", "transformers"):
@@ -134,29 +125,3 @@ def _project(pilot: Run, manifest: Manifest, problems: int) -> Projection | None
         round(status.verifier_tokens * scale),
         status.gpu_hours * scale,
     )
-
-
-def _rows(plan: Plan) -> Iterator[tuple[str, str]]:
-    yield "Strategy", plan.strategy + (" (simulated)" if plan.simulated else "")
-    yield "Problems", f"{plan.problems:,}"
-    assuming = f", if solutions have {plan.steps_assumed} steps" if plan.steps_assumed else ""
-    most = "up to about" if plan.approximate else "at most"
-    yield "Requests", f"{most} {plan.max_requests:,}{assuming}"
-    tokens = plan.max_generated_tokens
-    yield (
-        "Generated tokens",
-        "no known bound" if tokens is None else f"{most} {tokens:,}{assuming}",
-    )
-    for role, pool in plan.pools.items():
-        replicas = f"{pool.min_replicas} to {pool.max_replicas} replicas"
-        model = f"{pool.model} on " if pool.model else ""
-        yield role.title(), f"{model}{pool.engine}: {replicas} x {pool.gpus_per_replica:g} GPUs"
-    yield "GPUs", f"{plan.min_gpus:g} to {plan.max_gpus:g}, where the cluster has them"
-    if cost := plan.projection:
-        yield "Projected from", f"{cost.pilot_problems:,} problems of {cost.pilot}"
-        tokens_used = f"{cost.generated_tokens:,} generated, {cost.verifier_tokens:,} scored"
-        yield "Projected tokens", tokens_used
-        yield (
-            "Projected cost",
-            f"{cost.gpu_hours:,.2f} GPU-hours, with the pilot's start-up and tail",
-        )

@@ -2,14 +2,12 @@ import json
 import subprocess
 import sys
 
-from rollout.config.problems import ProblemsConfig
-from rollout_jobs.problems import print_problems
+from rollout_jobs.cli import main
 
 PROGRAM = """
 import sys
-from rollout_jobs.problems import print_problems
-from rollout.config.problems import ProblemsConfig
-status = print_problems(ProblemsConfig(path=sys.argv[1]), 0)
+from rollout_jobs.cli import main
+status = main(["problems", sys.argv[1]])
 sys.exit(status or " ".join({"ray", "torch", "sympy", "pyarrow"} & set(sys.modules)) or 0)
 """
 
@@ -17,7 +15,7 @@ sys.exit(status or " ".join({"ray", "torch", "sympy", "pyarrow"} & set(sys.modul
 def test_prints_id_problem_and_gold(tmp_path, capsys):
     path = tmp_path / "p.csv"
     path.write_text('id,question,answer\na,"Zoë\nasks","1,000"\nb,Why?,\n', encoding="utf-8")
-    assert print_problems(ProblemsConfig(path=str(path)), seed=0) == 0
+    assert main(["problems", str(path)]) == 0
     assert [json.loads(line) for line in capsys.readouterr().out.splitlines()] == [
         {"id": "a", "problem": "Zoë\nasks", "gold": "1000"},
         {"id": "b", "problem": "Why?", "gold": None},

@@ -1,12 +1,11 @@
-"""Carries a training through the loss of its workers, and shows how far it is."""
+"""Carries a training through the loss of its workers."""
 
 import logging
-import sys
 import threading
 import time
 from concurrent.futures import Future, wait
 from dataclasses import replace
-from datetime import timedelta
+from typing import Protocol
 
 from rollout.base.errors import RunStopped
 from rollout.training.job import TrainingJob
@@ -16,17 +15,26 @@ from rollout_actors.cluster.training import WorkerLost, attempt, with_gpus
 
 _TRIES = 4
 """Attempts in a row that may end without a new checkpoint."""
-_LINE_SECONDS = 10.0
+_WATCH_SECONDS = 10.0
 
 
-def train_to_end(job: TrainingJob, cluster: Cluster) -> None:
+class TrainingWatch(Protocol):
+    def resuming(self, step: int) -> None: ...
+
+    def waiting(self, seconds: float) -> None:
+        """This attempt has yet to make its first step."""
+
+    def update(self, progress: TrainingProgress) -> None: ...
+
+
+def train_to_end(job: TrainingJob, cluster: Cluster, watch: TrainingWatch) -> None:
     job, output, failures = with_gpus(job, cluster), TrainingOutput(job.config.output or ""), 0
     while not output.result():
         job = replace(job, checkpoint=output.checkpoint())
         if job.checkpoint:
-            print(f"resuming from step {job.checkpoint.step:,}", file=sys.stderr)
+            watch.resuming(job.checkpoint.step)
         try:
-            _watch(job, cluster, output)
+            _attempt(job, cluster, output, watch)
         except WorkerLost as error:
             failures = failures + 1 if output.checkpoint() == job.checkpoint else 1
             if failures >= _TRIES:
@@ -34,7 +42,9 @@ def train_to_end(job: TrainingJob, cluster: Cluster) -> None:
             logging.getLogger("rollout").warning("training starts again after %s", error)
 
 
-def _watch(job: TrainingJob, cluster: Cluster, output: TrainingOutput) -> None:
+def _attempt(
+    job: TrainingJob, cluster: Cluster, output: TrainingOutput, watch: TrainingWatch
+) -> None:
     ending: Future[None] = Future()
 
     def run() -> None:
@@ -46,14 +56,10 @@ def _watch(job: TrainingJob, cluster: Cluster, output: TrainingOutput) -> None:
 
     threading.Thread(target=run, name="rollout-training", daemon=True).start()
     stale, began = output.progress(), time.monotonic()
-    while not wait([ending], timeout=_LINE_SECONDS).done:
+    while not wait([ending], timeout=_WATCH_SECONDS).done:
         progress = output.progress()
-        waiting = f"waiting for the first step, {time.monotonic() - began:,.0f} s"
-        print(_line(progress) if progress and progress != stale else waiting, file=sys.stderr)
+        if progress and progress != stale:
+            watch.update(progress)
+        else:
+            watch.waiting(time.monotonic() - began)
     ending.result()
-
-
-def _line(progress: TrainingProgress) -> str:
-    step, steps = progress.step, progress.steps
-    left = timedelta(seconds=round(progress.seconds * (steps - step) / step))
-    return f"step {step:,} of {steps:,}, {left} left; loss {progress.loss or 0:.4f}"

@@ -1,10 +1,11 @@
-"""`rollout grade FILE`: judge outputs that were made elsewhere. It needs no Ray."""
+"""Judges a file of outputs that were made elsewhere."""
 
 import asyncio
-import io
-import sys
 from collections import Counter, deque
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
 from rollout.base.errors import RequestError, UsageError
 from rollout.config.grader import GraderConfig
@@ -31,39 +32,46 @@ ENDINGS = {
 }
 
 
-def grade_file(path: str, config: GraderConfig) -> int:
-    """Print each row with its answer and verdict. Returns 1 if some row could not be judged."""
+@dataclass(frozen=True)
+class GradedRow:
+    where: str
+    values: dict[str, Any]
+    """The row's own columns, and then its answer and verdict."""
+    verdict: str
+    error: str | None = None
+
+
+def grade_file(path: str, config: GraderConfig, emit: Callable[[GradedRow], None]) -> Counter[str]:
+    """Gives each row to `emit`, in order, and counts the verdicts."""
     check_grader(config)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # JSONL is UTF-8 in every locale.
-    verdicts = asyncio.run(_grade_rows(path, config))
+    verdicts = asyncio.run(_grade_rows(path, config, emit))
     if not verdicts:
         raise UsageError(f"{path}: there are no rows to grade")
-    counts = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.most_common())
-    judged = verdicts.total() - verdicts["no_gold"] - verdicts["error"]
-    accuracy = f"; accuracy {verdicts['correct'] / judged:.1%}" if judged else ""
-    print(f"{verdicts.total():,} graded: {counts}{accuracy}", file=sys.stderr)
-    return 1 if verdicts["error"] else 0
+    return verdicts
 
 
-async def _grade_rows(path: str, config: GraderConfig) -> Counter[str]:
+async def _grade_rows(
+    path: str, config: GraderConfig, emit: Callable[[GradedRow], None]
+) -> Counter[str]:
     grader = Grader(config)
     verdicts = Counter[str]()
     waiting: deque[tuple[Row, asyncio.Task[tuple[Graded, ...]]]] = deque()
 
-    async def print_until(left: int) -> None:
+    async def emit_until(left: int) -> None:
         while len(waiting) > left:
-            verdicts[await _print_row(*waiting.popleft())] += 1
+            graded = await _graded(*waiting.popleft())
+            emit(graded)
+            verdicts[graded.verdict] += 1
 
     try:
         try:
             for row in read_rows(path):
                 waiting.append((row, asyncio.create_task(grader.run(_request(row)))))
-                await print_until(grader.capacity.requests)
+                await emit_until(grader.capacity.requests)
         except UsageError:
-            await print_until(0)  # The rows before a bad one are not lost.
+            await emit_until(0)  # The rows before a bad one are not lost.
             raise
-        await print_until(0)
+        await emit_until(0)
     finally:
         for _, task in waiting:
             task.cancel()
@@ -71,18 +79,17 @@ async def _grade_rows(path: str, config: GraderConfig) -> Counter[str]:
     return verdicts
 
 
-async def _print_row(row: Row, task: asyncio.Task[tuple[Graded, ...]]) -> str:
+async def _graded(row: Row, task: asyncio.Task[tuple[Graded, ...]]) -> GradedRow:
+    kept = {column: cell for column, cell in row.values.items() if fold(column) not in ADDED}
     added: dict[str, str | bool | None]
     try:
         [(answer, rule, verdict, correct)] = await task
-        added = {"answer": answer, "correct": correct, "answer_rule": rule, "verdict": verdict}
     except RequestError as error:
-        print(f"{row.where}: {error}", file=sys.stderr)
         added = {"answer": None, "correct": None, "answer_rule": None, "verdict": "error"}
         added["grading_error"] = str(error)
-    kept = {column: cell for column, cell in row.values.items() if fold(column) not in ADDED}
-    print(to_json(kept | added))
-    return str(added["verdict"])
+        return GradedRow(row.where, kept | added, "error", str(error))
+    added = {"answer": answer, "correct": correct, "answer_rule": rule, "verdict": verdict}
+    return GradedRow(row.where, kept | added, verdict)
 
 
 def _request(row: Row) -> GradeRequest:

@@ -1,18 +1,10 @@
-"""`rollout report`: tables, one HTML file, and the same numbers as JSON."""
+"""Measures runs, and writes their report as one HTML page."""
 
-import json
 import logging
 import math
-import sys
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
-
-from rollout.analysis import tables
 from rollout.analysis.browser import browse
 from rollout.analysis.flops import model_sizes
 from rollout.analysis.page import render_page, render_svg
@@ -23,7 +15,6 @@ from rollout.analysis.scaling import METHODS
 from rollout.base.checks import one_of, within
 from rollout.base.errors import StorageError, UsageError
 from rollout.base.locations import absolute
-from rollout.base.printable import printable
 from rollout.store.folder import Folder
 from rollout.store.run import Run
 
@@ -37,7 +28,6 @@ class ReportOptions:
     """docs/reports.md describes each."""
 
     runs: Sequence[str]
-    json: bool = False
     html: str | None = None
     svg: str | None = None
     axis: str | None = None
@@ -63,7 +53,15 @@ class ReportOptions:
             raise UsageError("--inference-ratio: needs --larger RUN")
 
 
-def report(options: ReportOptions) -> int:
+@dataclass(frozen=True)
+class WrittenReport:
+    figures: Report
+    html: str | None
+    """Where the page is. None if it was to go into a run that cannot be written to."""
+    svg: str | None
+
+
+def write_report(options: ReportOptions) -> WrittenReport:
     larger = absolute(options.larger) if options.larger else None
     paths = dict.fromkeys([*map(absolute, options.runs), *filter(None, [larger])])
     runs = [Run(path) for path in paths]
@@ -79,17 +77,15 @@ def report(options: ReportOptions) -> int:
     count = math.ceil(_PROBLEMS_SHOWN / len(runs)) if options.problems is None else options.problems
     keys = shared_keys(measured, graded=False)[:count]
     page = render_page(made, {m.run.path: browse(m, keys) for m in measured}, options.methods)
+    html = options.html or f"{runs[0].path}/report.html"
     try:
-        _write(options.html or f"{runs[0].path}/report.html", page)
+        _write(html, page)
     except StorageError as error:
         if options.html:
             raise
         log.warning("wrote no page: %s; name another place with --html", error)
-    if options.json:
-        print(json.dumps(asdict(made), indent=2, allow_nan=False))
-    else:
-        _print(made)
-    return 0
+        return WrittenReport(made, None, options.svg)
+    return WrittenReport(made, html, options.svg)
 
 
 def _svg(made: Report, options: ReportOptions) -> str:
@@ -104,20 +100,3 @@ def _svg(made: Report, options: ReportOptions) -> str:
 def _write(url: str, text: str) -> None:
     folder, _, name = absolute(url).rpartition("/")
     Folder(folder or "/").put(name, text.encode())
-    log.warning("wrote %s", printable(url))
-
-
-def _print(made: Report) -> None:
-    # A pipe has no width, and a figure must never be cut short to fit one.
-    console = Console(highlight=False, width=None if sys.stdout.isatty() else 200)
-    of_runs = (table for run in made.runs for table in tables.of_run(made, run))
-    for table in (*tables.overview(made), *of_runs):
-        columns = (
-            Column(Text(name), justify="left" if place < table.labels else "right", overflow="fold")
-            for place, name in enumerate(table.header)
-        )
-        drawn = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
-        for row in table.rows:
-            drawn.add_row(*map(Text, row))
-        console.print(Text(table.title, "bold"), drawn)
-        console.print(Text(f"{table.note}\n" if table.note else "", "dim"), soft_wrap=True)

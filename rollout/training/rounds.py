@@ -1,26 +1,15 @@
-"""The figures of a self-training's rounds, and their table."""
+"""The figures of a self-training's rounds."""
 
 import itertools
-import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 import numpy as np
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from rollout.analysis.intervals import Bootstrap
 from rollout.core.sample import Sample
 from rollout.core.selection import in_order, vote
 from rollout.store.run import Run
-
-_TITLES = {
-    "accuracy": "Accuracy",
-    "vote": "Vote, no oracle",
-    "first_turn": "First turn",
-    "oracle_stop": "Oracle stop",
-}
 
 
 @dataclass(frozen=True)
@@ -69,24 +58,3 @@ def _outcomes(chain: Sequence[Sample]) -> list[bool]:
     winner = vote(chain)
     right = [sample.correct is True for sample in chain]
     return [bool(winner and winner.correct), right[0], any(right)]
-
-
-def print_rounds(rounds: Sequence[Round], as_json: bool) -> None:
-    winner = best(rounds)
-    if as_json:
-        said = {"rounds": list(map(asdict, rounds)), "best": winner.round, "model": winner.model}
-        print(json.dumps(said, indent=2))
-        return
-    titles = [_TITLES[name] for name in winner.validation]
-    table = Table("Round", "Rows", "Problems", *titles, "Tokens", "GPU-hours", "Failed", box=None)
-    for round in rounds:
-        table.add_row(
-            str(round.round or "base"),
-            *("" if count is None else f"{count:,}" for count in (round.rows, round.problems)),
-            *(f"{m:.1%} ({low:.0%} to {high:.0%})" for m, low, high in round.validation.values()),
-            *(f"{round.generated_tokens:,}", f"{round.gpu_hours:,.2f}", f"{round.failed:,}"),
-        )
-    console = Console(highlight=False, width=140)
-    console.print(table)
-    which = f"round {winner.round}" if winner.round else "the base model, which no round beat"
-    console.print(Text(f"Best: {which}. generator.model={winner.model}"), soft_wrap=True)

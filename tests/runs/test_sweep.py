@@ -11,10 +11,11 @@ from rollout.config.settings import read_settings
 from rollout.engines.simulated import SimulatedGenerator
 from rollout.loading.load import load
 from rollout.problems import arithmetic
+from rollout.runs.sweep import sweep
 from rollout.store.run import Run
 from rollout.strategies.policy import choice_of, describe, read_policy
 from rollout_jobs.cli import main
-from rollout_jobs.sweep import sweep
+from rollout_jobs.commands.fit import print_fit
 from tests.support.cluster import ROOT, head, rollout  # noqa: F401
 from tests.support.local import execute, run_locally, simulate
 from tests.support.watched import served, watched
@@ -45,7 +46,9 @@ class CannotRevise(SimulatedGenerator):
 
 def run_sweep(output, *settings, executor=execute):
     config = load(read_settings([RECIPE, *SMALL, f"output={output}", *settings]))
-    return sweep(config, executor, as_json=True)
+    result = sweep(config, executor)
+    print_fit(result.fit, result.policy_file, as_json=True)
+    return result.failed
 
 
 def runs(output):
@@ -132,7 +135,7 @@ def test_the_budget_covers_the_whole_sweep_which_then_resumes(swept, tmp_path):
 
 
 def test_a_problem_that_fails_in_one_run_is_left_out_of_all(tmp_path, capsys):
-    engine = "generator.engine=tests.jobs.test_sweep:CannotRevise"
+    engine = "generator.engine=tests.runs.test_sweep:CannotRevise"
     assert run_sweep(tmp_path, engine, "strategy.sweep=[{n: 4}, {name: revision, n: 2}]") == 1
     printed = json.loads(capsys.readouterr().out)
     assert (printed["problems"], printed["left_out"]) == (19, 1)

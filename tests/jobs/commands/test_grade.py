@@ -5,7 +5,7 @@ import pytest
 
 from rollout.base.errors import UsageError
 from rollout.config.grader import GraderConfig
-from rollout_jobs.grade import grade_file
+from rollout_jobs.commands.grade import print_graded
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def run(tmp_path, capfd):
         path = tmp_path / file
         text = rows if isinstance(rows, str) else "".join(json.dumps(row) + "\n" for row in rows)
         path.write_text(text)
-        status = grade_file(str(path), GraderConfig(name))
+        status = print_graded(str(path), GraderConfig(name))
         out, err = capfd.readouterr()
         return status, [json.loads(line) for line in out.splitlines()], err
 
@@ -41,7 +41,7 @@ def test_options_in_their_own_column_are_known(run):
 def test_rows_are_utf8_in_any_locale(tmp_path, monkeypatch):
     (path := tmp_path / "outputs.jsonl").write_text(json.dumps({"gold": "1", "output": "\u2212"}))
     monkeypatch.setattr("sys.stdout", out := io.TextIOWrapper(io.BytesIO(), encoding="ascii"))
-    grade_file(str(path), GraderConfig())
+    print_graded(str(path), GraderConfig())
     out.flush()
     assert json.loads(out.buffer.getvalue())["output"] == "\u2212"
 

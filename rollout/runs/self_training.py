@@ -1,7 +1,6 @@
-"""`rollout self-train`: rounds of generate, filter, train and evaluate."""
+"""Self-training: rounds of generate, filter, train and evaluate."""
 
 import logging
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -17,6 +16,7 @@ from rollout.config.training import TrainConfig
 from rollout.core.problem import Problem
 from rollout.exports.export import EmptyExport, export
 from rollout.exports.options import ExportOptions
+from rollout.exports.summary import ExportSummary
 from rollout.runs.prepare import Prepared, output_folder, prepare
 from rollout.runs.resolve import HasGpus, assume_gpus, resolve
 from rollout.store.run import Run
@@ -24,9 +24,9 @@ from rollout.strategies.revision import RevisionConfig
 from rollout.strategies.rise import RiseConfig
 from rollout.training.holdout import Holdout
 from rollout.training.job import TrainingJob, row_limit
+from rollout.training.rounds import Round, best, validation_figures
 from rollout.training.stages import Stages
-from rollout_jobs.rounds import Round, best, validation_figures
-from rollout_jobs.train import check_installed, train
+from rollout.training.train import check_installed, train
 
 Figures = dict[str, Any]
 
@@ -40,11 +40,13 @@ class SelfTraining:
         execute: Callable[[Prepared], str | None],
         fit: Callable[[TrainingJob], None],
         has_gpus: HasGpus = assume_gpus,
+        on_filtered: Callable[[ExportSummary], None] = lambda summary: None,
     ) -> None:
         """Raises `UsageError` for what is wrong with any stage's settings, before one starts."""
         check_installed()
         folder = output_folder(config)
         self._execute, self._fit, self._url = execute, fit, folder.url
+        self._on_filtered = on_filtered
         self._stages = Stages(folder)
         stored = self._stages.settings
         pins = {r: {k: stored.get(f"{r}.{k}") for k in ("model", "revision")} for r in _ROLES}
@@ -93,7 +95,7 @@ class SelfTraining:
             tau=config.tau,
         )
         summary = export(Run(self._path(number, "generation")), options)
-        print(*summary.lines(), sep="\n", file=sys.stderr)
+        self._on_filtered(summary)
         return {"rows": summary.rows["train"], "problems": summary.problems["train"]}
 
     def _train(self, number: int) -> Figures:
@@ -151,9 +153,8 @@ class SelfTraining:
         if status.problems_failed:
             log = logging.getLogger("rollout")
             log.warning("%d problems failed; see %s/errors/", status.problems_failed, output)
-        tokens = max(
-            status.spent_tokens, status.generated_tokens or 0
-        )  # A kill loses the last count.
+        # A kill loses the last count of what was spent.
+        tokens = max(status.spent_tokens, status.generated_tokens or 0)
         cost = {"generated_tokens": tokens, "gpu_hours": status.gpu_hours}
         return run, cost | {"failed": status.problems_failed}
 

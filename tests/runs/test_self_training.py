@@ -12,9 +12,10 @@ from rollout.core.generation import Completion
 from rollout.engines.simulated import SimulatedGenerator
 from rollout.loading.load import load_self_training
 from rollout.problems.rows import read_rows
+from rollout.runs.self_training import SelfTraining
 from rollout.store.run import Run
-from rollout_jobs.rounds import best, print_rounds
-from rollout_jobs.self_train import SelfTraining
+from rollout.training.rounds import best
+from rollout_jobs.commands.self_train import print_rounds
 from tests.support import toy
 from tests.support.local import execute
 from tests.support.reports import write_rows

@@ -1,0 +1,64 @@
+"""`rollout export`."""
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import fields
+
+SUMMARY = "Write a run's solutions and labels as a training set."
+USAGE = "RUN --format NAME --to PATH [options]"
+
+
+def add_options(parser: ArgumentParser) -> None:
+    def switch(name: str, help: str) -> None:
+        parser.add_argument(name, action="store_true", default=None, help=help)
+
+    add = parser.add_argument
+    add("path", metavar="RUN")
+    formats = "sft, preference, unpaired, stepwise, math_shepherd, revision, rise or verl"
+    add("--format", required=True, metavar="NAME", help=formats)
+    add("--to", required=True, metavar="PATH", help="a folder, or a .parquet or .jsonl file")
+    add("--encoding", metavar="NAME", help="parquet or jsonl, for a folder")
+    switch("--overwrite", "replace an earlier export")
+    add("--validation", type=float, metavar="SHARE", help="of problems; 0.05 for a folder")
+    add("--seed", type=int, help="for the split, and for the attempts of revision")
+    add("--exclude", nargs="+", action="extend", metavar="FILE", help="evaluation problems")
+    add("--exclude-column", metavar="COLUMN", help="the column that holds them, if it is unusual")
+    add(
+        "--ngram", type=int, metavar="N", help="words in a row that make a match; 13, or 0 for none"
+    )
+    for end, word in (("min", "least"), ("max", "most")):
+        add(
+            f"--{end}-pass-rate",
+            type=float,
+            metavar="P",
+            help=f"the {word} that a problem may have",
+        )
+        add(f"--{end}-tokens", type=int, metavar="N", help=f"the {word} that a solution may have")
+    add("--per-problem", type=int, metavar="N", help="the most rows for a problem; 0 for no cap")
+    add("--model", metavar="MODEL", help="write text in this model's chat template")
+    switch("--messages", "write chat messages, even if a template may strip their reasoning")
+    switch("--first-error", "cut step labels after the first wrong step")
+    add("--revise-prompt", metavar="FILE", help="the request between two attempts")
+    add("--tau", type=float, help="rise's weights are exp(reward / tau); 0.4")
+    add("--data-source", metavar="NAME", help="verl's data_source, or math_shepherd's task")
+
+
+def main(options: Namespace) -> int:
+    from rollout.base.errors import RunStopped, StorageError
+    from rollout.exports.destination import Destination
+    from rollout.exports.export import export
+    from rollout.exports.options import ExportOptions
+    from rollout.store.run import Run
+
+    given = {field.name: getattr(options, field.name) for field in fields(ExportOptions)}
+    given["exclude"] = tuple(given["exclude"] or ())
+    asked = ExportOptions(**{name: value for name, value in given.items() if value is not None})
+    run = Run(options.path)
+    try:
+        summary = export(run, asked)
+    except StorageError as error:
+        raise RunStopped(f"the export was not written: {error}") from error
+    to = Destination(asked.to, asked.encoding)
+    simulated = ", simulated" if run.manifest.simulated else ""
+    print(*summary.lines(), sep="\n")
+    print(f"wrote {to.url('train')} ({summary.format}, as {summary.layout}{simulated})")
+    return 0

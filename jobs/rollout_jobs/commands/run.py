@@ -1,0 +1,27 @@
+"""`rollout run`."""
+
+import logging
+from argparse import ArgumentParser, Namespace
+
+from rollout_jobs.commands.options import RUN_SETTINGS, add_settings
+
+log = logging.getLogger("rollout")
+
+SUMMARY = "Start a run, or resume the one in RUN."
+USAGE = RUN_SETTINGS
+
+
+def add_options(parser: ArgumentParser) -> None:
+    add_settings(parser)
+
+
+def main(options: Namespace) -> int:
+    from rollout.runs.prepare import prepare, read_run
+    from rollout.runs.sweep import is_sweep
+    from rollout_jobs.commands import sweep
+    from rollout_jobs.commands.executing import execute, has_gpus
+
+    if is_sweep(config := read_run(options.settings)):
+        log.warning("strategy.policy is not set, so this is the sweep that fits one")
+        return sweep.main(Namespace(settings=options.settings, json=False))
+    return execute(prepare(config, has_gpus=has_gpus))

@@ -1,0 +1,37 @@
+"""`rollout sweep`."""
+
+import logging
+import sys
+from argparse import ArgumentParser, Namespace
+
+from rollout_jobs.commands.fit import print_fit
+from rollout_jobs.commands.options import SETTINGS, add_json, add_settings
+
+log = logging.getLogger("rollout")
+
+SUMMARY = "Run several strategies with the models loaded once, and fit a compute-optimal policy."
+USAGE = f"{SETTINGS} [--json]"
+
+
+def add_options(parser: ArgumentParser) -> None:
+    add_settings(parser)
+    add_json(parser)
+
+
+def main(options: Namespace) -> int:
+    from rollout.config.settings import merge, read_settings
+    from rollout.loading.load import load
+    from rollout.runs.sweep import sweep
+    from rollout_jobs.terminal import TerminalRuntime
+
+    config = load(merge({"strategy": {"name": "compute_optimal"}}, read_settings(options.settings)))
+    with TerminalRuntime() as runtime:
+        result = sweep(config, runtime.execute, runtime.has_gpus, _announce)
+    print_fit(result.fit, result.policy_file, options.json)
+    if result.failed:
+        log.warning("run the same command again to retry the problems that failed")
+    return 1 if result.failed else 0
+
+
+def _announce(number: int, count: int, strategy: str) -> None:
+    print(f"Run {number} of {count}: {strategy}", file=sys.stderr)
