@@ -89,6 +89,8 @@ class ProgressDisplay:
             quality.append(f"accuracy {tally.selected / tally.graded:.1%}")
         if tally.solutions:
             quality.append(f"cut off {tally.cut_off / tally.solutions:.1%}")
+        if tally.undecided:
+            quality.append(f"undecided {tally.undecided / tally.solutions:.1%}")
         if tally.unscored:
             quality.append(f"unscored {tally.unscored / (tally.scored + tally.unscored):.1%}")
         if labels := tally.good_steps + tally.bad_steps:

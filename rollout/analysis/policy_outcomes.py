@@ -18,7 +18,10 @@ from rollout.strategies import policy
 MIN_PROBLEMS = 10
 RIGHT, GENERATED, SCORED = range(3)
 
-_COLUMNS = ["problem", "gold", "request_key", "candidate", "answer", "answer_group", "correct"]
+_COLUMNS = [
+    *("problem", "gold", "request_key", "candidate", "answer", "answer_group"),
+    *("verdict", "correct"),
+]
 _COLUMNS += ["score", "generated_tokens", "verifier_tokens"]
 
 Results = npt.NDArray[np.int64]
@@ -78,7 +81,8 @@ def read_outcomes(runs: Sequence[Run], max_probe: int = 4) -> Outcomes:
     for problem, samples in pool.records(_COLUMNS):
         seen.add(problem.id)
         samples = in_order(samples)
-        if any(sample.correct is not None for sample in samples) and len(samples) >= size:
+        has_gold = any(sample.verdict not in (None, "no_gold") for sample in samples)
+        if has_gold and len(samples) >= size:
             probes[problem.id] = first = [samples[:n] for n in probe_sizes]
             texts[problem.id], golds[problem.id] = hash63(problem.text), problem.gold
             pass_rates[problem.id] = np.mean([bool(s.correct) for s in samples[size // 2 :]])

@@ -66,6 +66,7 @@ class RunSummary:
     grader_timeouts: int
     cut_off_rate: float | None
     unanswered_rate: float | None
+    undecided_rate: float | None
     duplicate_rate: float | None
     unscored_rate: float | None
     verifier: VerifierQuality | None
@@ -194,6 +195,7 @@ class _Part:
             grader_timeouts=status.grader_timeouts,
             cut_off_rate=status.cut_off_rate if cut_off_known else None,
             unanswered_rate=status.unanswered_rate,
+            undecided_rate=status.undecided_rate,
             duplicate_rate=status.duplicate_rate,
             unscored_rate=status.unscored_rate,
             verifier=diagnostics.verifier_quality(measured),

@@ -151,6 +151,7 @@ def _health(report: Report) -> Table:
             "Solutions": _count(run.solutions),
             "Cut off": _percent(run.cut_off_rate),
             "Unanswered": _percent(run.unanswered_rate),
+            "Undecided": _percent(run.undecided_rate),
             "Duplicates": _percent(run.duplicate_rate),
             "Unscored": _percent(run.unscored_rate),
             "Grader timeouts": _count(run.grader_timeouts),

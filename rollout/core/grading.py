@@ -47,7 +47,9 @@ class Grouped(NamedTuple):
     """Numbered from 0 in order of first appearance. None without an answer."""
 
 
-Verdict = Literal["correct", "wrong", "unanswered", "timeout", "no_gold", "special_token"]
+Verdict = Literal[
+    "correct", "wrong", "unanswered", "undecided", "timeout", "no_gold", "special_token"
+]
 
 
 class Graded(NamedTuple):
@@ -56,7 +58,7 @@ class Graded(NamedTuple):
     """Which rule found the answer."""
     verdict: Verdict
     correct: bool | None
-    """None for `timeout`, `no_gold` and `special_token`: none of them may become a label."""
+    """None unless the verdict is `correct`, `wrong` or `unanswered`: no other may be a label."""
 
 
 class Reviewed(NamedTuple):

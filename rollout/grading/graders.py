@@ -8,7 +8,7 @@ from rollout.base.errors import UsageError
 from rollout.base.plugins import is_plugin, load
 from rollout.config.grader import GraderConfig
 
-GRADER_VERSION = 1
+GRADER_VERSION = 2
 """Raised whenever some output would get another answer, group or verdict than before."""
 
 GRADERS = {

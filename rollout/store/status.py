@@ -27,6 +27,7 @@ class Status:
     solutions: int
     cut_off_rate: float | None
     unanswered_rate: float | None
+    undecided_rate: float | None
     duplicate_rate: float | None
     unscored_rate: float | None
     rollout_cut_off_rate: float | None
@@ -78,6 +79,7 @@ class Status:
             solutions=tally.solutions,
             cut_off_rate=_rate(tally.cut_off, tally.solutions),
             unanswered_rate=_rate(tally.unanswered, tally.solutions),
+            undecided_rate=_rate(tally.undecided, tally.solutions),
             duplicate_rate=_rate(tally.duplicates, tally.solutions),
             unscored_rate=_rate(tally.unscored, tally.scored + tally.unscored),
             rollout_cut_off_rate=_rate(tally.rollouts_cut_off, tally.rollouts),

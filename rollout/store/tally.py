@@ -15,6 +15,7 @@ class Tally:
     solutions: int = 0
     cut_off: int = 0
     unanswered: int = 0
+    undecided: int = 0
     duplicates: int = 0
     timeouts: int = 0
     special_tokens: int = 0
@@ -84,6 +85,7 @@ class Tally:
         for solution in solutions:
             self.cut_off += solution.cut_off
             self.unanswered += solution.answer is None
+            self.undecided += solution.verdict == "undecided"
             self.timeouts += solution.verdict == "timeout"
             self.special_tokens += solution.verdict == "special_token"
             if labels := solution.step_labels:

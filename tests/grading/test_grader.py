@@ -143,7 +143,7 @@ def test_a_users_function_sees_the_answer_and_the_row(make_grader):
 def test_a_users_function_may_print_abstain_or_fail(make_grader, capfd):
     grader = make_grader(f"{USER}:obey")
     assert grade(grader, None, "<think>raise</think>print").correct is True
-    assert grade(grader, "1", "abstain")[2:] == ("no_gold", None)
+    assert grade(grader, "1", "abstain")[2:] == ("undecided", None)
     for text, cause in [
         ("raise width", r"KeyError: 'width' \(user_graders.py, line \d+\)"),
         ("score", "returned a value of type float"),

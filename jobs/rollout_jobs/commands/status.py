@@ -68,6 +68,7 @@ def _rows(status: "Status") -> Iterator[tuple[str, str]]:
     rates = {
         "Cut off": status.cut_off_rate,
         "Unanswered": status.unanswered_rate,
+        "Undecided": status.undecided_rate,
         "Duplicates": status.duplicate_rate,
         "Unscored": status.unscored_rate,
         "Rollouts cut off": status.rollout_cut_off_rate,

@@ -24,7 +24,7 @@ class Custom(Math):
         if isinstance(result, Overran):
             return "timeout"
         if result is None:
-            return "no_gold"
+            return "undecided"
         return "correct" if result else "unanswered" if answer is None else "wrong"
 
     def close(self) -> None:
