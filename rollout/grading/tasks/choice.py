@@ -14,18 +14,24 @@ class Choice(Literal):
     def extract(self, output: Output, problem: str) -> Found | None:
         return extract_choice(output, listed_options(problem))
 
+    def ungradable(self, problem: Problem) -> str | None:
+        if problem.gold is None or _gold_letters(problem.gold, problem.text):
+            return None
+        return f"the gold answer {problem.gold[:80]!r} names no option; give its letter, A to J"
+
     async def judge(self, problem: Problem, output: Output, answer: str | None) -> Verdict:
         if problem.gold is None:
             return "no_gold"
-        options = listed_options(problem.text)
-        gold = problem.gold if problem.gold in options else letters(problem.gold)
-        # A bare number might count the options from 0 or from 1, or be one of them.
-        if gold is None and not re.fullmatch(r"\s*\d\s*", problem.gold):
-            gold = option_saying(options, problem.gold)
-        if gold is None:
-            raise RequestError(
-                f"the gold answer {problem.gold[:80]!r} names no option; give its letter, A to J"
-            )
+        if reason := self.ungradable(problem):
+            raise RequestError(reason)
         if answer is None:
             return "unanswered"
-        return "correct" if answer == gold else "wrong"
+        return "correct" if answer == _gold_letters(problem.gold, problem.text) else "wrong"
+
+
+def _gold_letters(gold: str, problem: str) -> str | None:
+    options = listed_options(problem)
+    if chosen := gold if gold in options else letters(gold):
+        return chosen
+    # A bare number might count the options from 0 or from 1, or be one of them.
+    return None if re.fullmatch(r"\s*\d\s*", gold) else option_saying(options, gold)

@@ -10,6 +10,7 @@ from rollout.grading.extraction import Style, extract
 from rollout.grading.notation import unwrap
 from rollout.grading.sentences import last_line
 from rollout.grading.tasks.literal import Literal
+from rollout.grading.values import MAX_ANSWER
 from rollout.problems.values import gold_text
 
 
@@ -34,6 +35,11 @@ class Exact(Literal):
         found = extract(output, STYLE)
         answer = found and _tidy(found.answer)
         return Found(answer, found.rule) if found and answer else None
+
+    def ungradable(self, problem: Problem) -> str | None:
+        if problem.gold is not None and len(_tidy(problem.gold)) > MAX_ANSWER:
+            return f"the gold is longer than any answer may be, which is {MAX_ANSWER:,} characters"
+        return None
 
     async def judge(self, problem: Problem, output: Output, answer: str | None) -> Verdict:
         if problem.gold is None:

@@ -53,6 +53,13 @@ class Game24(Literal):
         answer = found and expression(found.answer)
         return Found(answer, found.rule) if found and answer else None
 
+    def ungradable(self, problem: Problem) -> str | None:
+        try:
+            puzzle_numbers(problem.text)
+        except RequestError as error:
+            return str(error)
+        return None
+
     async def judge(self, problem: Problem, output: Output, answer: str | None) -> Verdict:
         numbers = puzzle_numbers(problem.text)
         if answer is None:

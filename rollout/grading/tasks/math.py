@@ -26,7 +26,7 @@ CACHED_CHECKS = 16_384
 STRIKES = 2
 """In one grouping, an answer whose comparisons overran this often is compared no further."""
 
-PLACEHOLDER = re.compile(r"(?i)n/a|nan|null|tbd|todo|#[a-z/0]+[!?]?|[-?.*_\s]*")
+PLACEHOLDER = re.compile(r"(?i)n/a|proof|nan|null|tbd|todo|#[a-z/0]+[!?]?|[-?.*_\s]*")
 # What JSON makes of \boxed, \frac, \right and \text when the backslash is not doubled.
 LOST_BACKSLASH = re.compile(r"[\x08\f\r\t][a-z]|^(?:rac|ext)\{")
 SENTENCE = re.compile(r"(?<![\\a-zA-Z])[a-zA-Z]{2,} [a-zA-Z]{2,}(?![^{]*\})")
@@ -90,6 +90,18 @@ class Math:
             if same and all(plainly_equal(one, value) is not False for one in members.values()):
                 return number
         return len(groups)
+
+    def ungradable(self, problem: Problem) -> str | None:
+        if problem.gold is None:
+            return None
+        gold, options = _final_gold(problem.gold), listed_options(problem.text)
+        if options and (letters(gold) or gold) in options:
+            return None
+        value = read_value(gold)
+        readable = _looks_like_answer(gold, value)
+        if readable and any(formulas(value)):
+            readable = self._sympy.submit(gold).result() is True
+        return None if readable else f"cannot read the gold answer {gold[:80]!r} as mathematics"
 
     async def judge(self, problem: Problem, output: Output, answer: str | None) -> Verdict:
         if problem.gold is None:
