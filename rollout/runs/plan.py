@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from rollout.base.errors import UsageError
 from rollout.config.generator import GeneratorConfig
-from rollout.config.run import RunConfig
+from rollout.config.run import MODEL_ROLES, RunConfig
 from rollout.engines.simulated import CONTEXT
 from rollout.models.resolve import settings_folder
 from rollout.models.settings import longest_context
@@ -67,8 +67,7 @@ def make_plan(config: RunConfig, pilot: str | None, has_gpus: HasGpus = assume_g
     steps = config.steps.max_count or ASSUMED_STEPS
     bounds = strategy.bounds(steps)
     guessed = not config.steps.max_count and bounds != strategy.bounds(steps * 4)
-    generators = (config.generator, config.completer, config.teacher)
-    lengths = [_longest(model) for model in generators if model]
+    lengths = [_longest(model) for model in config.generators.values()]
     longest = max(length or 0 for length in lengths) if all(lengths) else None
     pools = {}
     specs = specs_of(config, "generate")
@@ -108,7 +107,7 @@ def _longest(config: GeneratorConfig) -> int | None:
 
 
 def _project(pilot: Run, manifest: Manifest, problems: int) -> Projection | None:
-    costly = ("strategy", "generator", "completer", "teacher", "verifier", "steps", "prompts")
+    costly = ("strategy", *MODEL_ROLES, "steps", "prompts")
     if changed := pilot.manifest.differences(manifest, *costly):
         raise UsageError(
             f"--pilot: {pilot.path} ran with other settings, so its costs do not carry over:\n  "

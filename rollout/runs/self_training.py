@@ -9,7 +9,7 @@ from typing import Any
 from rollout.base.errors import RunStopped, UsageError
 from rollout.config.fingerprint import fingerprint
 from rollout.config.generator import GeneratorConfig
-from rollout.config.run import RunConfig
+from rollout.config.run import MODEL_ROLES, RunConfig
 from rollout.config.self_training import SelfTrainConfig
 from rollout.config.strategy import StrategyConfig
 from rollout.config.training import TrainConfig
@@ -30,8 +30,6 @@ from rollout.training.train import check_installed, train
 
 Figures = dict[str, Any]
 
-_ROLES = ("generator", "completer", "teacher", "verifier")
-
 
 class SelfTraining:
     def __init__(
@@ -49,11 +47,11 @@ class SelfTraining:
         self._on_filtered = on_filtered
         self._stages = Stages(folder)
         stored = self._stages.settings
-        pins = {r: {k: stored.get(f"{r}.{k}") for k in ("model", "revision")} for r in _ROLES}
+        pins = {r: {k: stored.get(f"{r}.{k}") for k in ("model", "revision")} for r in MODEL_ROLES}
         resolved = resolve(config, pins, has_gpus)
         if resolved.generator.engine in ("openai", "simulated"):
             raise UsageError("generator.engine: self-train needs a model's weights, to train them")
-        self._config = replace(config, **{role: getattr(resolved, role) for role in _ROLES})
+        self._config = replace(config, **{role: getattr(resolved, role) for role in MODEL_ROLES})
         row_limit(self._training(1))
         self._holdout = Holdout(config)
         self._stages.claim(fingerprint(resolved) | self._holdout.fingerprint)

@@ -11,6 +11,7 @@ from rollout.base.errors import UsageError
 from rollout.base.hashing import hash63
 from rollout.config.problems import NO_COLUMN, ProblemsConfig
 from rollout.config.verifier import VerifierConfig
+from rollout.core.finish_reasons import FINISH_REASONS
 from rollout.core.problem import Problem
 from rollout.core.reasoning import dissect
 from rollout.core.sample import Sample
@@ -28,7 +29,6 @@ T = TypeVar("T")
 
 _MAX_TOKENS = 10**9
 _LIST_OF_TEXTS = re.compile(r"""\[\s*(["']|null|None)""")
-_CUT_OFF = {"length": True, "max_tokens": True, "stop": False, "eos": False, "end_turn": False}
 
 
 class Columns(NamedTuple):
@@ -214,8 +214,10 @@ def _items(row: Row, column: str, read: Callable[[Any], T]) -> list[T]:
         cell = nested(cell.strip()) if cell.strip() else None
         if isinstance(cell, str) and _LIST_OF_TEXTS.match(cell):
             raise row.error(f'the list in column "{column}" is cut short or is not valid JSON')
+    if cell is None:
+        return []
     items = []
-    for place, value in enumerate(cell if isinstance(cell, list) else [cell] * (cell is not None)):
+    for place, value in enumerate(cell if isinstance(cell, list) else [cell]):
         try:
             items.append(read(value))
         except UsageError as error:
@@ -262,6 +264,9 @@ def _count(value: Any) -> int | None:
 
 
 def _cut_off(value: Any) -> bool | None:
-    if (reason := cell_text(value).lower()) and reason not in _CUT_OFF:
-        raise UsageError(f"a finish reason is one of {', '.join(_CUT_OFF)}")
-    return _CUT_OFF.get(reason)
+    reason = cell_text(value).lower()
+    if not reason:
+        return None
+    if reason not in FINISH_REASONS:
+        raise UsageError(f"a finish reason is one of {', '.join(FINISH_REASONS)}")
+    return FINISH_REASONS[reason] != "finished"

@@ -150,6 +150,11 @@ def test_a_count_that_was_not_taken_is_unknown(read, counts):
     assert {(s.generated_tokens, s.length_tokens) for s in samples} == {(None, None)}
 
 
+def test_other_tools_finish_reasons_are_known_and_an_aborted_text_is_not_whole(read):
+    [samples] = read({"why": ["stop_sequence", "abort", "content_filter"]}, finish_reasons="why")
+    assert [sample.cut_off for sample in samples] == [False, True, True]
+
+
 def test_a_cut_off_sample_is_marked(read):
     [samples] = read({"why": ["stop", "length", None]}, finish_reasons="why")
     assert [sample.cut_off for sample in samples] == [False, True, False]

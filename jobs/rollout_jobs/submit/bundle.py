@@ -17,7 +17,7 @@ from rollout.base import plugins
 from rollout.base.errors import RolloutError, UsageError
 from rollout.base.locations import absolute, is_local
 from rollout.config.build import build
-from rollout.config.run import RunConfig
+from rollout.config.run import MODEL_ROLES, RunConfig
 from rollout.config.settings import merge, read_overrides, read_settings, split_recipe
 from rollout.config.training import TrainConfig
 from rollout.grading.graders import check_grader
@@ -36,8 +36,9 @@ MAX_BYTES = 64 << 20
 
 _ELSEWHERE = "_elsewhere"
 _PATH_OPTIONS = ("pilot", "larger", "to", "html", "svg")
-_FOLDER_KEYS = re.compile(r"output|reuse|((generator|completer|teacher|verifier)\.)?weights")
-_MODEL_KEYS = re.compile(r"((generator|completer|teacher|verifier)\.)?model")
+_ROLE = "|".join(MODEL_ROLES)
+_FOLDER_KEYS = re.compile(rf"output|reuse|(({_ROLE})\.)?weights")
+_MODEL_KEYS = re.compile(rf"(({_ROLE})\.)?model")
 _FILE_KEYS = re.compile(r"prompts\..+|verifier\.prompt|strategy\.policy")
 _PLUGIN_KEYS = re.compile(r"(strategy|grader)\.name|\w+\.engine|verifier\.format")
 _SECRET_IN_URL = re.compile(r"\w+://[^/\s]*:[^/\s]*@|https?://([^/\s]*@|\S*\?)")
@@ -253,9 +254,9 @@ def _refuse_secrets(texts: Sequence[str]) -> None:
 def _check_names(config: RunConfig) -> None:
     """Whether a model can load is for the job to say: this machine may have no vLLM."""
     check_grader(config.grader)
-    for role in ("generator", "completer", "teacher", "verifier"):
+    for role, model in config.models.items():
         known = (verifiers if role == "verifier" else engines).ENGINES
-        if (model := getattr(config, role)) and model.engine not in ("auto", *known):
+        if model.engine not in ("auto", *known):
             plugins.load(f"{role}.engine", model.engine, known)
     if config.verifier and config.verifier.format != "auto":
         find_format(config.verifier.format)

@@ -13,6 +13,7 @@ from rollout.base.checks import BadValue
 from rollout.base.errors import ContextOverflow, EngineDied, RequestError, UsageError
 from rollout.config.generator import GeneratorConfig
 from rollout.context.calls import GeneratorRole
+from rollout.core.finish_reasons import FINISH_REASONS
 from rollout.core.generation import Completion, Finish, GenerateRequest, Prefix
 from rollout.core.messages import Message
 from rollout.core.reasoning import as_own_output, ends_in_reasoning, split_reasoning
@@ -244,9 +245,10 @@ class OpenAIGenerator:
 
     def _finish(self, choice: dict[str, Any], at_limit: Finish) -> Finish:
         reason = choice["finish_reason"]
-        if reason == "length":
+        ending = FINISH_REASONS.get(reason, "interrupted")
+        if ending == "at_limit":
             return at_limit
-        if reason in ("stop", "eos"):
+        if ending == "finished":
             return "stop"
-        failure = RequestError if reason in ("content_filter", "tool_calls") else ConnectionError
+        failure = RequestError if ending == "withheld" else ConnectionError
         raise failure(f'the endpoint ended the answer with "{self._client.quote(str(reason))}"')
