@@ -1,7 +1,7 @@
 """Test-time compute for LLMs on a Ray cluster.
 
-`Session`, `run` and `open` are the entry points. The other names are what a strategy or a grader
-of your own needs. Each loads on first use, so importing this package costs nothing.
+`Session`, `run`, `open`, `export` and `report` are the entry points. The other names are what a
+strategy or a grader of your own needs. Each loads on first use, so importing this costs nothing.
 """
 
 import importlib
@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rollout.base.errors import RolloutError, RunStopped, UsageError
-    from rollout.config.strategy import Bounds, Needs, StrategyConfig
+    from rollout.config.strategy import Bounds, Needs, StrategyConfig, Structure
     from rollout.context.context import Context
     from rollout.core.messages import Message
     from rollout.core.sample import Sample
+    from rollout.exports.summary import ExportSummary
     from rollout.grading.contract import Attempt
+    from rollout.runs.report import WrittenReport
     from rollout.store.run import Run
     from rollout_actors.session import Session
 
@@ -30,6 +32,7 @@ _HOMES = {
     "Sample": "rollout.core.sample",
     "Session": "rollout_actors.session",
     "StrategyConfig": "rollout.config.strategy",
+    "Structure": "rollout.config.strategy",
     "UsageError": "rollout.base.errors",
 }
 __all__ = [
@@ -44,8 +47,11 @@ __all__ = [
     "Sample",
     "Session",
     "StrategyConfig",
+    "Structure",
     "UsageError",
+    "export",
     "open",
+    "report",
     "run",
 ]
 
@@ -73,3 +79,38 @@ def open(path: str | os.PathLike[str]) -> "Run":
     from rollout.store.run import Run
 
     return Run(path)
+
+
+def export(
+    run: "Run | str | os.PathLike[str]", *, format: str, to: str | os.PathLike[str], **options: Any
+) -> "ExportSummary":
+    """Write a training set, as `rollout export` does. `--per-problem 4` is `per_problem=4`."""
+    from rollout.base.options import as_keywords
+    from rollout.config.build import build
+    from rollout.exports.export import export
+    from rollout.exports.options import ExportOptions
+
+    with as_keywords():
+        asked = build(ExportOptions, _paths_for_runs({"format": format, "to": to, **options}))
+        return export(open(_paths_for_runs(run)), asked)
+
+
+def report(*runs: "Run | str | os.PathLike[str]", **options: Any) -> "WrittenReport":
+    """Measure runs and write their page, as `rollout report` does. `--n 2,4` is `n=[2, 4]`."""
+    from rollout.base.options import as_keywords
+    from rollout.config.build import build
+    from rollout.runs.report import ReportOptions, write_report
+
+    with as_keywords():
+        return write_report(build(ReportOptions, _paths_for_runs({"runs": runs, **options})))
+
+
+def _paths_for_runs(value: Any) -> Any:
+    """So that a `Run` serves wherever a command takes a run's path."""
+    from rollout.store.run import Run
+
+    if isinstance(value, dict):
+        return {key: _paths_for_runs(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_paths_for_runs(item) for item in value]
+    return value.path if isinstance(value, Run) else value

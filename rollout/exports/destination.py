@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from rollout.base.errors import UsageError
 from rollout.base.locations import absolute
+from rollout.base.options import flag
 from rollout.exports.options import ENCODINGS
 from rollout.store.folder import Folder
 
@@ -34,7 +35,7 @@ class Destination:
         self.is_file = ending[1:].lower() in ENCODINGS
         self.encoding = ending[1:].lower() if self.is_file else encoding or "parquet"
         if encoding not in (None, self.encoding):
-            raise UsageError(f"--encoding {encoding} does not fit the name {name}")
+            raise UsageError(f"{flag('encoding', encoding)} does not fit the name {name}")
         self.folder = Folder(parent if self.is_file else url)
         if self.is_file:
             self.files = dict(zip(SPLITS, (name, f"{stem}.validation{ending}"), strict=True))
@@ -50,17 +51,18 @@ class Destination:
     def check_free(self, overwrite: bool) -> None:
         """Only an export's own files are ever replaced, and finished ones only when asked."""
         if self.folder.local and os.path.isfile(self.folder.url):
-            raise UsageError(f"--to: {self.folder.url} is a file, and no folder")
+            raise UsageError(f"{flag('to')}: {self.folder.url} is a file, and no folder")
         present = [name for name in self._earlier if self.folder.exists(name)]
         card = self.folder.read(self.card)
         if (present or card is not None) and CARD_MARK.encode() not in (card or b""):
             name = (*present, self.card)[0]
             raise UsageError(
-                f"--to: {self.folder.url}/{name} is not an export's; name another place"
+                f"{flag('to')}: {self.folder.url}/{name} is not an export's; name another place"
             )
         finished = self._earlier[: len(self._earlier) // 2]
         if not overwrite and not set(present).isdisjoint(finished):
-            raise UsageError(f"--to: {self.folder.url}/{present[0]} exists; add --overwrite")
+            cure = flag("overwrite", True)
+            raise UsageError(f"{flag('to')}: {self.folder.url}/{present[0]} exists; add {cure}")
 
     @contextlib.contextmanager
     def writing(self, schema: pa.Schema, card: Callable[[], str]) -> Iterator["SplitWriter"]:

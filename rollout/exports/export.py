@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rollout.base.checks import one_of
-from rollout.base.errors import UsageError
+from rollout.base.errors import RunStopped, StorageError, UsageError
+from rollout.base.options import flag
 from rollout.config.problems import NO_COLUMN, ProblemsConfig
 from rollout.core.messages import Message
 from rollout.core.problem import Problem
@@ -14,7 +15,7 @@ from rollout.core.selection import in_order
 from rollout.exports.destination import Destination
 from rollout.exports.formats import FORMATS
 from rollout.exports.formats.format import ExportFormat, pass_rate
-from rollout.exports.options import ExportOptions, flag
+from rollout.exports.options import ExportOptions
 from rollout.exports.overlap import Exclusions, held_out
 from rollout.exports.summary import ExportSummary, card
 from rollout.store.run import Run
@@ -28,9 +29,16 @@ class EmptyExport(UsageError):
 
 
 def export(run: Run, options: ExportOptions) -> ExportSummary:
+    try:
+        return _export(run, options)
+    except StorageError as error:
+        raise RunStopped(f"the export was not written: {error}") from error
+
+
+def _export(run: Run, options: ExportOptions) -> ExportSummary:
     to = Destination(options.to, options.encoding)
     if f"{to.folder.url}/".startswith(f"{run.path}/samples/"):
-        raise UsageError("--to: is among the run's own samples; name another place")
+        raise UsageError(f"{flag('to')}: is among the run's own samples; name another place")
     to.check_free(options.overwrite)
     format, status = _format(run, options), run.status()
     if status.state != "complete":
@@ -60,14 +68,16 @@ def export(run: Run, options: ExportOptions) -> ExportSummary:
                 summary.rows[split] += len(rows)
                 summary.problems[split] += 1
         if not summary.rows["train"]:
-            hint = ["lower --validation, which took every row"] * bool(summary.rows["validation"])
-            why = "\n  ".join([*summary.lines(), *hint])
+            why = "\n  ".join(summary.lines())
+            if summary.rows["validation"]:
+                why += f"\n  lower {flag('validation')}, which took every row"
             raise EmptyExport(f"the export would be empty, so nothing was written:\n  {why}")
+    summary.files = {split: to.url(split) for split in sorted(summary.rows)}
     return summary
 
 
 def _format(run: Run, options: ExportOptions) -> ExportFormat:
-    one_of("--format", options.format, FORMATS)
+    one_of(flag("format"), options.format, FORMATS)
     kind = FORMATS[options.format]
     for name in {name for other in FORMATS.values() for name in other.options} - set(kind.options):
         if getattr(options, name) is not None:
@@ -88,7 +98,9 @@ def _evaluation_problems(options: ExportOptions) -> list[str]:
         problem_column=options.exclude_column, gold_column=NO_COLUMN, id_column=NO_COLUMN
     )
     if builtin := [path for path in options.exclude if path.startswith("builtin:")]:
-        raise UsageError(f"--exclude: {builtin[0]} has no end; name a file or a run made from it")
+        raise UsageError(
+            f"{flag('exclude')}: {builtin[0]} has no end; name a file or a run made from it"
+        )
     try:
         return [
             problem.text
@@ -96,8 +108,8 @@ def _evaluation_problems(options: ExportOptions) -> list[str]:
             for problem in input_problems(replace(config, path=path), seed=0)
         ]
     except UsageError as error:
-        said = str(error).replace("problems.problem_column", "--exclude-column")
-        raise UsageError(f"--exclude: {said}") from error
+        said = str(error).replace("problems.problem_column", flag("exclude_column"))
+        raise UsageError(f"{flag('exclude')}: {said}") from error
 
 
 def _solutions(problem: Problem, samples: Sequence[Sample]) -> list[Sample]:

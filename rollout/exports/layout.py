@@ -13,6 +13,7 @@ import pyarrow as pa
 from rollout.base.checks import BadValue
 from rollout.base.errors import RequestError, UsageError
 from rollout.base.hashing import digest
+from rollout.base.options import flag
 from rollout.config.model import ModelConfig
 from rollout.core.messages import Message
 from rollout.core.reasoning import (
@@ -99,7 +100,7 @@ class TextLayout:
         try:
             text = self._tokenizer.unescape(self._tokenizer.render_text(messages, self._options))
         except RequestError as error:
-            raise UsageError(f"{error}; name another template with --model") from error
+            raise UsageError(f"{error}; name another template with {flag('model')}") from error
         return (
             text.removeprefix(self._tokenizer.tokenizer.bos_token) if self._tokenizer.bos else text
         )
@@ -145,7 +146,7 @@ def choose_layout(run: Run, options: ExportOptions) -> Layout:
     if generator["engine"] not in ("vllm", "transformers"):
         raise UsageError(
             f"{run.path} has reasoning or template options, which chat messages would lose, and no "
-            "chat template of its own; name the model that you will train with --model"
+            f"chat template of its own; name the model that you will train with {flag('model')}"
         )
     keys = ("model", "revision", "weights", "trust_remote_code")
     model = ModelConfig(**{key: generator[key] for key in keys})
@@ -163,7 +164,7 @@ def _rendered(model: ModelConfig, generator: Mapping[str, Any]) -> TextLayout:
         tokenizer = ChatTokenizer(fetch_tokenizer(model), None, model.trust_remote_code, tags)
     except BadValue as error:
         cause = str(error).partition(": ")[2]
-        raise UsageError(f"--model: name the model that you will train; {cause}") from error
+        raise UsageError(f"{flag('model')}: name the model that you will train; {cause}") from error
     known = template_variables(tokenizer.template or "")  # Another model may have no use for one.
     options = {key: options[key] for key in options.keys() & known}
     return TextLayout(tokenizer, model.model, options, is_generator)

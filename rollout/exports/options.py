@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from rollout.base.checks import BadValue, one_of, within
+from rollout.base.options import flag
 
 ENCODINGS = ("parquet", "jsonl")
 
@@ -34,20 +35,19 @@ class ExportOptions:
     data_source: str | None = None
 
     def __post_init__(self) -> None:
-        one_of("--encoding", self.encoding, ENCODINGS)
-        within("--validation", self.validation, 0, 0.9)
-        within("--ngram", self.ngram, 0, 1000)
-        within("--min-pass-rate", self.min_pass_rate, 0, 1)
-        within("--max-pass-rate", self.max_pass_rate, self.min_pass_rate or 0, 1)
-        within("--per-problem", self.per_problem, 0)
-        within("--min-tokens", self.min_tokens, 0)
-        within("--max-tokens", self.max_tokens, self.min_tokens or 1)
-        within("--tau", self.tau, 0.05)
+        one_of(flag("encoding"), self.encoding, ENCODINGS)
+        within(flag("validation"), self.validation, 0, 0.9)
+        within(flag("ngram"), self.ngram, 0, 1000)
+        within(flag("min_pass_rate"), self.min_pass_rate, 0, 1)
+        within(flag("max_pass_rate"), self.max_pass_rate, self.min_pass_rate or 0, 1)
+        within(flag("per_problem"), self.per_problem, 0)
+        within(flag("min_tokens"), self.min_tokens, 0)
+        within(flag("max_tokens"), self.max_tokens, self.min_tokens or 1)
+        within(flag("tau"), self.tau, 0.05)
         if not self.to:
-            raise BadValue("--to", "is empty; name a folder, or a .parquet or .jsonl file")
+            raise BadValue(flag("to"), "is empty; name a folder, or a .parquet or .jsonl file")
         if self.model and self.messages:
-            raise BadValue("--messages", "leaves the template to the trainer, so it has no --model")
-
-
-def flag(option: str) -> str:
-    return f"--{option.replace('_', '-')}"
+            raise BadValue(
+                flag("messages"),
+                f"leaves the template to the trainer, so it has no {flag('model')}",
+            )

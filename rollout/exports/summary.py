@@ -34,6 +34,8 @@ class ExportSummary:
     solutions_dropped: Counter[str] = field(default_factory=Counter)
     """Of the problems that passed their own filters."""
     solutions_shortened: Counter[str] = field(default_factory=Counter)
+    files: dict[str, str] = field(default_factory=dict)
+    """Where each split was written."""
 
     def filters(self) -> Iterator[str]:
         for verb, noun, counts in (

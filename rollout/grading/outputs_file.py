@@ -9,6 +9,7 @@ from typing import Any
 
 from rollout.base.errors import RequestError, UsageError
 from rollout.config.grader import GraderConfig
+from rollout.core.finish_reasons import FINISH_REASONS
 from rollout.core.grading import Graded, GradeRequest, Output
 from rollout.core.problem import Problem
 from rollout.grading.grader import Grader
@@ -23,11 +24,7 @@ from rollout.problems.values import cell_text, clean, to_json
 
 ADDED = ("answer", "correct", "answerrule", "verdict", "gradingerror")
 ENDINGS = {
-    "finish_reason": {
-        **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), True),
-        **dict.fromkeys(("length", "max_tokens", "abort", "error", "repetition"), False),
-        "content_filter": False,
-    },
+    "finish_reason": {reason: ending == "finished" for reason, ending in FINISH_REASONS.items()},
     "finished": {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False},
 }
 
@@ -111,16 +108,25 @@ def _request(row: Row) -> GradeRequest:
 
 def _gold(row: Row, columns: dict[str, str]) -> str | None:
     if column := row.find(["gold"], "a different name"):
-        try:
-            return read_gold(row, row.get(column))
-        except UsageError as error:
-            cause, advised, _ = str(error).partition("; set problems.")  # We take no such setting.
-            raise UsageError(f"{cause}; save the file as JSONL" if advised else cause) from error
+        return _read_gold(row, row.get(column))
     # Our own `answer`, in a file that is graded again, must never pass for the gold.
     others = [columns[name] for name in map(fold, GOLD_COLUMNS) if name in columns]
     if others and "verdict" not in columns:
         raise row.error(f'no column is named "gold"; if "{others[0]}" holds it, rename that column')
     return None
+
+
+def _read_gold(row: Row, cell: Any) -> str | None:
+    """As `read_gold`, with other advice, since this takes no `problems.decimal_mark`."""
+    try:
+        return read_gold(row, cell)
+    except UsageError:
+        comma, point = read_gold(row, cell, "comma"), read_gold(row, cell, "point")
+    # Either mark would do, so the mark was all that was wrong.
+    raise row.error(
+        f'the gold "{cell_text(cell)}" is {comma} if the decimal mark is a comma, and {point} if '
+        "it is a point; save the file as JSONL"
+    )
 
 
 def _problem(row: Row, columns: dict[str, str]) -> str:

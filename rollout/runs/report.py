@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rollout.analysis.browser import browse
@@ -15,6 +14,7 @@ from rollout.analysis.scaling import METHODS
 from rollout.base.checks import one_of, within
 from rollout.base.errors import StorageError, UsageError
 from rollout.base.locations import absolute
+from rollout.base.options import flag
 from rollout.store.folder import Folder
 from rollout.store.run import Run
 
@@ -27,30 +27,32 @@ _PROBLEMS_SHOWN, _MOST_SHOWN = 60, 1000
 class ReportOptions:
     """docs/reports.md describes each."""
 
-    runs: Sequence[str]
+    runs: tuple[str, ...]
     html: str | None = None
     svg: str | None = None
     axis: str | None = None
-    methods: Sequence[str] = ()
-    n: Sequence[int] = ()
-    parameters: Sequence[str] = ()
+    methods: tuple[str, ...] = ()
+    n: tuple[int, ...] = ()
+    parameters: tuple[str, ...] = ()
     larger: str | None = None
     inference_ratio: float | None = None
     problems: int | None = None
 
     def __post_init__(self) -> None:
-        one_of("--axis", self.axis, AXES)
+        if not self.runs:
+            raise UsageError("a report needs at least one run")
+        one_of(flag("axis"), self.axis, AXES)
         for method in self.methods:
-            one_of("--methods", method, METHODS)
-        within("--n", min(self.n, default=None), 1)
-        within("--inference-ratio", self.inference_ratio, 1e-6)
-        within("--problems", self.problems, 0, _MOST_SHOWN)
+            one_of(flag("methods"), method, METHODS)
+        within(flag("n"), min(self.n, default=None), 1)
+        within(flag("inference_ratio"), self.inference_ratio, 1e-6)
+        within(flag("problems"), self.problems, 0, _MOST_SHOWN)
         for option, path in (("html", self.html), ("svg", self.svg)):
             # So that a run or a data file named by mistake is never overwritten.
             if path is not None and not path.lower().endswith(f".{option}"):
-                raise UsageError(f'--{option}: "{path}" does not end in .{option}')
+                raise UsageError(f'{flag(option)}: "{path}" does not end in .{option}')
         if self.inference_ratio and not self.larger:
-            raise UsageError("--inference-ratio: needs --larger RUN")
+            raise UsageError(f"{flag('inference_ratio')}: needs {flag('larger', 'RUN')}")
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def write_report(options: ReportOptions) -> WrittenReport:
     ratios = [options.inference_ratio] if options.inference_ratio else INFERENCE_RATIOS
     made = make_report(measured, sizes, options.n, larger, ratios)
     if absent := set(options.methods) - {point.method for point in made.curves}:
-        raise UsageError(f"--methods: no run has a curve for {min(absent)}")
+        raise UsageError(f"{flag('methods')}: no run has a curve for {min(absent)}")
     if options.svg:
         _write(options.svg, _svg(made, options))
 
@@ -83,7 +85,7 @@ def write_report(options: ReportOptions) -> WrittenReport:
     except StorageError as error:
         if options.html:
             raise
-        log.warning("wrote no page: %s; name another place with --html", error)
+        log.warning("wrote no page: %s; name another place with %s", error, flag("html"))
         return WrittenReport(made, None, options.svg)
     return WrittenReport(made, html, options.svg)
 
@@ -94,7 +96,7 @@ def _svg(made: Report, options: ReportOptions) -> str:
         if plot := accuracy_plot(made, made.runs, axis, options.methods):
             return render_svg(plot)
     cause = "no problem has a gold" if not made.problems else f"the {axes[0]} are not known"
-    raise UsageError(f"--svg: there is nothing to plot, as {cause}")
+    raise UsageError(f"{flag('svg')}: there is nothing to plot, as {cause}")
 
 
 def _write(url: str, text: str) -> None:

@@ -4,7 +4,7 @@ import resource
 import datasets
 import pytest
 
-from rollout.base.errors import StorageError, UsageError
+from rollout.base.errors import RunStopped, UsageError
 from rollout.base.locations import locate
 from rollout.exports import destination
 from rollout.exports.export import export
@@ -93,7 +93,7 @@ def test_a_full_disk_spares_the_earlier_export(run, tmp_path):
     before, limits = files(str(tmp_path)), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (len(before["train.parquet"]) - 100, limits[1]))
     try:
-        with pytest.raises(StorageError):
+        with pytest.raises(RunStopped, match="not written"):
             export(run, ExportOptions("unpaired", str(tmp_path), overwrite=True))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
+from rollout.store.run import Run
 from rollout_jobs.cli import main
-from tests.support.cluster import ROOT
+from tests.support.cluster import ROOT, rollout
 from tests.support.local import SIMULATED, simulate
 
 
@@ -111,3 +112,15 @@ def test_plan_gives_bounds_and_projects_from_a_pilot(tmp_path, capsys):
 def test_heavy_packages_load_only_where_they_are_used(modules, heavy):
     code = f"import sys, {modules}; print(*(m for m in {heavy.split()} if m in sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "\n"
+
+
+def test_import_and_grading_a_run_need_no_ray(tmp_path):
+    """Importing Ray fails here, in the command and in every process that it starts."""
+    (tmp_path / "ray.py").write_text("raise ImportError('Ray was imported')")
+    row = {"problem": "Two and two?", "answer": "4", "completions": ["#### 8/2", "#### 5"]}
+    (tmp_path / "in.jsonl").write_text(json.dumps(row))
+    for command in ("import in.jsonl output=a", "grade a output=b grader.name=exact"):
+        done = rollout(*command.split(), cwd=tmp_path, env={"PYTHONPATH": str(tmp_path)})
+        assert done.returncode == 0, done.stderr
+    verdicts = [Run(tmp_path / name).table()["correct"].to_pylist() for name in "ab"]
+    assert verdicts == [[True, False], [False, False]]

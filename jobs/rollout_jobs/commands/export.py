@@ -43,22 +43,16 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def main(options: Namespace) -> int:
-    from rollout.base.errors import RunStopped, StorageError
-    from rollout.exports.destination import Destination
+    from rollout.config.build import build
     from rollout.exports.export import export
     from rollout.exports.options import ExportOptions
     from rollout.store.run import Run
 
     given = {field.name: getattr(options, field.name) for field in fields(ExportOptions)}
-    given["exclude"] = tuple(given["exclude"] or ())
-    asked = ExportOptions(**{name: value for name, value in given.items() if value is not None})
+    asked = build(ExportOptions, {key: value for key, value in given.items() if value is not None})
     run = Run(options.path)
-    try:
-        summary = export(run, asked)
-    except StorageError as error:
-        raise RunStopped(f"the export was not written: {error}") from error
-    to = Destination(asked.to, asked.encoding)
+    summary = export(run, asked)
     simulated = ", simulated" if run.manifest.simulated else ""
     print(*summary.lines(), sep="\n")
-    print(f"wrote {to.url('train')} ({summary.format}, as {summary.layout}{simulated})")
+    print(f"wrote {summary.files['train']} ({summary.format}, as {summary.layout}{simulated})")
     return 0

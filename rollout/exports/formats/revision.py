@@ -10,6 +10,7 @@ import pyarrow as pa
 from rapidfuzz.distance import Levenshtein
 
 from rollout.base.errors import UsageError
+from rollout.base.options import flag
 from rollout.core.messages import Message
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
@@ -33,7 +34,7 @@ class Revision(ExportFormat):
         try:
             self._revise = own.get("revise") or read_templates(["revise"], given)["revise"]
         except UsageError as error:
-            raise UsageError(str(error).replace("prompts.revise", "--revise-prompt")) from error
+            raise UsageError(str(error).replace("prompts.revise", flag("revise_prompt"))) from error
 
     def columns(self) -> dict[str, pa.DataType]:
         return self.turn_columns() | {"attempts": pa.int64()}

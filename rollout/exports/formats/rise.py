@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 
 from rollout.base.errors import UsageError
+from rollout.base.options import flag
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
 from rollout.exports.formats.format import CHAT_OPTIONS, ExportFormat, Row
@@ -25,7 +26,8 @@ class Rise(ExportFormat):
         if (name := run.config["strategy"]["name"]) not in ("rise", "revision"):
             raise UsageError(
                 f"{run.path} has no chains of attempts, which the rise format needs; it is a "
-                f"{name} run, so use --format revision, or make one with strategy.name=rise"
+                f"{name} run, so use {flag('format', 'revision')}, "
+                "or make one with strategy.name=rise"
             )
         super().__init__(run, options)
 

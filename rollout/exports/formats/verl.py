@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 
 from rollout.base.errors import UsageError
+from rollout.base.options import flag
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
 from rollout.exports.formats.format import ExportFormat, Row, pass_rate
@@ -45,8 +46,9 @@ class Verl(ExportFormat):
         asks_for_box = any("\\boxed" in content for _, content in asked.prompt or ())
         if not self.asked.data_source and not asks_for_box:
             raise UsageError(
-                "--data-source: the prompt asks for no \\boxed{} answer, so verl's reward for the "
-                "default would always be 0; name the source of the reward function that suits it"
+                f"{flag('data_source')}: the prompt asks for no \\boxed{{}} answer, "
+                "so verl's reward for the default would always be 0; "
+                "name the source of the reward function that suits it"
             )
         if problem.gold is not None and self.sieve.distinct(self.sieve.plain([asked])):
             yield {

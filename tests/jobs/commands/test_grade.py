@@ -99,3 +99,15 @@ def test_a_bad_row_is_named_and_earlier_rows_are_kept(run, capfd, row, message):
 def test_an_empty_file_is_refused(run):
     with pytest.raises(UsageError, match="no rows"):
         run([])
+
+
+@pytest.mark.parametrize(
+    ("gold", "message"),
+    [
+        ("1.500", r"is 1500 if the decimal mark is a comma, and 1\.500 if .*as JSONL$"),
+        ("2-Jan", "looks rewritten by a spreadsheet"),
+    ],
+)
+def test_a_doubtful_gold_gets_advice_that_this_command_can_follow(run, gold, message):
+    with pytest.raises(UsageError, match=f"row 2: .*{message}"):
+        run(f"gold;output\n{gold};#### 4\n", file="outputs.csv")

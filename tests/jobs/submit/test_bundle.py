@@ -90,7 +90,7 @@ def test_a_recipe_elsewhere_keeps_its_prompts(tmp_path):
 def test_a_users_modules_come_with_the_local_modules_that_they_import(tmp_path, monkeypatch):
     needed = {
         "mine/__init__.py": "from . import eager",
-        "mine/eager.py": "import json, yaml, rollout.sample",
+        "mine/eager.py": "import json, yaml, rollout.core.sample",
         "mine/deep/grading.py": "from ..eager import json\n" + GRADER + "    import lazy.part",
         "lazy/part.py": "from shared import thing\nimport missing\nimport mine.deep.grading",
     }
@@ -101,6 +101,13 @@ def test_a_users_modules_come_with_the_local_modules_that_they_import(tmp_path, 
     sys.path += [str(tmp_path / "on_path"), str(tmp_path / "library")]
     packed = bundle(["run", "grader.name=mine.deep.grading:grade"])
     assert shipped(packed) == {*needed, "shared.py"}
+
+
+@pytest.mark.parametrize("package", [{}, {"actors/__init__.py": ""}])
+def test_a_users_modules_named_jobs_and_actors_are_shipped(package):
+    needed = {"jobs.py": "from actors.judge import grade", "actors/judge.py": GRADER} | package
+    write(".", needed | {"actors/unused.py": ""})
+    assert shipped(bundle(["run", "grader.name=jobs:grade"])) == set(needed)
 
 
 def test_rollouts_own_modules_are_not_shipped():
