@@ -76,11 +76,9 @@ def revisions(measured: MeasuredRun) -> Revisions | None:
 
 def trace_error(measured: MeasuredRun) -> Share | None:
     """Right answers reached through a step labelled wrong (Uesato et al., 2022)."""
-    rows, strategy = measured.rows, measured.run.config["strategy"]
+    rows = measured.rows
     labelled = rows.candidate & (rows.steps_label != UNKNOWN)
-    # A search for the first error assumes that every step before a right answer is good.
-    assumed = strategy["name"] == "shepherd" and strategy["search"] != "all"
-    if assumed or not labelled.any():
+    if measured.run.manifest.structure.infers_labels or not labelled.any():
         return None
     return Share.among(rows.steps_label == WRONG, labelled & (rows.label == RIGHT))
 

@@ -15,7 +15,7 @@ import numpy.typing as npt
 
 from rollout.analysis.difficulty import quantile_bins
 from rollout.analysis.policy_outcomes import GENERATED, RIGHT, Outcomes, Results
-from rollout.strategies.policy import Allocation, Policy, bin_of, choice_of
+from rollout.strategies.policy import Allocation, Policy, choice_of, difficulty_bin
 
 FOLDS = 5
 METHODS = {
@@ -155,8 +155,9 @@ def _held_out(
 
 
 def _after_probe(outcomes: Outcomes, probe: int, bins: int, train: Indices) -> list[_Plan]:
-    edges = quantile_edges(outcomes.ease[probe][train], bins)
-    levels = np.array([bin_of(value, edges) - 1 for value in outcomes.ease[probe].tolist()])
+    rates = outcomes.predicted_pass_rate[probe]
+    edges = quantile_edges(rates[train], bins)
+    levels = np.array([difficulty_bin(rate, edges) - 1 for rate in rates.tolist()])
     return _plans(outcomes, probe, edges, levels, train)
 
 

@@ -40,7 +40,7 @@ class Outcomes:
     results: dict[int, Results]
     """By the size of the probe, whose samples are further candidates and are charged once.
     Size 0 is each strategy alone."""
-    ease: dict[int, npt.NDArray[np.float64]]
+    predicted_pass_rate: dict[int, npt.NDArray[np.float64]]
     pass_rate: npt.NDArray[np.float64]
     """By the gold, over the later half of the best-of-N samples."""
     unseen_by_oracle: list[int]
@@ -48,6 +48,10 @@ class Outcomes:
     left_out: int
     fitted_for: dict[str, Any]
     simulated: bool
+
+
+def independent_samples(config: StrategyConfig) -> int:
+    return config.n if config.structure().independent == "sample" else 0
 
 
 def check_baseline(largest_n: int) -> None:
@@ -63,7 +67,7 @@ def read_outcomes(runs: Sequence[Run], max_probe: int = 4) -> Outcomes:
     """The largest best-of-N run supplies the probe, and by its first samples every smaller N."""
     configs = {run: policy.configure(run.config["strategy"], run.path) for run in runs}
     runs = sorted(runs, key=lambda run: (configs[run].n, repr(configs[run])))  # It breaks ties.
-    sizes = {run: cfg.n * (cfg.name == "best_of_n") for run, cfg in configs.items()}
+    sizes = {run: independent_samples(cfg) for run, cfg in configs.items()}
     pool = max(runs, key=sizes.__getitem__)
     scored, size = pool.config["verifier"] is not None, sizes[pool]
     check_baseline(size)
@@ -105,8 +109,8 @@ def read_outcomes(runs: Sequence[Run], max_probe: int = 4) -> Outcomes:
         ids=ids,
         text_hashes=np.array([texts[key] for key in ids], np.int64),
         results={n: table[:, :, index] for index, n in enumerate(probe_sizes)},
-        ease={
-            n: np.array([policy.ease(probes[key][index], scored) for key in ids])
+        predicted_pass_rate={
+            n: np.array([policy.predicted_pass_rate(probes[key][index], scored) for key in ids])
             for index, n in enumerate(probe_sizes)
         },
         pass_rate=np.array([pass_rates[key] for key in ids]),
@@ -154,7 +158,7 @@ def _replay(
             "a policy weighs tokens, and an import has none without completion_tokens, or if it "
             "is of a search"
         )
-    method = config.select if config.select != "auto" else "weighted" if scored else "vote"
+    method = config.method(has_scores=scored)
     results = []
     for probe in probes:
         # Imported rows have no key, so only the very same row is the same sample.

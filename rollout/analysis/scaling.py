@@ -15,6 +15,7 @@ import numpy as np
 from rollout.analysis.rows import RIGHT, Array, MeasuredRun, starts_of
 from rollout.analysis.verifier_cost import VerifierCost
 from rollout.analysis.votes import NONE, Ballots
+from rollout.config.strategy import Structure
 from rollout.core.selection import pass_at_k
 from rollout.core.stopping import RULES
 
@@ -69,25 +70,31 @@ class Scaling:
         self._right = np.append(self._rows.label == RIGHT, False)  # The last is for `NONE`.
         self._candidates = np.flatnonzero(self._rows.candidate)
         self._counts = np.bincount(self._owners[self._candidates], minlength=self._problems)
-        self._labelling = strategy["name"] == "shepherd"
+        self._own_selection = measured.run.manifest.own_selection
+        structure = measured.run.manifest.structure
+        self._labelling = structure.labels_steps
         self._generated = self._rows.length if self._labelling else self._rows.generated
 
-        self.unit: str | None = None
-        self._units, self._width = strategy["n"], 1
-        whole = bool((self._counts == strategy["n"]).all()) and not self._rows.supplied.any()
-        if whole and strategy["name"] in ("best_of_n", "shepherd"):
-            self.unit = "sample"
-        elif whole and strategy["name"] == "revision":
-            self.unit, self._units, self._width = "chain", strategy["chains"], strategy["length"]
-        elif strategy["name"] == "dvts":
-            self._width = strategy["width"]
-            self.unit, self._units = "subtree", strategy["n"] // self._width
+        self.unit = structure.independent if self._rows_bear_out(structure) else None
+        self._width = structure.width if self.unit else 1
+        self._units = strategy["n"] // self._width
+
+    def _rows_bear_out(self, structure: Structure) -> bool:
+        """Whether the rows can be cut into the declared units, with no cost left over."""
+        n = self._strategy["n"]
+        if n % structure.width:
+            return False
+        if structure.independent == "subtree":
+            return True
+        if (self._counts != n).any() or self._rows.supplied.any():
+            return False
+        return structure.labels_steps or bool(self._rows.candidate.all())
 
     @property
     def own_method(self) -> str:
         """The method by which the run itself selected."""
         select = self._strategy["select"]
-        if self.unit is None:
+        if self.unit is None or self._own_selection:
             return "selected"
         if select == "vote" or not self._scored:
             return "majority"
@@ -106,6 +113,8 @@ class Scaling:
         if self.unit == "chain":
             shapes |= {(1, n) for n in budgets if n < width}
         outcomes = [o for shape in sorted(shapes) for o in self._subsampled(*shape)]
+        if self._own_selection:
+            outcomes += (outcome for outcome in self._whole() if outcome.method == "selected")
         caps = [n for n, _ in sorted(shapes) if self.unit == "sample" and n <= _MAX_CAP]
         return outcomes + [outcome for cap in caps for outcome in self._stopped(cap)]
 
@@ -207,9 +216,12 @@ class Scaling:
     def _subsets(self, cells: Array, units: int, shuffled: bool) -> Iterator[Array]:
         """Blocks of rows by problem, subset, unit and place. Each shuffle is cut into subsets."""
         cuts = self._units // units
-        rounds = min(max(_SAMPLES_PER_POINT // cells.size, 2), -(-_SUBSETS_PER_PROBLEM // cuts))
+        affordable = max(_SAMPLES_PER_POINT // cells.size, 2)
+        rounds = min(affordable, math.ceil(_SUBSETS_PER_PROBLEM / cuts))
         stored = units == 1 or not shuffled
-        rounds, random = 1 if stored else rounds, np.random.default_rng(0)
+        if stored:
+            rounds = 1
+        random = np.random.default_rng(0)
         step = max(_BLOCK_CELLS // (rounds * cells[0].size), 1)
         for start in range(0, len(cells), step):
             block = cells[start : start + step]

@@ -11,9 +11,10 @@ class BadValue(UsageError):
 
     def __init__(self, key: str, cause: str) -> None:
         super().__init__(key, cause)  # Unpickling passes these again.
+        self.key, self.cause = key, cause
 
     def __str__(self) -> str:
-        return ": ".join(self.args)
+        return f"{self.key}: {self.cause}"
 
 
 def within(key: str, value: float | None, low: float, high: float = float("inf")) -> None:

@@ -39,6 +39,33 @@ class Bounds:
 
 
 @dataclass(frozen=True)
+class Structure:
+    """How a strategy's samples relate. A run stores it, so reading a run needs none of its code.
+
+    The default claims nothing, and a report shows such a run as one point at its whole cost.
+    """
+
+    independent: str | None = None
+    """What is drawn without regard to the rest, so that a report may take fewer of them.
+
+    `sample`: each candidate. `chain`: the `width` candidates whose positions start alike.
+    `subtree`: all that grows from `width` consecutive children of the root.
+    """
+    width: int = 1
+    """How much of `n` each of those takes."""
+    revises: bool = False
+    """A position is a chain and then a turn, and each turn sees the attempts before it."""
+    labels_steps: bool = False
+    """A solution's cost includes rollouts that only label it."""
+    infers_labels: bool = False
+    """It takes the steps before a right answer to be good, without measuring them."""
+
+    def __post_init__(self) -> None:
+        one_of("independent", self.independent, ("sample", "chain", "subtree"))
+        within("width", self.width, 1, 1 if self.independent == "sample" else MAX_N)
+
+
+@dataclass(frozen=True)
 class StrategyConfig:
     name: str = "best_of_n"
     n: int = 8
@@ -62,6 +89,16 @@ class StrategyConfig:
     def bounds(self, steps: int) -> Bounds:
         """For solutions of at most `steps` steps."""
         return Bounds(self.n, self.n)
+
+    def structure(self) -> Structure:
+        # This class is also the config of best-of-N, which has no settings of its own.
+        return Structure(independent="sample" if self.name == StrategyConfig.name else None)
+
+    def method(self, has_scores: bool) -> str:
+        """`select`, with `auto` settled."""
+        if self.select != "auto":
+            return self.select
+        return "weighted" if has_scores else "vote"
 
     def choose(self, candidates: Sequence[Sample], method: str) -> Sample | None:
         """Select among what the strategy returned, once that is grouped and scored."""

@@ -16,6 +16,11 @@ Kind = Literal["solution", "step", "auxiliary"]
 HINTED = "hinted"
 """The origin of a solution whose model was told the gold."""
 
+DEPTH_LIMIT = "depth_limit"
+"""The note on a solution that a strategy ended because it had no rounds left."""
+CANCELLED = "cancelled"
+"""The origin of the empty row that pays for a problem's cancelled requests."""
+
 
 @dataclass(eq=False)
 class Sample:
@@ -67,6 +72,7 @@ class Sample:
 
     markup: Markup | None = None
     special_token: str | None = None
+    difficulty_bin: int | None = None
 
     trace: Trace | None = None
     """Not stored: what it takes to continue this sample."""
@@ -117,7 +123,8 @@ class Sample:
     def pay_for(self, other: "Sample") -> None:
         """Take over the cost of a sample that may not be stored."""
         self._add_cost(other)
-        other.prompt_tokens, other.generated_tokens, other.cached_tokens = 0, 0, None
+        other.prompt_tokens = other.generated_tokens = 0
+        other.cached_tokens = None
 
     def _add_cost(self, cost: "Completion | Sample") -> None:
         self.prompt_tokens = (self.prompt_tokens or 0) + (cost.prompt_tokens or 0)

@@ -36,7 +36,7 @@ def prepare_import(path: str, columns: Columns, settings: Mapping[str, Any]) -> 
     stored = read_manifest(folder)
     config = as_begun(config, stored)
     file = SampleFile(path, columns, config.problems, config.steps, config.strategy.name == "beam")
-    survey = file.survey(equal_counts=config.strategy.name == "best_of_n")
+    survey = file.survey(equal_counts=config.strategy.structure().independent == "sample")
     if survey.most > MAX_N:
         raise UsageError(f"{path}: a problem has {survey.most:,} completions, over {MAX_N:,}")
     config = replace(

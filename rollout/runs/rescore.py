@@ -55,7 +55,8 @@ def prepare_revisit(
 
     sizes = source.manifest.parameters.items()
     kept = {role: size for role, size in sizes if role != "verifier" or stage == "grade"}
-    manifest = replace(Manifest.of(config, source.path), parameters=kept)
+    structure = source.manifest.structure  # The user's code may since declare another.
+    manifest = replace(Manifest.of(config, source.path), parameters=kept, structure=structure)
     stale = bool(source.manifest.differences(manifest, "grader"))
     if stale and config.strategy.needs().rollouts:
         log.warning("step labels came from the old grader, so the new run has none")

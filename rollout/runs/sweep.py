@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from rollout.analysis.policy_fit import Fit
-from rollout.analysis.policy_outcomes import check_baseline, check_enough
+from rollout.analysis.policy_outcomes import check_baseline, check_enough, independent_samples
 from rollout.base.errors import RunStopped, UsageError
 from rollout.config.run import BudgetConfig, RunConfig
 from rollout.runs.fit import fit_policy
@@ -103,7 +103,7 @@ def runs_of(config: RunConfig) -> list[RunConfig]:
     if settings.select != "auto":
         raise UsageError("strategy.select: set it in the entries of strategy.sweep")
     strategies = dict.fromkeys(configure(choice, "strategy.sweep") for choice in choices)
-    sizes = {strategy: strategy.n * (strategy.name == "best_of_n") for strategy in strategies}
+    sizes = {strategy: independent_samples(strategy) for strategy in strategies}
     check_baseline(max(sizes.values(), default=0))
     runs = []
     for strategy in sorted(sizes, key=sizes.__getitem__, reverse=True):

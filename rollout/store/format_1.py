@@ -1,12 +1,13 @@
-"""Which keys the user chose in a run of format 1, which does not record that.
+"""What a run of format 1 does not record: the chosen keys, the structure and the difficulty bins.
 
 These tables describe the release that wrote format 1, so they never change.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rollout.base.hashing import digest
+from rollout.config.strategy import Structure
 
 _GENERATOR = {
     "dtype": "auto",
@@ -87,3 +88,28 @@ def chosen_keys(fingerprint: Mapping[str, Any]) -> list[str]:
         return bool(value == defaults.get(section, {}).get(key))
 
     return sorted(key for key, value in fingerprint.items() if not is_default(key, value))
+
+
+def structure(strategy: Mapping[str, Any]) -> Structure:
+    """Of the strategy with these stored settings."""
+    match strategy["name"]:
+        case "best_of_n":
+            return Structure("sample")
+        case "shepherd":
+            return Structure("sample", labels_steps=True, infers_labels=strategy["search"] != "all")
+        case "revision":
+            return Structure("chain", strategy["length"], revises=True)
+        case "dvts":
+            return Structure("subtree", strategy["width"])
+        case "rise":
+            return Structure(revises=True)
+    return Structure()
+
+
+def difficulty_bin(notes: Sequence[str]) -> int | None:
+    """With no column for it, the bin of a `compute_optimal` row is only in the note `bin=2`."""
+    for note in notes:
+        key, _, number = note.partition("=")
+        if key == "bin" and number.isdecimal():
+            return int(number)
+    return None

@@ -8,8 +8,10 @@ from importlib.metadata import version
 from typing import Any
 
 from rollout.base.errors import StorageError, UsageError
+from rollout.base.plugins import is_plugin
 from rollout.config.fingerprint import differences, fingerprint, identity
 from rollout.config.run import RunConfig
+from rollout.config.strategy import StrategyConfig, Structure
 from rollout.grading.graders import GRADER_VERSION
 from rollout.loading.keep import keep_settings, with_choices
 from rollout.loading.load import with_added_keys
@@ -38,6 +40,9 @@ class Manifest:
     """The size of each role's model, where it is known."""
     chosen: list[str] = field(default_factory=list)
     """The keys that were not left to their defaults."""
+    structure: Structure = field(default_factory=Structure)
+    own_selection: bool = False
+    """The user's strategy selects in a way that none of a report's methods stands for."""
     format_version: int = FORMAT_VERSION
     rollout_version: str = field(default_factory=lambda: version("rollout"))
     created: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
@@ -52,13 +57,16 @@ class Manifest:
             uses_gold=config.strategy.needs().gold,
             source=source,
             chosen=sorted(config.chosen),
+            structure=config.strategy.structure(),
+            own_selection=_has_own_selection(config.strategy),
         )
 
     def differences(self, new: "Manifest", *prefixes: str) -> list[str]:
         """A line for each key of the fingerprint that `new` changes, or each within `prefixes`."""
         keys = {*self.fingerprint, *new.fingerprint}
-        lines = differences(self._values(keys), new._values(keys))
-        return [line for line in lines if line.startswith(prefixes or "")]
+        if prefixes:
+            keys = {key for key in keys if key.startswith(prefixes)}
+        return differences(self._values(keys), new._values(keys))
 
     def identity(self, section: str) -> str:
         """What `identity` gave for a section of the config that this run was made with."""
@@ -69,6 +77,12 @@ class Manifest:
         """A fingerprint leaves out an added key at its earlier value, which a message must name."""
         everything = fingerprint(self.config) | self.fingerprint
         return {key: everything.get(key) for key in keys}
+
+
+def _has_own_selection(strategy: StrategyConfig) -> bool:
+    overrides_choose = type(strategy).choose is not StrategyConfig.choose
+    in_chains = strategy.structure().independent == "chain"
+    return is_plugin(strategy.name) and (overrides_choose or in_chains)
 
 
 def as_stored(config: RunConfig) -> dict[str, Any]:
@@ -95,6 +109,10 @@ def read_manifest(folder: Folder) -> Manifest | None:
                 f"{folder.url} has format version {stored['format_version']}, and this release "
                 f"reads up to {FORMAT_VERSION}; upgrade Rollout"
             )
+        if "structure" in stored:
+            stored["structure"] = from_stored(Structure, stored["structure"])
+        else:
+            stored["structure"] = format_1.structure(stored["config"]["strategy"])
         manifest = from_stored(Manifest, stored)
         if manifest.format_version == 1:
             manifest = replace(manifest, chosen=format_1.chosen_keys(manifest.fingerprint))

@@ -17,6 +17,7 @@ from rollout.core.messages import Message
 from rollout.core.problem import Problem
 from rollout.core.reasoning import Markup
 from rollout.core.sample import Position, Sample, position_id
+from rollout.store import format_1
 
 _TEXT, _COUNT, _REAL, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 
@@ -66,6 +67,7 @@ _SAMPLE_COLUMNS = {
     "reused_tokens": _COUNT,
     "markup": pa.struct({"before": _TEXT, "between": _TEXT, "after": _TEXT, "opened": _FLAG}),
     "special_token": _TEXT,
+    "difficulty_bin": _COUNT,
 }
 SCHEMA = pa.schema(
     [
@@ -128,6 +130,8 @@ def _sample(row: dict[str, Any]) -> Sample:
         values["prompt"] = tuple(Message(**message) for message in values["prompt"])
     if values.get("markup") is not None:
         values["markup"] = Markup(**values["markup"])
+    if values.get("difficulty_bin") is None and values.get("notes"):
+        values["difficulty_bin"] = format_1.difficulty_bin(values["notes"])
     parent = row.get("parent_id")
     return Sample(_position(row["sample_id"]), _position(parent) if parent else None, **values)
 

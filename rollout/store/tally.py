@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 
-from rollout.core.sample import Sample
+from rollout.core.sample import DEPTH_LIMIT, Sample
 from rollout.core.selection import best_score, vote, weighted_vote
 from rollout.store.schema import Record
 
@@ -72,7 +72,7 @@ class Tally:
             self.generated_tokens += sample.generated_tokens or 0
             self.reused_tokens += sample.reused_tokens or 0
             self.uncounted += sample.generated_tokens is None
-            self.depth_limited += "depth_limit" in sample.notes
+            self.depth_limited += DEPTH_LIMIT in sample.notes
             self.verifier_tokens += sample.verifier_tokens or 0
             self.verifier_cached_tokens += sample.verifier_cached_tokens or 0
             if sample.score_status is not None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rollout.base.checks import BadValue, within
 from rollout.config.strategy import Bounds, Needs, StrategyConfig
 from rollout.context.context import Context
-from rollout.core.sample import Sample
+from rollout.core.sample import DEPTH_LIMIT, Sample
 from rollout.core.selection import keep_best
 
 
@@ -87,6 +87,6 @@ async def expand(ctx: Context, parent: Sample, branches: int | range, last: bool
     children = await ctx.extend(parent, branches, steps=None if last else 1)
     for child in children:
         if last and len(child.steps) > len(parent.steps) + 1:
-            child.notes += ("depth_limit",)
+            child.notes += (DEPTH_LIMIT,)
     await ctx.score(children)
     return children

@@ -82,9 +82,12 @@ class ComputeOptimalConfig(StrategyConfig):
         return Bounds(self.probe + requests, self.probe + solutions)
 
     def choose(self, candidates: Sequence[Sample], method: str) -> Sample | None:
-        """As the strategy of the problem's bin does, which the rows' notes name."""
-        note = next(note for note in candidates[0].notes if note.startswith("bin="))
-        strategy = self.strategies[int(note.removeprefix("bin=")) - 1]
+        """As the strategy of the problem's bin does."""
+        if not candidates:
+            return None
+        level = candidates[0].difficulty_bin
+        assert level is not None
+        strategy = self.strategies[level - 1]
         if self.select == "auto" and strategy.select != "auto":
             method = strategy.select
         return strategy.choose(candidates, method)
@@ -96,11 +99,12 @@ async def compute_optimal(ctx: Context, cfg: ComputeOptimalConfig) -> list[Sampl
     await ctx.group(probe)
     if ctx.has_verifier:
         await ctx.score(probe)
-    level = policy.bin_of(policy.ease(probe, ctx.has_verifier), cfg.edges)
+    level = policy.difficulty_bin(policy.predicted_pass_rate(probe, ctx.has_verifier), cfg.edges)
     strategy = cfg.strategies[level - 1]
     found = await find_strategy(strategy.name).function(ctx, strategy)
 
     notes = (f"bin={level}", f"choice={policy.describe(cfg.choices[level - 1])}")
     for sample in ctx.samples:
+        sample.difficulty_bin = level
         sample.notes += (*notes, "probe") if sample in probe else notes
     return list(dict.fromkeys([*probe, *found]))

@@ -29,10 +29,10 @@ Choice = dict[str, Any]
 _HEADER = """\
 # Apply with: rollout run strategy.name=compute_optimal strategy.policy=THIS_FILE strategy.n=BUDGET
 # Budget N costs at most what best-of-N did, on average over the problems of the fit. For each:
-#   probe: the samples that a problem gets first; 0 where a probe does not repay its cost. The
-#     problem's ease is their mean score or, with no verifier, the commonest answer's share.
-#   edges: a problem is in bin 1 if its ease reaches the first, else bin 2 if the second, ...
-#   choices: the strategy of each bin.
+#   probe: the samples that a problem gets first; 0 where a probe does not repay its cost. Their
+#     mean score or, with no verifier, the commonest answer's share predicts its pass rate.
+#   edges: its difficulty is 1 if that rate reaches the first, else 2 if the second, ...
+#   choices: the strategy for each difficulty.
 """
 
 
@@ -52,9 +52,9 @@ class Allocation:
             raise BadValue("choices", f"needs a strategy for each of {len(self.edges) + 1} bins")
         for choice in self.choices:
             try:
-                configure(choice, "choices")
+                _configure(choice)
             except UsageError as error:
-                raise BadValue("choices", str(error).removeprefix("choices: ")) from None
+                raise BadValue("choices", str(error)) from None
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Policy:
     fitted_for: dict[str, Any]
 
 
-def ease(probe: Sequence[Sample], scored: bool) -> float:
+def predicted_pass_rate(probe: Sequence[Sample], scored: bool) -> float:
     """From 0 to 1, for samples that are grouped. It reads no gold."""
     if not probe:
         return 0.0
@@ -74,14 +74,22 @@ def ease(probe: Sequence[Sample], scored: bool) -> float:
     return top_two(sample.answer_group for sample in probe)[0] / len(probe)
 
 
-def bin_of(value: float, edges: Sequence[float]) -> int:
-    return 1 + sum(value < edge for edge in edges)
+def difficulty_bin(pass_rate: float, edges: Sequence[float]) -> int:
+    """From 1, for the easiest problems."""
+    return 1 + sum(pass_rate < edge for edge in edges)
 
 
 def configure(choice: Mapping[str, Any], where: str) -> StrategyConfig:
+    try:
+        return _configure(choice)
+    except UsageError as error:
+        raise BadValue(where, str(error)) from None
+
+
+def _configure(choice: Mapping[str, Any]) -> StrategyConfig:
     name = str(choice.get("name", "best_of_n"))
-    one_of(f"{where}: name", name, FOLLOW_A_PROBE)
-    return build(find_strategy(name).config, choice, f"{where}: {name}: ")
+    one_of("name", name, FOLLOW_A_PROBE)
+    return build(find_strategy(name).config, choice, f"{name}: ")
 
 
 def choice_of(config: StrategyConfig) -> Choice:

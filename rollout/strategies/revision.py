@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rollout.base.checks import BadValue, within
-from rollout.config.strategy import MAX_N, Needs, StrategyConfig
+from rollout.config.strategy import MAX_N, Needs, StrategyConfig, Structure
 from rollout.context.context import Context
 from rollout.core.sample import Sample
 from rollout.core.selection import METHODS, in_order
@@ -44,6 +44,9 @@ class RevisionConfig(StrategyConfig):
 
     def needs(self) -> Needs:
         return Needs(parallel=self.chains > 1, prompts=("revise",))
+
+    def structure(self) -> Structure:
+        return Structure(independent="chain", width=self.length, revises=True)
 
     def choose(self, candidates: Sequence[Sample], method: str) -> Sample | None:
         """One flat vote; or, with scores, each chain's winner and then the best of those."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from rollout.base.checks import within
 from rollout.base.errors import UsageError
-from rollout.config.strategy import MAX_N, Bounds, Needs, StrategyConfig
+from rollout.config.strategy import MAX_N, Bounds, Needs, StrategyConfig, Structure
 from rollout.context.context import Context
 from rollout.core.sample import Sample
 from rollout.strategies.history import Exchange, follow_up
@@ -32,6 +32,9 @@ class RiseConfig(StrategyConfig):
 
     def needs(self) -> Needs:
         return Needs(gold=True, teacher=True, parallel=self.n > 1, prompts=("revise",))
+
+    def structure(self) -> Structure:
+        return Structure(revises=True)
 
     def check(self, fingerprint: Mapping[str, Any]) -> None:
         role = "teacher" if "teacher.engine" in fingerprint else "generator"

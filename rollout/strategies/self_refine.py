@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rollout.base.checks import BadValue, within
 from rollout.config.strategy import Bounds, Needs, StrategyConfig
 from rollout.context.context import Context
-from rollout.core.sample import Sample
+from rollout.core.sample import DEPTH_LIMIT, Sample
 from rollout.strategies.history import Exchange, answer_to, follow_up, review
 
 
@@ -45,7 +45,7 @@ async def self_refine(ctx: Context, cfg: SelfRefineConfig) -> list[Sample]:
             history.append(answer_to(ctx, draft, feedback))
             position = (index, turn, 0)
             draft = await follow_up(ctx, history, position, origin="revision", parent=feedback)
-        draft.notes += ("depth_limit",)
+        draft.notes += (DEPTH_LIMIT,)
         return draft
 
     return await asyncio.gather(*map(refine, range(cfg.n)))

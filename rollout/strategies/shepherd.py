@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 
 from rollout.base.checks import BadValue, one_of, within
-from rollout.config.strategy import MAX_N, Bounds, Needs, StrategyConfig
+from rollout.config.strategy import MAX_N, Bounds, Needs, StrategyConfig, Structure
 from rollout.context.context import Context
 from rollout.core.sample import Sample
 from rollout.strategies.omega import omega
@@ -49,6 +49,10 @@ class ShepherdConfig(StrategyConfig):
 
     def needs(self) -> Needs:
         return Needs(gold=True, rollouts=self.rollouts, parallel=self.n > 1)
+
+    def structure(self) -> Structure:
+        searches = self.search != "all"
+        return Structure(independent="sample", labels_steps=True, infers_labels=searches)
 
     def bounds(self, steps: int) -> Bounds:
         probes = steps if self.search == "all" else math.ceil(math.log2(steps))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rollout.base.checks import one_of, within
 from rollout.config.strategy import Bounds, Needs, StrategyConfig
 from rollout.context.context import Context
-from rollout.core.sample import Sample
+from rollout.core.sample import DEPTH_LIMIT, Sample
 from rollout.core.selection import METHODS, keep_best, ranked
 from rollout.strategies import thoughts
 
@@ -92,7 +92,7 @@ async def _depth_first(ctx: Context, cfg: ThoughtsConfig) -> list[Sample]:
         rejected += [child for child in children if child.finished and child.pruned]
     accepted = [state for state, _ in stack if state.finished][-1:]
     if stack and not stack[-1][0].finished:
-        stack[-1][0].notes += ("depth_limit",)
+        stack[-1][0].notes += (DEPTH_LIMIT,)
     for state, _ in stack:
         state.pruned = state not in accepted
     return accepted or rejected
@@ -107,7 +107,7 @@ async def _children(ctx: Context, cfg: ThoughtsConfig, state: Sample, level: int
         children = children or await thoughts.finish(ctx, state)
     for child in children:
         if last and (cfg.expand == "propose" or len(child.steps) > len(state.steps) + 1):
-            child.notes += ("depth_limit",)
+            child.notes += (DEPTH_LIMIT,)
     return children
 
 

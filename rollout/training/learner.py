@@ -168,7 +168,7 @@ def _output_layer(config: TrainConfig, folder: Path, classifier: Any) -> nn.Line
     try:
         base = _load(replace(config, kind="generator"), folder, "auto")
     except BadValue as error:
-        raise BadValue("language_weight", f"set this to 0, since {error.args[1]}") from error
+        raise BadValue("language_weight", f"set this to 0, since {error.cause}") from error
     return cast(nn.Linear, base.get_output_embeddings().to(embedding.dtype).requires_grad_(False))
 
 

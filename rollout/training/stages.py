@@ -38,7 +38,7 @@ class Stages:
             raise UsageError(
                 f"output: {self._folder.url} holds a run or a model; name a new folder"
             )
-        changed = [c for c in differences(self.settings, settings) if not c.startswith(self._free)]
+        changed = differences(self._bound(self.settings), self._bound(settings))
         if self.settings and changed:
             raise UsageError(
                 f"output: {self._folder.url} holds a self-training with other settings; name a new "
@@ -50,11 +50,15 @@ class Stages:
         """The figures that `work` gives, or gave before."""
         file = f"stages/{round}-{name}.json"
         stage = self._read(file)
-        print(f"round {round}: {name}{', done before' * bool(stage)}", file=sys.stderr)
+        remark = ", done before" if stage else ""
+        print(f"round {round}: {name}{remark}", file=sys.stderr)
         if stage is None:
             stage = Stage(self.settings, work())
             self._folder.put(file, json.dumps(asdict(stage), indent=2).encode() + b"\n")
         return stage.figures
+
+    def _bound(self, settings: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in settings.items() if not key.startswith(self._free)}
 
     def _read(self, name: str) -> Stage | None:
         data = self._folder.read(name)

@@ -9,10 +9,10 @@ import pytest
 from rollout.analysis.policy_fit import allocate, fit, quantile_edges
 from rollout.analysis.policy_outcomes import Outcomes
 from rollout.config.strategy import StrategyConfig
-from rollout.strategies.policy import Allocation, bin_of
+from rollout.strategies.policy import Allocation, difficulty_bin
 
 
-def outcomes_of(right, tokens, ease, **changes):
+def outcomes_of(right, tokens, rates, **changes):
     """Strategy i is best-of-(i + 1), and the first is the probe."""
     problems, count = right.shape
     results = np.stack([right, np.broadcast_to(tokens, right.shape), 0 * right], axis=2)
@@ -22,8 +22,8 @@ def outcomes_of(right, tokens, ease, **changes):
         ids=[str(index) for index in range(problems)],
         text_hashes=np.arange(problems),
         results={0: results, 1: results},
-        ease={0: 0 * ease, 1: ease},
-        pass_rate=ease,
+        predicted_pass_rate={0: 0 * rates, 1: rates},
+        pass_rate=rates,
         unseen_by_oracle=list(range(count)),
         left_out=0,
         fitted_for={},
@@ -53,7 +53,7 @@ def test_edges_follow_quantiles_and_never_split_equal_values():
     assert quantile_edges(np.arange(10.0), 5) == (8, 6, 4, 2)
     assert quantile_edges(np.array([1.0] + [0.5] * 19), 5) == (1,)
     assert quantile_edges(np.ones(10), 5) == ()
-    assert [bin_of(value, (8, 6)) for value in (9, 8, 7, 6, 0)] == [1, 1, 2, 2, 3]
+    assert [difficulty_bin(value, (8, 6)) for value in (9, 8, 7, 6, 0)] == [1, 1, 2, 2, 3]
 
 
 def test_what_easy_problems_leave_goes_to_the_hard_ones():
@@ -88,8 +88,8 @@ def test_a_probe_that_does_not_repay_its_cost_is_dropped():
 def test_pure_noise_earns_nothing_even_if_problems_repeat(copies):
     """Measured on the problems that chose them, these bins and strategies would score over 70%."""
     rng = np.random.default_rng(0)
-    right, ease = rng.integers(0, 2, (400, 30)), rng.random(400)
+    right, rates = rng.integers(0, 2, (400, 30)), rng.random(400)
     repeated = np.arange(400).repeat(copies)
-    outcomes = outcomes_of(right[repeated], 1, ease[repeated], text_hashes=repeated)
+    outcomes = outcomes_of(right[repeated], 1, rates[repeated], text_hashes=repeated)
     for accuracy, _ in figures(fit(outcomes, 20), 30).values():
         assert accuracy == pytest.approx(0.5, abs=0.075)

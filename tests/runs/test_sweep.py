@@ -148,7 +148,7 @@ def test_with_no_verifier_the_default_sweep_has_no_search(tmp_path, capsys):
     assert run_sweep(tmp_path, *settings, "strategy.sweep=[{n: 8}]") == 0
     outcomes = read_outcomes([Run(tmp_path / "runs" / NAMES[1])])
     assert list(outcomes.results) == [0, 2, 3, 4]
-    assert set(outcomes.ease[4]) == {0.25, 0.5, 0.75, 1}
+    assert set(outcomes.predicted_pass_rate[4]) == {0.25, 0.5, 0.75, 1}
 
 
 @pytest.mark.parametrize(

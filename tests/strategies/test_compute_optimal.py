@@ -15,7 +15,7 @@ SCORES = {boxed(7): 0.9, boxed(5): 0.2, "a": 0.1, "b": 0.8}
 
 
 def inline(hard, probe=2):
-    """Problems with an ease of at least 0.7 get nothing beyond the probe."""
+    """Problems with a predicted pass rate of at least 0.7 get nothing beyond the probe."""
     choices = json.dumps([{"name": "best_of_n", "n": probe}, hard])
     settings = (f"strategy.probe={probe}", "strategy.edges=0.7", f"strategy.choices={choices}")
     return ("strategy.name=compute_optimal", *settings)
@@ -62,7 +62,8 @@ def test_with_no_probe_it_is_the_chosen_strategy(tmp_path):
     chosen = ("strategy.name=compute_optimal", "strategy.choices=[{name: beam, n: 4}]")
     run = simulate(tmp_path / "policy", *MODELS, *chosen)
     beam = simulate(tmp_path / "beam", *MODELS, "strategy.name=beam", "strategy.n=4")
-    assert rows(run, ("notes", *VARIES)) == rows(beam, ("notes", *VARIES))
+    marks = ("notes", "difficulty_bin")
+    assert rows(run, (*marks, *VARIES)) == rows(beam, (*marks, *VARIES))
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from rollout.config.verifier import VerifierConfig
 from rollout.core.sample import Sample
 from rollout.core.scoring import ScoreRequest
 from rollout.store.run import Run
-from rollout.strategies.policy import ease
+from rollout.strategies.policy import predicted_pass_rate
 from rollout.verifiers import build_verifier, resolve_verifier
 from rollout.verifiers.formats.judge import Judge
 from rollout.verifiers.scoring import ModelVerifier
@@ -103,5 +103,5 @@ def test_a_missing_score_is_stored_as_null_and_counted(babbler, tmp_path, monkey
 
 def test_a_missing_score_does_not_make_a_problem_look_hard():
     scored, unscored = Sample((0,), answer_group=0, score=0.8), Sample((1,), answer_group=0)
-    assert ease([scored, unscored], scored=True) == 0.8
-    assert ease([scored, unscored, Sample((2,), score=0.9)], scored=True) == 0.4
+    assert predicted_pass_rate([scored, unscored], scored=True) == 0.8
+    assert predicted_pass_rate([scored, unscored, Sample((2,), score=0.9)], scored=True) == 0.4
