@@ -43,7 +43,8 @@ def settle_gpus(
             "tensor_parallel"
         )
     for role, spec in specs.items():
-        pool, most = roles[spec.key], spec.replicas.max_replicas
+        pool = roles[spec.key]
+        most = spec.replicas.max_replicas
         if not gpus[pool] and spec.replicas.engine == "vllm" and vllm_needs_gpu():
             raise UsageError(
                 f'{role}.engine: this vLLM needs a GPU, and it has none; set this to "transformers"'
@@ -52,7 +53,8 @@ def settle_gpus(
             # No pool may grow into the GPUs that the others need to run at all.
             spare = total - sum(gpus[other] * least[other] for other in pools if other != pool)
             most = max(least[pool], min(most, math.floor(spare / gpus[pool] + _SLACK)))
-        config = replace(config, **{role: replace(spec.config, gpus=gpus[pool], max_replicas=most)})
+        model = replace(spec.replicas, gpus=gpus[pool], max_replicas=most)
+        config = replace(config, **{role: model})
     return config
 
 
@@ -88,7 +90,8 @@ def _gpus(spec: Spec, total: int) -> float:
 
 def _fits(replicas: Sequence[float], nodes: Sequence[int]) -> bool:
     """First fit, largest first. A replica stays within a node, and a fraction within a GPU."""
-    whole, shared = [count for count in nodes if count], list[float]()
+    whole = [count for count in nodes if count]
+    shared: list[float] = []
     for gpus in sorted(filter(None, replicas), reverse=True):
         place = next((i for i, left in enumerate(shared) if left + _SLACK >= gpus), None)
         if place is not None:

@@ -57,7 +57,9 @@ class Handle(Protocol):
         """Returns once the replica is placed. The number changes while start-up makes headway."""
         ...
 
-    async def submit(self, requests: Batch, cancelled: Sequence[int]) -> None: ...
+    async def submit(self, requests: Batch, cancelled: Sequence[int]) -> None:
+        """A cancelled request is answered too: with its `Usage`, unless it had finished."""
+        ...
 
     async def collect(self) -> Collected:
         """All that has finished. With nothing to give, it waits for a second."""

@@ -1,4 +1,7 @@
-"""Hosts one engine. Requests come in batches, and each result leaves as soon as it is ready."""
+"""Hosts one engine. Requests come in batches, and each result leaves as soon as it is ready.
+
+Every request gets one reply: its result, a `Fault`, or the `Usage` of one that was cancelled.
+"""
 
 import asyncio
 import contextlib
@@ -7,13 +10,16 @@ import os
 import tempfile
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from rollout.base import errors
-from rollout.core.serving import Engine
+from rollout.config.generator import GeneratorConfig
+from rollout.config.verifier import VerifierConfig
+from rollout.core.serving import Engine, Request, Usage
 from rollout.engines import build_generator
 from rollout.runs.specs import Spec
 from rollout.verifiers import build_verifier
@@ -45,7 +51,7 @@ class Replica:
         if self._phase == "fetching" and self._spec.loads_weights:
             from rollout.models.files import fetched_bytes
 
-            return await asyncio.to_thread(fetched_bytes, self._spec.config)
+            return await asyncio.to_thread(fetched_bytes, self._spec.replicas)
         return -1
 
     async def submit(self, requests: Batch, cancelled: Sequence[int]) -> None:
@@ -54,6 +60,7 @@ class Replica:
         for ticket in cancelled:
             if task := self._running.pop(ticket, None):
                 task.cancel()
+                task.add_done_callback(partial(self._reply_if_never_begun, ticket))
 
     async def collect(self) -> Collected:
         with contextlib.suppress(TimeoutError):
@@ -69,21 +76,35 @@ class Replica:
         if self._phase == "serving":
             await self._engine.close()
 
-    async def _serve(self, ticket: int, request: Any) -> None:
+    async def _serve(self, ticket: int, request: Request[Any]) -> None:
         try:
             result = await self._engine.run(request)
+        except asyncio.CancelledError as error:
+            if ticket in self._running:
+                result = Fault(Exception, "the engine cancelled the request")
+            else:
+                result = Usage.carried_by(error)
         except Exception as error:
             result = _fault(error)
         self._running.pop(ticket, None)
+        self._reply(ticket, result)
+
+    def _reply_if_never_begun(self, ticket: int, task: asyncio.Task[None]) -> None:
+        if task.cancelled():
+            self._reply(ticket, Usage())
+
+    def _reply(self, ticket: int, result: object) -> None:
         self._results.append((ticket, result))
         self._has_results.set()
 
     def _load(self) -> Ready:
-        spec, folder, parameters = self._spec, None, None
+        spec = self._spec
+        folder = parameters = None
         if spec.loads_weights:
             from rollout.models.files import fetch, parameter_count
 
-            parameters = parameter_count(folder := fetch(spec.config))
+            folder = fetch(spec.replicas)
+            parameters = parameter_count(folder)
         self._phase = "queueing"
         with _turn_on_gpu(spec.replicas.shares_gpu):
             self._phase = "loading"
@@ -93,11 +114,13 @@ class Replica:
 
 
 def _build(spec: Spec, folder: Path | None) -> Engine[Any, Any]:
-    if spec.kind == "grader":
-        from rollout.grading.grader import Grader
+    if isinstance(spec.config, GeneratorConfig):
+        return build_generator(spec.config, folder)
+    if isinstance(spec.config, VerifierConfig):
+        return build_verifier(spec.config, folder)
+    from rollout.grading.grader import Grader
 
-        return Grader(spec.config)
-    return (build_generator if spec.kind == "generator" else build_verifier)(spec.config, folder)
+    return Grader(spec.config)
 
 
 def _turn_on_gpu(shared: bool) -> contextlib.AbstractContextManager[object]:

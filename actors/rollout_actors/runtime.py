@@ -17,7 +17,7 @@ from rollout.config.run import RunConfig
 from rollout.core.scoring import ScoreRequest, Scores
 from rollout.models.machine import has_cuda
 from rollout.runs.prepare import Prepared
-from rollout.runs.specs import Spec, specs_of
+from rollout.runs.specs import specs_of
 from rollout.store.folder import Folder
 from rollout_actors.background import Background
 from rollout_actors.driver.driver import Driver, Progress
@@ -118,7 +118,7 @@ class Runtime:
         """Have the config's verifier score texts that belong to no run."""
         host = self._connect()
         nodes = host.gpus_by_node(specs_of(config, "score").values())
-        spec = Spec("verifier", settle_gpus(config, "score", nodes).verifier)
+        spec = specs_of(settle_gpus(config, "score", nodes), "score")["verifier"]
         return self._background.submit(host.serve("verifier", spec, requests)).result()
 
     def clear_for(self, job: "TrainingJob") -> "Cluster":

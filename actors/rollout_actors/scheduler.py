@@ -9,10 +9,12 @@ import contextlib
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 from rollout.config.run import RunConfig
+from rollout.context.calls import Submitted
 from rollout.core.outcome import Failure, Result, Solved, Stage, Task
+from rollout.core.serving import Request
 from rollout.runs.solve import Solver
 from rollout.runs.specs import specs_of
 from rollout.store.logs import ReplicaLog
@@ -22,6 +24,8 @@ from rollout_actors.pool.stats import PoolStats
 
 MAX_ACTIVE_PROBLEMS = 16_384
 REPORT_SECONDS = 0.25
+
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -52,13 +56,15 @@ class Scheduler:
         self._active: set[asyncio.Task[None]] = set()
         self._outcomes: list[Solved | Failure] = []
         self._entries: list[tuple[str, str, Result]] = []
-        self._may_admit, self._should_report = asyncio.Event(), asyncio.Event()
+        self._may_admit = asyncio.Event()
+        self._should_report = asyncio.Event()
         self._admission: asyncio.Task[None] | None = None
 
     async def begin(self, config: RunConfig, stage: Stage, tokens: int | None = None) -> None:
         """Start on a run that may generate `tokens`."""
         await self.end()
-        solver, specs = Solver(config, stage), specs_of(config, stage)
+        solver = Solver(config, stage)
+        specs = specs_of(config, stage)
         self._roles, self._leases = await self._pools.lease(specs, self._may_admit.set)
         self._admission = asyncio.create_task(self._admit(solver, tokens))
 
@@ -75,10 +81,18 @@ class Scheduler:
         logs = [log for pool in pools.values() for log in pool.logs]
         for pool in pools.values():
             pool.events, pool.logs = [], []
-        news, self._outcomes, self._entries = (self._outcomes, self._entries), [], []
+        outcomes, self._outcomes = self._outcomes, []
+        entries, self._entries = self._entries, []
         stats = {role: pool.stats(self._leases[pool]) for role, pool in pools.items()}
         return SchedulerReport(
-            *news, events, logs, len(self._inbox), stats, self._tokens(), self._stopped()
+            outcomes,
+            entries,
+            events,
+            logs,
+            len(self._inbox),
+            stats,
+            self._tokens(),
+            self._stopped(),
         )
 
     async def drain(self) -> None:
@@ -95,7 +109,8 @@ class Scheduler:
         await asyncio.gather(*tasks, return_exceptions=True)
         self._inbox.clear()
         self._outcomes, self._entries = [], []
-        leases, self._leases, self._roles = self._leases, {}, {}
+        self._roles = {}
+        leases, self._leases = self._leases, {}
         await self._pools.release(leases)
 
     def _distinct(self) -> dict[str, Pool]:
@@ -135,7 +150,7 @@ class Scheduler:
     async def _solve(self, solver: Solver, task: Task) -> None:
         affinity = self._pools.new_affinity()
 
-        def submit(role: str, request: Any) -> asyncio.Future[Any]:
+        def submit(role: str, request: Request[R]) -> Submitted[R]:
             pool = self._roles[role]
             return pool.submit(self._leases[pool], affinity, request)
 

@@ -1,22 +1,44 @@
 """The requests of one problem: their seeds and keys, their replay, and their cancellation."""
 
 import asyncio
+import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+import uuid
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, TypeVar, cast
 
 from rollout.base.hashing import digest, hash63
 from rollout.config.fingerprint import identity
 from rollout.config.generator import GeneratorConfig
 from rollout.config.run import RunConfig
+from rollout.context.bill import Bill
 from rollout.core.generation import Completion, GenerateRequest, Prefix, Sampling
 from rollout.core.messages import Message
 from rollout.core.outcome import Result
-from rollout.core.scoring import ScoreRequest
+from rollout.core.scoring import ScoreRequest, Scores
+from rollout.core.serving import Request, Usage
 
-Submit = Callable[[str, Any], asyncio.Future[Any]]
-"""Sends a request to the pool that has a role."""
+R = TypeVar("R")
+
+
+class Submitted(Protocol[R]):
+    """A request that a pool has taken."""
+
+    @property
+    def future(self) -> asyncio.Future[R]: ...
+
+    def withdraw(self) -> asyncio.Future[Usage]:
+        """Cancel the request wherever it is. Gives its cost, once the engine has let go of it."""
+        ...
+
+
+class Submit(Protocol):
+    def __call__(self, role: str, request: Request[R]) -> Submitted[R]:
+        """Send a request to the pool that has a role."""
+        ...
+
+
 Journal = Callable[[str, Result], None]
 """Hands a finished request to the journal."""
 
@@ -51,16 +73,11 @@ class Roles:
     """Worked out once for a run, and shared by its problems."""
 
     def __init__(self, config: RunConfig) -> None:
-        self.generator = GeneratorRole("generator", config.generator)
-        self.completer = self.generator
-        if config.completer:
-            self.completer = GeneratorRole("completer", config.completer)
-        self.teacher = self.generator
-        if config.teacher:
-            self.teacher = GeneratorRole("teacher", config.teacher)
-        self.tags = tuple(
-            dict.fromkeys(self.generator.tags + self.completer.tags + self.teacher.tags)
-        )
+        roles = {name: GeneratorRole(name, model) for name, model in config.generators.items()}
+        self.generator = roles["generator"]
+        self.completer = roles.get("completer", self.generator)
+        self.teacher = roles.get("teacher", self.generator)
+        self.tags = tuple(dict.fromkeys(tag for role in roles.values() for tag in role.tags))
         """The reasoning tags of the run's models, the generator's first."""
         self.verifier = identity(config.verifier)
 
@@ -71,15 +88,23 @@ def score_key(verifier: str, request: ScoreRequest) -> str:
 
 
 class Calls:
+    """Every result and every cancelled request goes on the `bill`, whoever is left to await it."""
+
     def __init__(
-        self, scope: str, submit: Submit, record: Journal, replay: Mapping[str, Result]
+        self, scope: str, submit: Submit, record: Journal, replay: Mapping[str, Result], bill: Bill
     ) -> None:
         """`scope` is the run's seed and the problem's id, from which every seed follows."""
         self._scope = scope
         self._submit = submit
         self._record = record
         self._replay = replay
-        self._open: set[asyncio.Future[Any]] | None = set()
+        self._bill = bill
+        self._open: set[asyncio.Future[Any]] = set()
+        """Requests that are not on the bill yet."""
+        self._unsettled: set[asyncio.Future[Any]] = set()
+        """The costs of cancelled requests, and calls that have samples still to store."""
+        self._accepting = True
+        self._journalling = True
 
     def generate(
         self,
@@ -110,33 +135,105 @@ class Calls:
             started.append((key, self.start(role.name, request, key)))
         return started
 
-    def start(self, role: str, request: Any, key: str | None = None) -> asyncio.Future[Any]:
-        """A request with a key is journalled, and is never made twice."""
-        if self._open is None:
+    def start(self, role: str, request: Request[R], key: str | None = None) -> asyncio.Future[R]:
+        """A request with a key is journalled, and is never made twice. Cancel it by its future."""
+        if not self._accepting:
             raise asyncio.CancelledError
         if key is not None and key in self._replay:
-            future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-            future.set_result(self._replay[key])
+            self._bill.add_replayed(key, self._replay[key])
+            future: asyncio.Future[R] = asyncio.get_running_loop().create_future()
+            future.set_result(cast(R, self._replay[key]))
             return future
-        future = self._submit(role, request)
-        self._open.add(future)
-        future.add_done_callback(partial(self._finished, key, request))
-        return future
+        submitted = self._submit(role, request)
+        self._open.add(submitted.future)
+        submitted.future.add_done_callback(partial(self._finished, key, request, submitted))
+        return submitted.future
+
+    @contextlib.contextmanager
+    def in_progress(self) -> Iterator[None]:
+        """Around a call that stores what it has when it is cancelled. `settle` waits for it."""
+        over = asyncio.get_running_loop().create_future()
+        self._unsettled.add(over)
+        try:
+            yield
+        finally:
+            self._unsettled.discard(over)
+            over.set_result(None)
+
+    async def settle(self) -> None:
+        """Cancel whatever is still running, and wait until all of it is on the bill."""
+        self._cancel_all()
+        while waiting := self._open | self._unsettled:
+            await asyncio.wait(waiting)
 
     def close(self) -> None:
         """Abandon whatever is still running, as when one request has failed the problem."""
-        still_open, self._open = self._open or (), None
-        for future in still_open:
+        self._journalling = False
+        self._cancel_all()
+
+    def _cancel_all(self) -> None:
+        self._accepting = False
+        for future in self._open:
             future.cancel()
 
-    def _finished(self, key: str | None, request: Any, future: asyncio.Future[Any]) -> None:
-        failed = future.cancelled() or future.exception() is not None
-        if self._open is None:
-            return
+    def _finished(
+        self,
+        key: str | None,
+        request: Request[Any],
+        submitted: Submitted[Any],
+        future: asyncio.Future[Any],
+    ) -> None:
         self._open.discard(future)
-        if key is None or failed:
-            return
-        result = future.result()
-        if isinstance(result, Completion) and result.finish != "pause" and not request.offsets:
-            result = dataclasses.replace(result, ids=b"") if result.ids else result
-        self._record(key, result)
+        if future.cancelled():
+            usage = submitted.withdraw()
+            if key is not None:
+                self._unsettled.add(usage)
+                usage.add_done_callback(partial(self._withdrawn, request))
+        elif future.exception() is None and key is not None:
+            result = future.result()
+            if isinstance(request, GenerateRequest) and not request.offsets:
+                result = _without_spent_ids(result)
+            self._charge(key, result)
+
+    def _withdrawn(self, request: Request[Any], future: asyncio.Future[Usage]) -> None:
+        """The cost is journalled as an empty result, under a key that no request has."""
+        self._unsettled.discard(future)
+        usage = future.result()
+        key = digest("cancelled", uuid.uuid4().hex)
+        if isinstance(request, ScoreRequest):
+            if tokens := usage.computed_tokens:
+                self._charge(
+                    key, Scores("no_verdict", None, None, tokens, usage.cached_tokens or 0)
+                )
+        elif usage.generated_tokens is None:
+            self._bill.uncounted = True
+        elif usage.generated_tokens:
+            cost = usage.prompt_tokens, usage.generated_tokens, usage.cached_tokens
+            self._charge(key, Completion("", "pause", *cost))
+
+    def _charge(self, key: str, result: Result) -> None:
+        self._bill.add(result)
+        if self._journalling:
+            self._record(key, result)
+
+
+def has_result(future: asyncio.Future[Any]) -> bool:
+    return future.done() and not future.cancelled() and future.exception() is None
+
+
+async def all_or_cancel(futures: Collection[asyncio.Future[Any]]) -> None:
+    """Wait for every one. If one fails, or the wait is cancelled, so are those that still run."""
+    try:
+        for future in futures:
+            await future
+    except BaseException:
+        for future in futures:
+            future.cancel()
+        raise
+
+
+def _without_spent_ids(completion: Completion) -> Completion:
+    """Only a text that can be continued needs its ids."""
+    if completion.ids and completion.finish != "pause":
+        return dataclasses.replace(completion, ids=b"")
+    return completion

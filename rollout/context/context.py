@@ -1,31 +1,26 @@
 """All that a strategy may do: generate, score, group and grade.
 
 Every sample made here is stored and its tokens are counted, whether or not the strategy returns it.
+Cancelling a call cancels its requests, and stores the samples that it had finished.
 """
 
 import asyncio
-import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from rollout.base.errors import RequestError
-from rollout.base.hashing import digest
 from rollout.config.run import RunConfig
-from rollout.context.calls import Calls, GeneratorRole, Roles, score_key
-from rollout.core.control_tokens import written_control
-from rollout.core.generation import Completion, Sampling
-from rollout.core.grading import Graded, GradeRequest, Grouped, GroupRequest, Output, ReviewRequest
+from rollout.context.calls import Calls, Roles, has_result
+from rollout.context.generating import Generating
+from rollout.context.judging import Judging
+from rollout.context.tree import Tree
 from rollout.core.messages import Message, as_messages
 from rollout.core.problem import Problem, Solution
-from rollout.core.reasoning import awaited_closing, dissect, is_thinking
 from rollout.core.sample import Kind, Position, Sample
-from rollout.core.scoring import ScoreRequest, Scores
 from rollout.core.selection import in_order
 from rollout.core.steps import locate_steps
 from rollout.core.trace import Trace
 from rollout.prompts import fill
-
-_MAX_BLANK_STEPS = 8
 
 
 class Context:
@@ -35,12 +30,17 @@ class Context:
         config: RunConfig,
         roles: Roles,
         calls: Calls,
+        tree: Tree,
         reused: Collection[str] = (),
     ) -> None:
-        self._problem, self._config, self._roles, self._calls = problem, config, roles, calls
-        self._reused = reused
+        self._problem = problem
+        self._config = config
+        self._roles = roles
+        self._calls = calls
+        self._tree = tree
         self._needs = config.strategy.needs()
-        self._samples: dict[Position, Sample] = {}
+        self._generating = Generating(config, roles, calls, reused, self._needs.rollouts > 0)
+        self._judging = Judging(problem, roles.verifier, calls, tree)
         self._probe: list[Sample] = []
 
         self.problem = problem.text
@@ -55,10 +55,10 @@ class Context:
     @property
     def samples(self) -> list[Sample]:
         """Everything stored so far, in order of position."""
-        return in_order(self._samples.values())
+        return self._tree.samples
 
     def parent(self, sample: Sample) -> Sample:
-        return self._samples[sample.parent] if sample.parent else self.root
+        return self._tree[sample.parent] if sample.parent else self.root
 
     def prompt(self, name: str, **values: str) -> str:
         """A template that the strategy's `needs` lists, filled in with the problem and `values`."""
@@ -115,8 +115,21 @@ class Context:
         role = self._roles.teacher if teacher else self._roles.generator
         prompt = as_messages(messages)
         above = (parent and parent.position) or None
-        samples = [Sample(at, above, kind, origin, prompt=prompt) for at in positions]
-        await self._complete(samples, role, prompt, Trace(tokenizer=role.tokenizer), reserve)
+        asked = (role, prompt, above, kind, origin)
+        samples = [
+            self._tree.salvaged(at, asked) or Sample(at, above, kind, origin, prompt=prompt)
+            for at in positions
+        ]
+        new = [sample for sample in samples if sample.trace is None]
+        start = Trace(tokenizer=role.tokenizer)
+        with self._calls.in_progress():
+            try:
+                await self._generating.complete(new, role, prompt, start, reserve)
+            except BaseException:
+                for sample in new:
+                    if sample.trace is not None:
+                        self._tree.salvage(sample, asked)
+                raise
         return [self.keep(sample) for sample in samples]
 
     async def extend(
@@ -131,39 +144,46 @@ class Context:
         """Children of an unfinished sample, each longer by `steps` steps or else finished.
 
         Those that add no step to it come back as one. `branches` is how many, or their indices.
-        `steps=None` runs to the end of the solution, or
-        for `tokens` tokens if that is given.
+        `steps=None` runs to the end of the solution, or for `tokens` tokens if that is given.
         """
         if parent.finished:
             raise ValueError(f"sample {parent.id} is finished and cannot be extended")
         target = None if steps is None else len(parent.steps) + steps
         rule = self._config.steps
         at_limit = bool(target and rule.max_count and target >= rule.max_count)
-        target = None if at_limit else target
+        if at_limit:
+            target = None
         sampling = replace(self._roles.generator.sampling, max_new_tokens=tokens)
-        sampling = replace(sampling, temperature=0.0) if greedy else sampling
+        if greedy:
+            sampling = replace(sampling, temperature=0.0)
         indices = range(branches) if isinstance(branches, int) else branches
         if parent is self.root:
             indices = [len(self._probe) + index for index in indices]
-        children = await asyncio.gather(*(self._grow(parent, i, target, sampling) for i in indices))
-        for child in children:
-            if at_limit and child.steps and rule.separator in child.steps[-1]:
-                child.notes += ("depth_limit",)
-        # A parent that only had its turn left to end is one solution, not one for each branch.
-        ended = [c for c in children if c.finished and parent.steps and c.steps == parent.steps]
-        for copy in ended[1:]:
-            ended[0].pay_for(copy)
-            children.remove(copy)
-        return [self.keep(child) for child in children]
+        grow = self._generating.grow
+        growing = [asyncio.create_task(grow(parent, i, target, sampling)) for i in indices]
+        with self._calls.in_progress():
+            try:
+                children = await asyncio.gather(*growing)
+            except BaseException:
+                for task in growing:
+                    task.cancel()
+                grown = [task.result() for task in growing if has_result(task)]
+                for child in self._distinct_children(parent, grown, at_limit):
+                    self._tree.salvage(child)
+                raise
+        return [self.keep(child) for child in self._distinct_children(parent, children, at_limit)]
 
     def append(self, parent: Sample, branch: int, step: str, *, finished: bool = False) -> Sample:
         """A child whose step the strategy wrote itself, such as one line of a list of proposals."""
         assert parent.trace is not None
         text = parent.trace.text + step.strip() + ("" if finished else self._config.steps.separator)
         child = Sample((*parent.position, branch), parent.position or None, prompt=parent.prompt)
-        child.kind, child.origin = "solution" if finished else "step", "proposal"
+        child.kind = "solution" if finished else "step"
+        child.origin = "proposal"
         child.finish_reason = "stop" if finished else "pause"
-        child.text, child.steps, child.trace = text, (*parent.steps, step.strip()), Trace(text)
+        child.text = text
+        child.trace = Trace(text)
+        child.steps = (*parent.steps, step.strip())
         child.step_ends = (*parent.step_ends, len(text))
         return self.keep(child)
 
@@ -177,13 +197,14 @@ class Context:
         Rollouts are many, so they are stored only if kept. `solution` pays for them either way.
         """
         assert solution.trace is not None and solution.prompt is not None
-        role, end = self._roles.completer, solution.step_ends[steps - 1] if steps else 0
+        role = self._roles.completer
+        end = solution.step_ends[steps - 1] if steps else 0
         rollouts = [
             Sample((*solution.position, steps, index), solution.position, origin="rollout")
             for index in indices
         ]
         start = solution.trace.read_by(role.tokenizer).cut(end)
-        await self._complete(rollouts, role, solution.prompt, start)
+        await self._generating.complete(rollouts, role, solution.prompt, start)
         for rollout in rollouts:
             solution.pay_for(rollout)
             rollout.prompt = solution.prompt
@@ -195,167 +216,44 @@ class Context:
         return rollouts
 
     def keep(self, sample: Sample) -> Sample:
-        if not sample.position:
-            raise RequestError("the strategy returned ctx.root, which is no sample")
-        if self._samples.setdefault(sample.position, sample) is not sample:
-            raise RequestError(f"the strategy made two samples at position {sample.id}")
-        return sample
+        return self._tree.keep(sample)
 
     async def score(self, samples: Iterable[Sample]) -> None:
         """Set `score`, `step_scores` and `score_status`. The verifier reads only new steps."""
         if self._config.verifier is None:
             raise RequestError("the strategy scores samples, but the run has no verifier.model")
-        started: dict[str, asyncio.Future[Scores]] = {}
-        waiting = []
-        for sample in samples:
-            if sample.score_status is None and not sample.steps:
-                sample.score_status = "empty"
-            if sample.score_status is None:
-                request = self._score_request(sample)
-                key = score_key(self._roles.verifier, request)
-                waiting.append((sample, key, key not in started))
-                started[key] = started.get(key) or self._calls.start("verifier", request, key)
-        for sample, key, pays in waiting:
-            scores = await started[key]
-            if scores.step_scores is not None and len(scores.step_scores) != len(sample.steps):
-                raise RequestError("the verifier did not give exactly one score for each step")
-            sample.score_status, sample.score = scores.status, scores.score
-            sample.step_scores = scores.step_scores
-            sample.verifier_tokens = scores.tokens if pays else 0
-            sample.verifier_cached_tokens = scores.cached_tokens if pays else 0
+        await self._judging.score(samples)
 
     async def group(self, samples: Iterable[Sample]) -> None:
         """Set `answer` and `answer_group`, without the gold. Groups are numbered anew each call."""
-        if ordered := in_order(samples):
-            grouped = await self._calls.start(
-                "grader", GroupRequest(_outputs(ordered), self.problem)
-            )
-            _set_groups(ordered, grouped)
+        await self._judging.group(in_order(samples))
 
     async def grade(self, samples: Iterable[Sample]) -> None:
         """Set `verdict` and `correct`. Only for a strategy whose `needs` declares the gold."""
         if not self._needs.gold:
             raise RequestError("the strategy called ctx.grade without declaring Needs(gold=True)")
-        if ungraded := [sample for sample in samples if sample.verdict is None]:
-            request = GradeRequest(self._problem, _outputs(ungraded))
-            _set_grades(ungraded, await self._calls.start("grader", request))
+        await self._judging.grade(samples)
 
-    async def _complete(
-        self,
-        samples: list[Sample],
-        role: GeneratorRole,
-        prompt: tuple[Message, ...],
-        start: Trace,
-        reserve: int = 0,
-    ) -> None:
-        places = [sample.id for sample in samples]
-        offsets = self._needs.rollouts > 0
-        sampling = replace(role.sampling, reserve=reserve) if reserve else role.sampling
-        started = self._calls.generate(role, prompt, start.prefix(), sampling, places, offsets)
-        for sample, (key, future) in zip(samples, started, strict=True):
-            sample.trace, sample.length_tokens = start, None if start.text else 0
-            self._advance(sample, key, await future, role.sampling.stop)
-
-    async def _grow(
-        self, parent: Sample, branch: int, target: int | None, sampling: Sampling
-    ) -> Sample:
-        assert parent.trace is not None and parent.prompt is not None
-        role, rule = self._roles.generator, self._config.steps
-        child = Sample((*parent.position, branch), parent.position or None, prompt=parent.prompt)
-        child.trace, child.length_tokens = (
-            parent.trace.read_by(role.tokenizer),
-            parent.length_tokens,
-        )
-        blank = 0
-        for turn in itertools.count():
-            pauses: tuple[str, ...] = (rule.separator,)
-            closing = None
-            if target is None or blank >= _MAX_BLANK_STEPS:
-                pauses = ()
-            elif not rule.reasoning and is_thinking(
-                child.trace.text, child.trace.opened, role.tags
-            ):
-                pauses, closing = (), awaited_closing(child.trace.text, role.tags)
-            [(key, future)] = self._calls.generate(
-                role,
-                parent.prompt,
-                child.trace.prefix(),
-                replace(sampling, stop=sampling.stop + pauses),
-                [f"{child.id}/{turn}"],
-                closing=closing,
-            )
-            completion = await future
-            self._advance(child, key, completion, sampling.stop, settled=len(parent.steps))
-            blank = 0 if completion.text.strip() else blank + 1
-            if child.finished or target is None or len(child.steps) >= target:
-                break
-        child.kind = "solution" if child.finished else "step"
-        return child
-
-    def _advance(
-        self,
-        sample: Sample,
-        key: str,
-        completion: Completion,
-        endings: tuple[str, ...],
-        settled: int = 0,
-    ) -> None:
-        """Add a completion to a sample: its text, its steps and its cost."""
-        assert sample.trace is not None
-        before, trace = len(sample.trace.text), sample.trace.plus(completion)
-        sample.finish_reason = completion.finish
-        for ending in endings:
-            if (found := trace.text.find(ending, max(0, before - len(ending) + 1))) >= 0:
-                trace, sample.finish_reason = trace.cut(found), "stop"
-        sample.request_key = digest(sample.request_key, key) if sample.request_key else key
-        sample.charge(completion, reused=key in self._reused)
-        self._write(sample, trace, settled)
-
-    def _write(self, sample: Sample, trace: Trace, settled: int = 0) -> None:
-        sample.trace, own = trace, self._roles.tags
-        (sample.reasoning, sample.text), sample.markup = dissect(trace.text, trace.opened, own)
-        sample.special_token = written_control(sample.text, trace.controls, own)
-        steps = self._config.steps.split(
-            trace.text, trace.opened, paused=not sample.finished, settled=settled, own=own
-        )
-        sample.steps, sample.step_ends = zip(*steps, strict=True) if steps else ((), ())
+    def _distinct_children(
+        self, parent: Sample, children: list[Sample], at_limit: bool
+    ) -> list[Sample]:
+        """Also notes those whose last step took in the rest, because of `steps.max_count`."""
+        for child in children:
+            if at_limit and child.steps and self._config.steps.separator in child.steps[-1]:
+                child.notes += ("depth_limit",)
+        # A parent that only had its turn left to end is one solution, not one for each branch.
+        ended = [c for c in children if c.finished and parent.steps and c.steps == parent.steps]
+        for copy in ended[1:]:
+            ended[0].pay_for(copy)
+            children.remove(copy)
+        return children
 
     def _supply(self, index: int, solution: Solution) -> Sample:
         sample = Sample((index,), origin="supplied", prompt=self.messages)
         sample.finish_reason = "stop" if solution.finished else "length"
-        self._write(sample, Trace(solution.text, solution.opened, controls=solution.controls))
+        trace = Trace(solution.text, solution.opened, controls=solution.controls)
+        self._generating.write(sample, trace)
         if solution.steps is not None:
             steps = locate_steps(solution.text, solution.steps)
             sample.steps, sample.step_ends = zip(*steps, strict=True) if steps else ((), ())
         return self.keep(sample)
-
-    def _score_request(self, sample: Sample) -> ScoreRequest:
-        parent = self._samples.get(sample.parent or ())
-        known: tuple[float, ...] = ()
-        if parent and not parent.finished and parent.steps == sample.steps[: len(parent.steps)]:
-            known = parent.step_scores or ()
-        return ScoreRequest(self.problem, sample.steps, sample.finish_reason == "stop", known)
-
-
-async def review(calls: Calls, problem: Problem, solutions: Sequence[Sample]) -> None:
-    """Group solutions that are in order of position, and grade those that have no verdict."""
-    if solutions:
-        ungraded = tuple(i for i, sample in enumerate(solutions) if sample.verdict is None)
-        request = ReviewRequest(problem, _outputs(solutions), ungraded)
-        grouped, graded = await calls.start("grader", request)
-        _set_groups(solutions, grouped)
-        _set_grades([solutions[index] for index in ungraded], graded)
-
-
-def _set_groups(samples: Iterable[Sample], grouped: Iterable[Grouped]) -> None:
-    for sample, result in zip(samples, grouped, strict=True):
-        sample.answer, sample.answer_group = result
-
-
-def _set_grades(samples: Iterable[Sample], graded: Iterable[Graded]) -> None:
-    for sample, result in zip(samples, graded, strict=True):
-        sample.answer, sample.answer_rule, sample.verdict, sample.correct = result
-
-
-def _outputs(samples: Iterable[Sample]) -> tuple[Output, ...]:
-    return tuple(Output(s.text, s.finish_reason == "stop", s.special_token) for s in samples)

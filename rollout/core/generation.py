@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from rollout.core.messages import Message
+from rollout.core.serving import Request
 
 ID_BYTES = 4
 """Token ids and offsets travel as the bytes of an `array("i")`: cheap to pickle, hash and slice."""
@@ -43,7 +44,7 @@ class Prefix:
 
 
 @dataclass(frozen=True)
-class GenerateRequest:
+class GenerateRequest(Request["Completion"]):
     messages: tuple[Message, ...]
     sampling: Sampling
     seed: int

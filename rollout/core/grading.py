@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from rollout.core.problem import Problem
+from rollout.core.serving import Request
 
 
 class Output(NamedTuple):
@@ -15,7 +16,7 @@ class Output(NamedTuple):
 
 
 @dataclass(frozen=True)
-class GroupRequest:
+class GroupRequest(Request[tuple["Grouped", ...]]):
     """Sort outputs into groups of equivalent answers. Answered with one `Grouped` per output."""
 
     outputs: tuple[Output, ...]
@@ -24,7 +25,7 @@ class GroupRequest:
 
 
 @dataclass(frozen=True)
-class GradeRequest:
+class GradeRequest(Request[tuple["Graded", ...]]):
     """Judge outputs against the gold. Answered with one `Graded` per output."""
 
     problem: Problem
@@ -32,7 +33,7 @@ class GradeRequest:
 
 
 @dataclass(frozen=True)
-class ReviewRequest:
+class ReviewRequest(Request["Reviewed"]):
     """Both at once, so that each answer is found once. The groups still owe nothing to the gold."""
 
     problem: Problem

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from rollout.core.serving import Engine
+from rollout.core.serving import Engine, Request
 
 
 @dataclass(frozen=True)
-class ScoreRequest:
+class ScoreRequest(Request["Scores"]):
     problem: str
     steps: tuple[str, ...]
     """At least one. Each is stripped, and none is empty."""

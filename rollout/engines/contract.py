@@ -4,7 +4,7 @@ from typing import Protocol
 
 from rollout.core.generation import ID_BYTES, Completion, Finish, GenerateRequest, Prefix, Sampling
 from rollout.core.messages import Message
-from rollout.core.serving import Capacity, Engine
+from rollout.core.serving import Capacity, Engine, Usage
 
 __all__ = [
     "ID_BYTES",
@@ -16,6 +16,7 @@ __all__ = [
     "Message",
     "Prefix",
     "Sampling",
+    "Usage",
 ]
 
 

@@ -17,7 +17,7 @@ from rollout.base.errors import ContextOverflow
 from rollout.base.hashing import hash63
 from rollout.config.generator import GeneratorConfig
 from rollout.core.generation import Completion, Finish, GenerateRequest
-from rollout.core.serving import Capacity
+from rollout.core.serving import Capacity, Usage
 from rollout.problems import arithmetic
 
 CONTEXT = 131_072
@@ -38,15 +38,31 @@ class SimulatedClock:
         self._token_seconds = token_seconds
 
     async def spend(self, tokens: int) -> None:
+        """If it is cancelled, the error's `Usage` has the tokens that there was time for."""
         if not self._token_seconds:
             self.progress += tokens
             return
-        async with self._slots:
-            per_tick = max(1, int(0.5 / self._token_seconds))
-            for done in range(0, tokens, per_tick):
-                count = min(per_tick, tokens - done)
-                await asyncio.sleep(count * self._token_seconds)
-                self.progress += count
+        per_tick = max(1, int(0.5 / self._token_seconds))
+        done = 0
+        try:
+            async with self._slots:
+                while done < tokens:
+                    count = min(per_tick, tokens - done)
+                    began = self._now()
+                    try:
+                        await asyncio.sleep(count * self._token_seconds)
+                    except asyncio.CancelledError:
+                        count = min(count, int((self._now() - began) / self._token_seconds))
+                        raise
+                    finally:
+                        done += count
+                        self.progress += count
+        except asyncio.CancelledError:
+            raise asyncio.CancelledError(Usage(generated_tokens=done)) from None
+
+    @staticmethod
+    def _now() -> float:
+        return asyncio.get_running_loop().time()
 
 
 class SimulatedGenerator:
@@ -70,7 +86,8 @@ class SimulatedGenerator:
 
     async def run(self, request: GenerateRequest) -> Completion:
         prompt = "\n".join(message.content for message in request.messages)
-        prefix, sampling = request.prefix.text, request.sampling
+        prefix = request.prefix.text
+        sampling = request.sampling
         prompt_tokens, prefix_tokens = len(prompt.split()), len(prefix.split())
         if prompt_tokens + sampling.reserve >= self._context:
             raise ContextOverflow(
@@ -93,7 +110,13 @@ class SimulatedGenerator:
         cached = prompt_tokens if self._seen(prompt) else 0
         if prefix and self._seen(prompt + prefix):
             cached = prompt_tokens + prefix_tokens
-        await self._clock.spend(count)
+        try:
+            await self._clock.spend(count)
+        except asyncio.CancelledError as error:
+            if done := Usage.carried_by(error).generated_tokens:
+                usage = Usage(prompt_tokens + prefix_tokens, done, cached)
+                raise asyncio.CancelledError(usage) from None
+            raise
         if finish == "pause":
             self._seen(prompt + prefix + text)
         return Completion(text, finish, prompt_tokens + prefix_tokens, count, cached)

@@ -6,6 +6,7 @@ from itertools import accumulate
 from rollout.base.errors import ContextOverflow, RequestError
 from rollout.core.generation import Completion, Finish, GenerateRequest
 from rollout.core.reasoning import as_own_output
+from rollout.core.serving import Usage
 from rollout.models.chat import ChatTokenizer
 
 
@@ -68,6 +69,12 @@ class Turn:
             self._recent = self._recent[-self._stop_width :] + piece
             if any(stop in self._recent for stop in self.request.sampling.stop):
                 self.finish = "pause"
+
+    def usage(self, cached_tokens: int | None) -> Usage:
+        """The cost so far. The prompt counts once a token has come of it."""
+        if not self.generated_tokens:
+            return Usage()
+        return Usage(self.prompt_tokens, self.generated_tokens, cached_tokens)
 
     def completion(self, cached_tokens: int | None) -> Completion:
         """After a pause, a character that is not whole yet comes with the next completion."""

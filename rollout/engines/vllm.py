@@ -1,10 +1,12 @@
 """The generator for GPUs: vLLM's async engine, with prefix caching."""
 
+import asyncio
 from pathlib import Path
 
 from rollout.base.hashing import hash63
 from rollout.config.generator import GeneratorConfig
 from rollout.core.generation import Completion, GenerateRequest
+from rollout.core.serving import Usage
 from rollout.engines.turn import Turn
 from rollout.models.chat import ChatTokenizer
 from rollout.models.files import fetch
@@ -41,9 +43,13 @@ class VllmGenerator:
         stretch = turn.limit if len(stop) <= MAX_STOP_STRINGS else _STRETCH
         stop = stop[-MAX_STOP_STRINGS:]  # A step's separator comes last, and is met most often.
         cached_tokens = await self._generate(turn, request.seed, stop, stretch)
-        while not turn.finish:
-            seed = hash63(f"{request.seed} {turn.generated_tokens}")
-            await self._generate(turn, seed, stop, stretch)
+        try:
+            while not turn.finish:
+                seed = hash63(f"{request.seed} {turn.generated_tokens}")
+                await self._generate(turn, seed, stop, stretch)
+        except asyncio.CancelledError as error:
+            turn.generated_tokens += Usage.carried_by(error).generated_tokens or 0
+            raise asyncio.CancelledError(turn.usage(cached_tokens)) from None
         return turn.completion(cached_tokens)
 
     async def _generate(self, turn: Turn, seed: int, stop: list[str], most: int) -> int | None:

@@ -2,12 +2,17 @@
 
 import asyncio
 import logging
+from contextlib import closing
+from functools import partial
 
 from rollout.base.errors import RequestError, RolloutError
 from rollout.base.plugins import is_plugin
 from rollout.config.run import RunConfig
+from rollout.context.bill import Bill
 from rollout.context.calls import Calls, Journal, Roles, Submit
-from rollout.context.context import Context, review
+from rollout.context.context import Context
+from rollout.context.judging import Judging
+from rollout.context.tree import Tree
 from rollout.core.outcome import Failure, Solved, Stage, Task
 from rollout.core.sample import Sample
 from rollout.store.schema import Record, to_table
@@ -21,6 +26,7 @@ class Solver:
         self._config = config
         self._roles = Roles(config)
         self._strategy = find_strategy(config.strategy.name) if stage == "generate" else None
+        self._is_users = self._strategy is not None and is_plugin(config.strategy.name)
         self._scores = config.verifier is not None and stage != "grade"
         self._method = config.strategy.select
         if self._method == "auto":
@@ -29,46 +35,62 @@ class Solver:
     async def solve(self, task: Task, submit: Submit, record: Journal) -> Solved | Failure:
         """Whatever goes wrong fails this problem alone, and never becomes a label."""
         problem = task.problem
-        calls = Calls(f"{self._config.seed} {problem.id}", submit, record, task.replay)
         try:
-            return Solved(problem.id, await self._samples(task, calls))
+            return Solved(problem.id, await self._samples(task, submit, record))
         except (Exception, asyncio.CancelledError) as error:
             if (running := asyncio.current_task()) and running.cancelling():
                 raise
             if not isinstance(error, RolloutError):
                 log.exception("problem %s failed", problem.id)
             return Failure(problem.id, type(error).__name__, str(error))
-        finally:
-            calls.close()
 
-    async def _samples(self, task: Task, calls: Calls) -> list[Sample]:
-        if self._strategy and self._config.needs_gold and task.problem.gold is None:
-            raise RequestError("the strategy needs a gold answer, and the problem has no gold")
-        ctx = Context(task.problem, self._config, self._roles, calls, task.reused)
-        if self._strategy is not None:
-            returned = await self._strategy.function(ctx, self._config.strategy)
-            if not isinstance(returned, list | tuple):
-                raise RequestError("a strategy must return the list of samples to select from")
-            for sample in returned:
-                ctx.keep(sample).candidate = sample.kind == "solution"
+    async def _samples(self, task: Task, submit: Submit, record: Journal) -> list[Sample]:
+        tree = Tree()
+        bill = Bill(task.replay, task.reused)
+        scope = f"{self._config.seed} {task.problem.id}"
+        new_calls = partial(Calls, scope, submit, record, task.replay, bill)
+        # The strategy's calls end with it, so that a task which it leaves behind can start nothing.
+        with closing(new_calls()) as calls:
+            await self._run_strategy(task, calls, tree)
         for sample in task.stored or ():
-            ctx.keep(sample)
-        samples = ctx.samples
+            tree.keep(sample)
+        samples = tree.samples
+        with closing(new_calls()) as calls:
+            await self._select(samples, Judging(task.problem, self._roles.verifier, calls, tree))
+
+        # Built-in strategies cancel nothing, and their rows must not depend on what a crash left.
+        if self._is_users and (cancelled := bill.remainder(samples)):
+            samples.append(cancelled)
         if not samples:
             raise RequestError("the strategy made no samples")
+        for sample in samples:
+            sample.trace = None
+            sample.step_ends = ()
+        if self._is_users:  # A field of the wrong type would stop the writer.
+            to_table([Record(task.problem, samples)])
+        return samples
 
+    async def _run_strategy(self, task: Task, calls: Calls, tree: Tree) -> None:
+        if self._strategy is None:
+            return
+        if self._config.needs_gold and task.problem.gold is None:
+            raise RequestError("the strategy needs a gold answer, and the problem has no gold")
+        ctx = Context(task.problem, self._config, self._roles, calls, tree, task.reused)
+        returned = await self._strategy.function(ctx, self._config.strategy)
+        if not isinstance(returned, list | tuple):
+            raise RequestError("a strategy must return the list of samples to select from")
+        for sample in returned:
+            tree.keep(sample).candidate = sample.kind == "solution"
+        await calls.settle()
+
+    async def _select(self, samples: list[Sample], judging: Judging) -> None:
         solutions = [sample for sample in samples if sample.kind == "solution"]
-        reviewing = review(calls, task.problem, solutions)
+        reviewing = judging.review(solutions)
         if self._scores and any(s.score_status is None for s in solutions):
-            await asyncio.gather(reviewing, ctx.score(solutions))
+            await asyncio.gather(reviewing, judging.score(solutions))
         else:
             await reviewing
         candidates = [sample for sample in solutions if sample.candidate]
         chosen = self._config.strategy.choose(candidates, self._method)
         for sample in samples:
-            sample.selected, sample.trace, sample.step_ends = sample is chosen, None, ()
-        if is_plugin(
-            self._config.strategy.name
-        ):  # A field of the wrong type would stop the writer.
-            to_table([Record(task.problem, samples)])
-        return samples
+            sample.selected = sample is chosen

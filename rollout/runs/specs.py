@@ -1,11 +1,13 @@
 """What a pool hosts. Specs travel between processes; engines are built where they run."""
 
 from dataclasses import dataclass, fields
-from typing import Any, Literal
+from typing import Literal
 
+from rollout.config.generator import GeneratorConfig
 from rollout.config.grader import GraderConfig
 from rollout.config.model import ModelConfig
 from rollout.config.run import RunConfig
+from rollout.config.verifier import VerifierConfig
 from rollout.core.generation import Sampling
 from rollout.core.outcome import Stage
 
@@ -14,9 +16,13 @@ _PER_REQUEST = {field.name for field in fields(Sampling)}
 
 @dataclass(frozen=True)
 class Spec:
-    kind: Literal["generator", "verifier", "grader"]
-    config: Any
-    """The section of the config that `kind` names."""
+    config: GeneratorConfig | VerifierConfig | GraderConfig
+
+    @property
+    def kind(self) -> Literal["generator", "verifier", "grader"]:
+        if isinstance(self.config, GeneratorConfig):
+            return "generator"
+        return "verifier" if isinstance(self.config, VerifierConfig) else "grader"
 
     @property
     def key(self) -> str:
@@ -29,7 +35,6 @@ class Spec:
         if isinstance(self.config, GraderConfig):
             least, most = self.config.min_replicas, self.config.max_replicas
             return ModelConfig(gpus=0, min_replicas=least, max_replicas=most)
-        assert isinstance(self.config, ModelConfig)
         return self.config
 
     @property
@@ -41,10 +46,7 @@ def specs_of(config: RunConfig, stage: Stage) -> dict[str, Spec]:
     """The pools that a run needs, by role."""
     specs = {}
     if stage == "generate":
-        specs["generator"] = Spec("generator", config.generator)
-        for role, model in (("completer", config.completer), ("teacher", config.teacher)):
-            if model:
-                specs[role] = Spec("generator", model)
+        specs = {role: Spec(model) for role, model in config.generators.items()}
     if config.verifier and stage != "grade":
-        specs["verifier"] = Spec("verifier", config.verifier)
-    return specs | {"grader": Spec("grader", config.grader)}
+        specs["verifier"] = Spec(config.verifier)
+    return specs | {"grader": Spec(config.grader)}

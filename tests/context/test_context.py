@@ -21,13 +21,15 @@ async def forgets_to_return(ctx, cfg):
 
 
 def test_a_strategy_that_did_not_declare_the_gold_cannot_grade():
-    result = solve("strategy.name=tests.test_context:peeks", says={"0": boxed(7)}).result
+    result = solve("strategy.name=tests.context.test_context:peeks", says={"0": boxed(7)}).result
     assert isinstance(result, Failure)
     assert "Needs(gold=True)" in result.message
 
 
 def test_a_strategy_must_return_its_candidates():
-    result = solve("strategy.name=tests.test_context:forgets_to_return", says={"0": "x"}).result
+    result = solve(
+        "strategy.name=tests.context.test_context:forgets_to_return", says={"0": "x"}
+    ).result
     assert "must return the list" in result.message
 
 
@@ -142,5 +144,5 @@ async def spoils_a_field(ctx, cfg):
 
 @pytest.mark.parametrize("name", ["returns_the_root", "spoils_a_field"])
 def test_a_row_that_could_not_be_stored_fails_its_problem(name):
-    result = solve(f"strategy.name=tests.test_context:{name}", says={"0": "x"}).result
+    result = solve(f"strategy.name=tests.context.test_context:{name}", says={"0": "x"}).result
     assert isinstance(result, Failure)

@@ -1,5 +1,6 @@
 """What every generator promises."""
 
+import asyncio
 import time
 from concurrent.futures import CancelledError
 
@@ -7,6 +8,7 @@ import pytest
 
 from rollout.base.errors import ContextOverflow
 from rollout.core.generation import Prefix
+from rollout.core.serving import Usage
 from rollout.problems import arithmetic
 from tests.support.engines import extended, numbers, request
 from tests.support.models import small_tokenizer
@@ -25,6 +27,12 @@ def engine(request):
 @pytest.fixture(params=["transformers", VLLM, OFFICIAL])
 def local(request):
     """An engine that returns ids."""
+    return request.getfixturevalue(f"on_{request.param}")
+
+
+@pytest.fixture(params=["simulated", "transformers", VLLM, OFFICIAL])
+def counting(request):
+    """An engine that knows what an unfinished request has generated."""
     return request.getfixturevalue(f"on_{request.param}")
 
 
@@ -134,6 +142,27 @@ def test_cancelling_abandons_one_request(engine):
     settled = engine.generator.progress
     time.sleep(0.5)
     assert engine.generator.progress == settled
+
+
+@pytest.mark.parametrize("begun", [True, False])
+def test_a_cancelled_request_says_what_it_had_generated(counting, begun):
+    generator = counting.generator
+    before = generator.generated
+
+    async def cancel():
+        doomed = asyncio.create_task(generator.run(request(PROBLEM, temperature=2.0)))
+        await asyncio.sleep(0)
+        while begun and generator.generated < before + 3 and not doomed.done():
+            await asyncio.sleep(0.005)
+        doomed.cancel()
+        with pytest.raises(asyncio.CancelledError) as raised:
+            await doomed
+        await asyncio.sleep(0.3)
+        return Usage.carried_by(raised.value)
+
+    usage = counting.wait_for(cancel())
+    assert usage.generated_tokens == generator.generated - before
+    assert not begun or (usage.generated_tokens >= 3 and usage.prompt_tokens > 10)
 
 
 def test_the_prompt_is_the_templates_with_one_bos(local, tokenizer):

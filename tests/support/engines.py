@@ -41,6 +41,9 @@ class Host:
     def run(self, request):
         return self.start(request).result(120)
 
+    def wait_for(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(120)
+
     def run_all(self, requests):
         return [future.result(120) for future in list(map(self.start, requests))]
 

@@ -9,6 +9,7 @@ from rollout.core.generation import Completion
 from rollout.core.outcome import Failure, Task
 from rollout.core.problem import Problem
 from rollout.core.scoring import Scores
+from rollout.core.serving import Usage
 from rollout.grading.grader import Grader
 from rollout.loading.load import load
 from rollout.prompts import read_templates
@@ -35,6 +36,14 @@ class Outcome:
     @property
     def selected(self):
         return self.ids(lambda sample: sample.selected)
+
+
+@dataclass
+class Submitted:
+    future: asyncio.Future
+
+    def withdraw(self):
+        return asyncio.ensure_future(asyncio.sleep(0, Usage()))
 
 
 def solve(*settings, says, scores=None, problem=PROBLEM):
@@ -68,7 +77,7 @@ def solve(*settings, says, scores=None, problem=PROBLEM):
 
     async def main():
         def submit(role, request):
-            return asyncio.ensure_future(serve(role, request))
+            return Submitted(asyncio.ensure_future(serve(role, request)))
 
         try:
             return await Solver(config).solve(Task(problem), submit, lambda key, result: None)

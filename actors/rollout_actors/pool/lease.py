@@ -15,3 +15,4 @@ class Lease:
     """How many of its requests each replica has answered."""
     paused: bool = False
     """Its running requests may finish, and no more start."""
+    released: bool = False

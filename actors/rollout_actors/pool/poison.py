@@ -28,9 +28,11 @@ def is_guilty(pending: PendingRequest) -> bool:
 
 def mark_present(replica: ReplicaState, blameless: bool) -> None:
     """Note a replica's death on the requests that it had."""
-    weight, count = LOST_NODE_WEIGHT if blameless else 1, len(replica.requests)
+    weight = LOST_NODE_WEIGHT if blameless else 1
+    count = len(replica.requests)
     for pending in replica.requests.values():
-        pending.deaths_alone += weight * (count == 1 and is_suspect(pending))
+        if count == 1 and is_suspect(pending):
+            pending.deaths_alone += weight
         pending.deaths += weight
         pending.company = count // 4 if count > FEW else 1
 

@@ -1,7 +1,7 @@
 """A queue of requests over a changing set of replicas.
 
-Every request ends as exactly one result or one error, whatever happens to the replicas. A
-replica's death charges no request an attempt.
+Every request ends as exactly one result or one error, whatever happens to the replicas, or is
+withdrawn and gives its cost. A replica's death charges no request an attempt.
 """
 
 import asyncio
@@ -9,11 +9,12 @@ import heapq
 import itertools
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from rollout.base.errors import CannotLoad, EngineDied, RequestError, RolloutError
-from rollout.core.generation import Completion
-from rollout.core.serving import Capacity
+from rollout.context.calls import Submitted
+from rollout.core.generation import GenerateRequest
+from rollout.core.serving import Capacity, Request, Usage
 from rollout.runs.specs import Spec
 from rollout.store.logs import ReplicaLog
 from rollout_actors.notices import Repeats
@@ -23,13 +24,15 @@ from rollout_actors.pool.poison import Suspects, is_guilty, is_suspect, mark_pre
 from rollout_actors.pool.replica_state import Affinity, Fill, PendingRequest, ReplicaState
 from rollout_actors.pool.routing import Footprints, route
 from rollout_actors.pool.scaling import PoolScaling
-from rollout_actors.pool.stats import PoolStats
+from rollout_actors.pool.stats import PoolStats, usage_of
 from rollout_actors.protocol import Collected, Fault, Handle, ReplicaLost
 
 MAX_FAILURES = 3
 MAX_FAILING_PROBLEMS = 8
 MAX_FRUITLESS_DEATHS = 8
 TICK_SECONDS = 0.5
+
+R = TypeVar("R")
 
 
 class Pool:
@@ -42,7 +45,8 @@ class Pool:
         """Of replicas that have failed. The scheduler takes these and the events away."""
         self.downstream: list[Pool] = []
         """The pools that take this one's results."""
-        self._name, self._launch = name, launch
+        self._name = name
+        self._launch = launch
         self._leases: dict[Lease, Callable[[], None]] = {}
         self._config = config = spec.replicas
         self._most = config.most_replicas
@@ -62,7 +66,8 @@ class Pool:
         self._replicas: dict[ReplicaState, asyncio.Task[None]] = {}
         self._open: list[ReplicaState] = []
         self._stopping: set[asyncio.Task[None]] = set()
-        self._dispatch_due = self._has_served = False
+        self._dispatch_due = False
+        self._has_served = False
         self._fruitless_deaths = 0
         self._loop = asyncio.get_running_loop()
         self._placed_at = self._loop.time()
@@ -85,16 +90,16 @@ class Pool:
     def release(self, lease: Lease) -> None:
         self.pause(lease)
         for replica in self._replicas:
-            replica.unfinished_tokens -= replica.unfinished_part(lease, len(self._leases))
-            replica.drop_cancelled()
+            replica.release(lease, len(self._leases))
+        lease.released = True
         del self._leases[lease]
 
-    def submit(self, lease: Lease, affinity: Affinity, request: Any) -> asyncio.Future[Any]:
+    def submit(self, lease: Lease, affinity: Affinity, request: Request[R]) -> Submitted[R]:
         pending = PendingRequest(
             next(self._tickets), request, self._loop.create_future(), affinity, lease
         )
         self._enqueue(pending)
-        return pending.future
+        return pending
 
     @property
     def has_room(self) -> bool:
@@ -211,27 +216,43 @@ class Pool:
         for ticket, result in collected.results:
             if type(result) is Fault and result.error is EngineDied:
                 lost = ReplicaLost(result.message, fault=result)
-            elif (pending := replica.take(ticket)) and not pending.future.done():
-                pending.lease.served[replica] += 1
-                if type(result) is not Fault:
-                    self._succeed(replica, pending, result)
-                    continue
+                continue
+            pending = replica.take(ticket)
+            if pending is None:
+                continue
+            if pending.future.cancelled():
+                self._charge_cancelled(replica, pending, usage_of(result))
+                continue
+            pending.lease.served[replica] += 1
+            if type(result) is Fault:
                 self._fail(replica, pending, result)
                 if len(replica.failing) >= MAX_FAILING_PROBLEMS:
                     lost = ReplicaLost(f"it fails every request: {result.message}", blameless=True)
+            else:
+                self._succeed(replica, pending, result)
         if lost:
             raise lost
         self._dispatch_soon()
 
     def _succeed(self, replica: ReplicaState, pending: PendingRequest, result: Any) -> None:
-        self._has_served, self._fruitless_deaths, replica.healthy = True, 0, True
+        self._has_served = True
+        self._fruitless_deaths = 0
+        replica.healthy = True
         replica.failing.clear()
         tokens = pending.lease.stats.count(result, self._loop.time() - pending.sent)
-        pending.lease.tokens += tokens
-        replica.unfinished_tokens -= tokens
-        if self._capacity.tokens and type(result) is Completion:
+        replica.charge(pending.lease, tokens)
+        if self._capacity.tokens and isinstance(pending.request, GenerateRequest):
             self._footprints.observe(pending.request, result.generated_tokens)
         pending.future.set_result(result)
+
+    def _charge_cancelled(
+        self, replica: ReplicaState, pending: PendingRequest, usage: Usage
+    ) -> None:
+        if self.spec.kind == "generator":
+            replica.charge(pending.lease, usage.generated_tokens or 0)
+        else:
+            replica.charge(pending.lease, usage.computed_tokens)
+        pending.settle(usage)
 
     def _fail(self, replica: ReplicaState, pending: PendingRequest, fault: Fault) -> None:
         if issubclass(fault.error, RequestError):
@@ -288,7 +309,7 @@ class Pool:
             self._fruitless_deaths += 1
         if self._fruitless_deaths >= MAX_FRUITLESS_DEATHS + self._most:
             self._stop(f"every {self._name} replica dies before it gives a result: {cause}")
-        replica.drop_cancelled()
+        replica.forget_cancelled()
         mark_present(replica, blameless)
         requests = list(replica.requests.values())
         if (
@@ -300,6 +321,7 @@ class Pool:
             self._fill.lower()
             self.events.append(f"sending {self._name} replicas smaller batches")
         for pending in reversed(requests):
+            pending.replica = None
             if is_guilty(pending):
                 self._fill.restore()
                 if self._has_served:
@@ -335,8 +357,6 @@ class Pool:
                 lease.stats.gpus = placed * (self._config.gpus or 0) / len(self._leases)
                 lease.stats.gpu_seconds += lease.stats.gpus * (now - last)
             last = now
-            for replica in self._replicas:
-                replica.drop_cancelled()
             held = any(pool.is_bottleneck for pool in self.downstream)
             self._resize(self._scaling.update(now, self._backlog(), held), now)
             if placed or not self._replicas:

@@ -3,15 +3,17 @@
 import asyncio
 import itertools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TypeVar
 
 from rollout.base.errors import RunStopped
+from rollout.core.serving import Request
 from rollout.runs.specs import Spec
 from rollout_actors.pool.lease import Lease
 from rollout_actors.pool.pool import TICK_SECONDS, Pool
 from rollout_actors.pool.replica_state import Affinity
 from rollout_actors.protocol import Handle
 
+R = TypeVar("R")
 Leases = dict[Pool, Lease]
 
 
@@ -56,11 +58,12 @@ class Pools:
             if any(pool.loading and not pool.is_idle for pool in self._by_key.values()):
                 await self._close(key for key, pool in self._by_key.items() if pool.is_idle)
 
-    async def serve(self, role: str, spec: Spec, requests: Iterable[Any]) -> list[Any]:
+    async def serve(self, role: str, spec: Spec, requests: Iterable[Request[R]]) -> list[R]:
         """Have one pool answer requests that belong to no run."""
         _, leases = await self.lease({role: spec}, lambda: None)
         [(pool, lease)] = leases.items()
-        results = asyncio.gather(*(pool.submit(lease, self.new_affinity(), r) for r in requests))
+        submitted = [pool.submit(lease, self.new_affinity(), request) for request in requests]
+        results = asyncio.gather(*(each.future for each in submitted))
         try:
             while not (await asyncio.wait([results], timeout=TICK_SECONDS))[0]:
                 if pool.stopped:

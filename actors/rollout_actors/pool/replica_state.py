@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rollout.config.model import ModelConfig
-from rollout.core.serving import Capacity
+from rollout.core.serving import Capacity, Request, Usage
 from rollout_actors.pool.lease import Lease
 from rollout_actors.protocol import Collected, Fault, Handle, Ready, ReplicaLost
 
@@ -40,7 +40,7 @@ class Affinity:
 @dataclass(eq=False, slots=True)
 class PendingRequest:
     ticket: int
-    request: Any
+    request: Request[Any]
     future: asyncio.Future[Any]
     affinity: Affinity
     lease: Lease
@@ -51,12 +51,32 @@ class PendingRequest:
     deaths_alone: float = 0
     company: int = 1
     """As a suspect, how many may run together."""
+    replica: "ReplicaState | None" = None
+    """The one that has it now."""
+    _usage: asyncio.Future[Usage] | None = None
+
+    def withdraw(self) -> asyncio.Future[Usage]:
+        """Cancel it. Gives what it had cost, once its replica has answered or is lost."""
+        if self._usage is None:
+            self.future.cancel()
+            self._usage = self.future.get_loop().create_future()
+            if self.replica:
+                self.replica.cancel(self.ticket)
+            else:
+                self._usage.set_result(Usage())
+        return self._usage
+
+    def settle(self, usage: Usage) -> None:
+        """Say what it had cost. Its reply may come before `withdraw` is called."""
+        self._usage = self._usage or self.future.get_loop().create_future()
+        self._usage.set_result(usage)
 
 
 class ReplicaState:
     def __init__(self, handle: Handle, config: ModelConfig, fill: Fill) -> None:
         self.handle = handle
-        self._config, self._fill = config, fill
+        self._config = config
+        self._fill = fill
         self._clock = asyncio.get_running_loop().time
         self.capacity: Capacity | None = None
         """None until it is ready."""
@@ -73,19 +93,24 @@ class ReplicaState:
         self.tokens = 0
         self.unfinished_tokens = 0.0
         """Those that no result has accounted for: of running and of cancelled requests."""
+        self._written_off = 0.0
+        """Those that were counted for leases that have ended, ahead of their requests' replies."""
         self._held_tokens = 0.0
         self._outbox: list[tuple[int, Any]] = []
         self._cancelled: list[int] = []
         self._has_mail = asyncio.Event()
 
     def give(self, pending: PendingRequest) -> None:
-        self.requests[pending.ticket], pending.sent = pending, self._clock()
+        self.requests[pending.ticket] = pending
+        pending.replica = self
+        pending.sent = self._clock()
         self._outbox.append((pending.ticket, pending.request))
         self._has_mail.set()
         self._weigh(pending.tokens)
 
     def take(self, ticket: int) -> PendingRequest | None:
         if pending := self.requests.pop(ticket, None):
+            pending.replica = None
             self._weigh(-pending.tokens)
         return pending
 
@@ -99,26 +124,46 @@ class ReplicaState:
         own = sum(age for age, owner in ages if owner is lease)
         return self.unfinished_tokens * (own / total if total else 1 / among)
 
-    def drop_cancelled(self) -> None:
-        for ticket in [
-            ticket for ticket, pending in self.requests.items() if pending.future.done()
-        ]:
-            self.take(ticket)
-            self._cancelled.append(ticket)
-            self._has_mail.set()
+    def cancel(self, ticket: int) -> None:
+        """The request keeps its place until its reply comes."""
+        self._cancelled.append(ticket)
+        self._has_mail.set()
+
+    def release(self, lease: Lease, among: int) -> None:
+        """Cancel the lease's requests, and see that no other lease is charged for them."""
+        part = self.unfinished_part(lease, among)
+        self.unfinished_tokens -= part
+        self._written_off += part
+        for pending in self.requests.values():
+            if pending.lease is lease:
+                pending.withdraw()
+
+    def charge(self, lease: Lease, tokens: int) -> None:
+        """A reply accounts for these tokens."""
+        lease.tokens += tokens
+        counted = min(tokens, self._written_off) if lease.released else 0
+        self._written_off -= counted
+        self.unfinished_tokens -= tokens - counted
+
+    def forget_cancelled(self) -> None:
+        """For a replica that is gone. What they had cost is lost with it."""
+        for pending in list(self.requests.values()):
+            if pending.future.cancelled():
+                self.take(pending.ticket)
+                pending.settle(Usage())
 
     async def start(self) -> Ready:
         """Waits to be placed for as long as it takes. The deadline runs from the last headway."""
         mark = await self.handle.loading()
         self.placed = True
         starting = asyncio.ensure_future(self.handle.start())
-        loop, seconds = asyncio.get_running_loop(), self._config.start_seconds
+        seconds = self._config.start_seconds
         try:
             async with asyncio.timeout(seconds) as deadline:
                 while not (await asyncio.wait([starting], timeout=_LOADING_POLL_SECONDS))[0]:
                     mark, last = await self.handle.loading(), mark
                     if mark != last:
-                        deadline.reschedule(loop.time() + seconds)
+                        deadline.reschedule(self._clock() + seconds)
             ready = starting.result()
         except TimeoutError:
             ready = Fault(Exception, f"it made no headway for {seconds:g} s (start_seconds)")
@@ -142,18 +187,20 @@ class ReplicaState:
         while True:
             await self._has_mail.wait()
             self._has_mail.clear()
-            mail, self._outbox, self._cancelled = (self._outbox, self._cancelled), [], []
-            await self.handle.submit(*mail)
+            requests, self._outbox = self._outbox, []
+            cancelled, self._cancelled = self._cancelled, []
+            await self.handle.submit(requests, cancelled)
 
     async def _receive(self, deliver: Callable[["ReplicaState", Collected], None]) -> None:
-        loop, seconds, progress = asyncio.get_running_loop(), self._config.stall_seconds, 0
+        seconds = self._config.stall_seconds
+        progress = 0
         try:
             async with asyncio.timeout(seconds + 1) as deadline:
                 while True:
                     idle = not self.requests
                     collected = await self.handle.collect()
                     if idle or collected.results or collected.progress != progress:
-                        deadline.reschedule(loop.time() + seconds + 1)
+                        deadline.reschedule(self._clock() + seconds + 1)
                     progress = collected.progress
                     deliver(self, collected)
         except TimeoutError:

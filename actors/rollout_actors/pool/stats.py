@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from rollout.core.generation import Completion
 from rollout.core.scoring import Scores
+from rollout.core.serving import Usage
 
 
 @dataclass
@@ -50,3 +51,12 @@ class PoolStats:
             self.cached_tokens += result.cached_tokens
             return result.tokens
         return 0
+
+
+def usage_of(reply: object) -> Usage:
+    """The cost of a cancelled request, which may have ended before its replica heard of that."""
+    if isinstance(reply, Completion):
+        return Usage(reply.prompt_tokens, reply.generated_tokens, reply.cached_tokens)
+    if isinstance(reply, Scores):
+        return Usage(reply.tokens + reply.cached_tokens, 0, reply.cached_tokens)
+    return reply if isinstance(reply, Usage) else Usage()

@@ -73,6 +73,8 @@ class TransformersGenerator:
             self._changed.notify()
         try:
             return await asyncio.wrap_future(job.future)
+        except asyncio.CancelledError:
+            raise asyncio.CancelledError(self._loop.cancel(job)) from None
         finally:
             self._unfinished.discard(job)
 

@@ -1,6 +1,7 @@
 """Continuous batching: requests join the batch between steps, and leave it as they finish."""
 
 import contextlib
+import threading
 from collections import deque
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ import torch
 
 from rollout.base.errors import RequestError
 from rollout.core.generation import Completion
+from rollout.core.serving import Usage
 from rollout.engines.transformers.batch import Batch
 from rollout.engines.transformers.sampler import Draw, sample
 from rollout.engines.turn import Turn
@@ -38,7 +40,7 @@ class Submission:
 
 
 class DecodeLoop:
-    """Any thread may append to `waiting`. One thread calls `step`.
+    """Any thread may append to `waiting`, or `cancel`. One thread calls `step`.
 
     Two thirds of `max_bytes` hold the running rows, and the rest holds prefixes for later ones.
     A row that outgrows the memory goes back to the head of the queue, and loses only time.
@@ -49,6 +51,7 @@ class DecodeLoop:
         self.waiting: deque[Submission] = deque()
         self._max_rows = max_rows
         self._decoded_tokens = self.generated_tokens = 0
+        self._pushing = threading.Lock()
         self._cache = PrefixCache(max_bytes // 3)
         self._forward = Forward(model, self._cache)
         [probe] = self._forward.read([BatchRow((0,), (0,))], with_kv=True)
@@ -65,6 +68,12 @@ class DecodeLoop:
     @property
     def busy(self) -> bool:
         return bool(self.waiting or len(self.batch))
+
+    def cancel(self, job: Submission) -> Usage:
+        """The job gets no further token, so its cost is final."""
+        with self._pushing:
+            job.future.cancel()
+            return job.turn.usage(job.cached_tokens)
 
     @torch.inference_mode()
     def step(self) -> None:
@@ -124,8 +133,11 @@ class DecodeLoop:
                 self.batch.remove(job)
                 job.settle(RequestError("the model's output is not finite; try dtype=float32"))
                 continue
-            job.turn.push(token)
-            self.generated_tokens += 1
+            with self._pushing:
+                if job.future.cancelled():
+                    continue
+                job.turn.push(token)
+                self.generated_tokens += 1
             if job.turn.finish:
                 kv = self.batch.remove(job)
                 self._cache.insert(tuple(job.turn.ids[: kv.shape[-2]]), kv)

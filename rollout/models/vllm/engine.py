@@ -11,7 +11,7 @@ from rollout.base.checks import BadValue
 from rollout.base.errors import CannotLoad, RequestError
 from rollout.config.generator import GeneratorConfig
 from rollout.config.model import ModelConfig
-from rollout.core.serving import Capacity
+from rollout.core.serving import Capacity, Usage
 from rollout.models.guard import Guard
 from rollout.models.stderr import StderrTail
 from rollout.models.vllm import private
@@ -20,6 +20,8 @@ from rollout.models.vllm.failures import Cause, more_memory
 from rollout.models.vllm.process import prepare_process
 
 log = logging.getLogger("rollout")
+
+_ABORT_AGAIN_SECONDS = 0.05
 
 
 class Vllm:
@@ -57,13 +59,16 @@ class Vllm:
         return self._guard.children
 
     async def generate(self, ids: Sequence[int], max_tokens: int, **sampling: Any) -> Any:
-        """The final `RequestOutput`. `sampling` holds fields of `SamplingParams`."""
+        """The final `RequestOutput`. `sampling` holds fields of `SamplingParams`.
+
+        If the call is cancelled, the error carries the request's `Usage`.
+        """
         room = min(max_tokens, self._held - len(ids))
         if room <= 0:
             raise self._too_long()
         for _ in range(3):
             params = _sampling_params(max_tokens=room, **sampling)
-            output = await self._last(self.llm.generate(_prompt(ids), params, next(self._names)))
+            output = await self._generate_once(ids, params)
             reason = output.outputs[0].finish_reason
             if reason == "length" and room < max_tokens:
                 raise self._too_long()
@@ -79,6 +84,29 @@ class Vllm:
 
     async def close(self) -> None:
         await asyncio.to_thread(self._shut_down)
+
+    async def _generate_once(self, ids: Sequence[int], params: Any) -> Any:
+        name = next(self._names)
+        final = asyncio.create_task(self._last(self.llm.generate(_prompt(ids), params, name)))
+        try:
+            return await asyncio.shield(final)
+        except asyncio.CancelledError:
+            raise asyncio.CancelledError(await self._abort(name, final)) from None
+
+    async def _abort(self, name: str, final: asyncio.Task[Any]) -> Usage:
+        """An aborted request gives a final output too, with the tokens that it had generated."""
+        try:
+            while not final.done():  # vLLM ignores an abort that comes before it has the request.
+                await self.llm.abort(name)
+                await asyncio.wait([final], timeout=_ABORT_AGAIN_SECONDS)
+        finally:
+            final.cancel()
+        if final.cancelled() or final.exception():
+            return Usage()
+        output = final.result()
+        if generated := len(output.outputs[0].token_ids):
+            return Usage(len(output.prompt_token_ids), generated, output.num_cached_tokens)
+        return Usage()
 
     def _start(self, config: ModelConfig, arguments: dict[str, Any]) -> None:
         self._guard, self._stderr = Guard(), StderrTail()

@@ -1,0 +1,95 @@
+"""Has samples scored, grouped and graded, and writes the results on them."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+
+from rollout.base.errors import RequestError
+from rollout.context.calls import Calls, all_or_cancel, has_result, score_key
+from rollout.context.tree import Tree
+from rollout.core.grading import Graded, GradeRequest, Grouped, GroupRequest, Output, ReviewRequest
+from rollout.core.problem import Problem
+from rollout.core.sample import Sample
+from rollout.core.scoring import ScoreRequest, Scores
+
+
+class Judging:
+    def __init__(self, problem: Problem, verifier: str, calls: Calls, tree: Tree) -> None:
+        """`verifier` is the identity of the run's verifier."""
+        self._problem = problem
+        self._verifier = verifier
+        self._calls = calls
+        self._tree = tree
+
+    async def score(self, samples: Iterable[Sample]) -> None:
+        """Equal texts share a request, for which the first pays."""
+        sharing: dict[str, list[Sample]] = {}
+        started: dict[str, asyncio.Future[Scores]] = {}
+        for sample in samples:
+            if sample.score_status is None and not sample.steps:
+                sample.score_status = "empty"
+            if sample.score_status is None:
+                request = self._score_request(sample)
+                key = score_key(self._verifier, request)
+                sharing.setdefault(key, []).append(sample)
+                if key not in started:
+                    started[key] = self._calls.start("verifier", request, key)
+        with self._calls.in_progress():
+            try:
+                await all_or_cancel(started.values())
+            finally:
+                for key, future in started.items():
+                    if has_result(future):
+                        _set_scores(sharing[key], future.result())
+
+    async def group(self, samples: Sequence[Sample]) -> None:
+        if samples:
+            request = GroupRequest(_outputs(samples), self._problem.text)
+            _set_groups(samples, await self._calls.start("grader", request))
+
+    async def grade(self, samples: Iterable[Sample]) -> None:
+        if ungraded := [sample for sample in samples if sample.verdict is None]:
+            request = GradeRequest(self._problem, _outputs(ungraded))
+            _set_grades(ungraded, await self._calls.start("grader", request))
+
+    async def review(self, solutions: Sequence[Sample]) -> None:
+        """Group solutions that are in order of position, and grade those that have no verdict."""
+        if solutions:
+            ungraded = tuple(i for i, sample in enumerate(solutions) if sample.verdict is None)
+            request = ReviewRequest(self._problem, _outputs(solutions), ungraded)
+            grouped, graded = await self._calls.start("grader", request)
+            _set_groups(solutions, grouped)
+            _set_grades([solutions[index] for index in ungraded], graded)
+
+    def _score_request(self, sample: Sample) -> ScoreRequest:
+        parent = self._tree.parent(sample)
+        known: tuple[float, ...] = ()
+        if parent and not parent.finished and parent.steps == sample.steps[: len(parent.steps)]:
+            known = parent.step_scores or ()
+        finished = sample.finish_reason == "stop"
+        return ScoreRequest(self._problem.text, sample.steps, finished, known)
+
+
+def _set_scores(samples: Sequence[Sample], scores: Scores) -> None:
+    for sample in samples:
+        if scores.step_scores is not None and len(scores.step_scores) != len(sample.steps):
+            raise RequestError("the verifier did not give exactly one score for each step")
+        sample.score_status = scores.status
+        sample.score = scores.score
+        sample.step_scores = scores.step_scores
+        sample.verifier_tokens = sample.verifier_cached_tokens = 0
+    samples[0].verifier_tokens = scores.tokens
+    samples[0].verifier_cached_tokens = scores.cached_tokens
+
+
+def _set_groups(samples: Iterable[Sample], grouped: Iterable[Grouped]) -> None:
+    for sample, result in zip(samples, grouped, strict=True):
+        sample.answer, sample.answer_group = result
+
+
+def _set_grades(samples: Iterable[Sample], graded: Iterable[Graded]) -> None:
+    for sample, result in zip(samples, graded, strict=True):
+        sample.answer, sample.answer_rule, sample.verdict, sample.correct = result
+
+
+def _outputs(samples: Iterable[Sample]) -> tuple[Output, ...]:
+    return tuple(Output(s.text, s.finish_reason == "stop", s.special_token) for s in samples)
