@@ -19,7 +19,7 @@ from rollout.prompts import fill
 from rollout.runs.prepare import prepare
 from rollout.runs.resolve import resolve
 from rollout.store.run import Run
-from rollout.store.source import input_problems
+from rollout.store.run_as_input import input_problems
 from rollout_jobs.terminal import TerminalRuntime
 
 SMALL, LARGER = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"

@@ -145,7 +145,8 @@ def _nodes(samples: Sequence[Sample]) -> Iterator[ShownSample]:
         )
         below = children.get(sample.position, [])
         stack += [(child, node) for child in reversed(below)]
-        line += not below
+        if not below:
+            line += 1
 
 
 def _steps(sample: Sample, first: int, room: int) -> list[ShownStep]:
@@ -165,7 +166,9 @@ def _step(sample: Sample, place: int, room: int) -> ShownStep:
     score = sample.step_scores[place] if sample.step_scores else None
     label = sample.step_labels[place] if sample.step_labels else None
     value = sample.step_values[place] if sample.step_values else None
-    figures = [] if label is None else ["good" if label else "bad"]
+    figures = []
+    if label is not None:
+        figures.append("good" if label else "bad")
     figures += [f"{n} {x:.2f}" for n, x in (("value", value), ("score", score)) if x is not None]
     shade = _shade(score if label is None else label)
     return ShownStep(_clip(sample.steps[place], max(room, 120)), ", ".join(figures), shade)

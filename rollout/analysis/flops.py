@@ -10,9 +10,13 @@ from rollout.base.locations import absolute
 from rollout.store.run import Run
 
 _SIZE = re.compile(
-    r"(?:(?P<run>.+):)?(?P<role>generator|verifier)"
-    r"=(?P<number>\d{1,15}(?:\.\d+)?(?:e\+?\d\d?)?)(?P<unit>[kmbt]?)",
-    re.IGNORECASE,
+    r"""
+    (?: (?P<run>.+) : )?                                # runs/big:
+    (?P<role>generator|verifier) =                      # generator=
+    (?P<number> \d{1,15} (?:\.\d+)? (?:e\+?\d\d?)? )    # 1.5, or 7e9
+    (?P<unit>[kmbt]?)                                   # B
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
 _SMALLEST = 1000

@@ -70,7 +70,9 @@ def accuracy_plot(
     series, unknown = list[Series](), 0
     for place, run in enumerate(runs):
         own = report.methods(run.run)
-        shown = [m for m in own if m in methods] if methods else own if len(runs) == 1 else []
+        shown = [method for method in own if method in methods]
+        if not methods and len(runs) == 1:
+            shown = list(own)
         for turn, method in enumerate(shown or [m for m in own if m == run.method]):
             name = METHODS[method] if len(runs) == 1 else f"{label(run)}: {METHODS[method]}"
             marks = [
@@ -85,15 +87,18 @@ def accuracy_plot(
             else:
                 style = (_colour(list(METHODS).index(method) - len(ORACLES)), _DASHES[0])
             band = len(runs) > 1 or len(shown) < 4 or method in (run.method, *ORACLES)
-            series += [Series(name, *style, marks, band)] * bool(marks)
-            unknown += not marks
+            if marks:
+                series.append(Series(name, *style, marks, band))
+            else:
+                unknown += 1
     if not series:
         return None
     marks = [mark for line in series for mark in line.marks]
-    simulated = " (simulated)" * any(run.simulated for run in runs)
+    simulated = " (simulated)" if any(run.simulated for run in runs) else ""
     title = f"Accuracy of {label(runs[0])}" if len(runs) == 1 else f"Accuracy by run{simulated}"
     subtitle = f"{basis(report, runs)}; 95% intervals"
-    subtitle += f"; {unknown} left out, as their cost is not known" * bool(unknown)
+    if unknown:
+        subtitle += f"; {unknown} left out, as their cost is not known"
     across = _logarithmic([mark.x for mark in marks], base=2 if axis == "samples" else 10)
     up = _linear(min(m.low for m in marks), max(m.high for m in marks), _BOTTOM, _TOP)
     return _lay_out(title, subtitle, AXES[axis], "Accuracy", across, up, series)

@@ -14,7 +14,7 @@ import numpy as np
 
 from rollout.analysis.rows import RIGHT, Array, MeasuredRun, starts_of
 from rollout.analysis.verifier_cost import VerifierCost
-from rollout.analysis.votes import NONE, Ballots
+from rollout.analysis.votes import NONE, SampleSets
 from rollout.config.strategy import Structure
 from rollout.core.selection import pass_at_k
 from rollout.core.stopping import RULES
@@ -141,7 +141,7 @@ class Scaling:
         for count in np.unique(self._counts):
             problems = np.flatnonzero(self._counts == count)
             places = starts[problems, None] + np.arange(count) if count else [[-1]] * len(problems)
-            for method, winners in self._winners(Ballots(self._rows, padded[places])):
+            for method, winners in self._winners(SampleSets(self._rows, padded[places])):
                 right[method][problems] = self._right[winners]
         right["selected"][self._owners[self._rows.selected & self._right[:-1]]] = 1
         cost = self._cost(self._units, self._width)
@@ -156,10 +156,10 @@ class Scaling:
         right = defaultdict[str, list[Array]](list)
         right[oracle].append(np.array([chances[count] for count in hits]))
         for sets in self._subsets(cells, units, shuffled=units < self._units):
-            found = dict(self._winners(Ballots(self._rows, sets.reshape(-1, units * length))))
+            found = dict(self._winners(SampleSets(self._rows, sets.reshape(-1, units * length))))
             if self.unit == "chain" and self._scored:
-                firsts = Ballots(self._rows, sets.reshape(-1, length)).weighted_vote()
-                finals = Ballots(self._rows, firsts.reshape(-1, units))
+                firsts = SampleSets(self._rows, sets.reshape(-1, length)).weighted_vote()
+                finals = SampleSets(self._rows, firsts.reshape(-1, units))
                 found["weighted_chains"] = finals.weighted_vote()
             for method, winners in found.items():
                 right[method].append(self._right[winners].reshape(len(sets), -1).mean(axis=1))
@@ -180,14 +180,14 @@ class Scaling:
         means = defaultdict[str, list[Array]](list)
         for sets in self._subsets(self._cells(), cap, shuffled=True):
             lines = sets.reshape(-1, cap)
-            ballots, tokens = Ballots(self._rows, lines), self._generated[lines]
+            sample_sets, tokens = SampleSets(self._rows, lines), self._generated[lines]
             for method, rule in _STOPPING.items():
-                drawn = ballots.drawn(RULES[rule])
+                drawn = sample_sets.drawn(RULES[rule])
                 if cap < self._units:
-                    winners = ballots.vote(drawn)
+                    winners = sample_sets.vote(drawn)
                 else:
                     stored = np.sort(np.where(drawn, lines, NONE), axis=1)
-                    winners = Ballots(self._rows, stored).vote()
+                    winners = SampleSets(self._rows, stored).vote()
                 each = [self._right[winners], drawn.sum(axis=1), (tokens * drawn).sum(axis=1)]
                 means[method].append(np.reshape(each, (3, len(sets), -1)).mean(axis=2))
         for method, parts in means.items():
@@ -196,11 +196,11 @@ class Scaling:
             cost = cost._replace(generated=float(generated.mean()), verifier=0.0)
             yield Outcome(method, cap, None, cost, right.astype(np.float32))
 
-    def _winners(self, ballots: Ballots) -> Iterator[tuple[str, Array]]:
-        yield "majority", ballots.vote()
+    def _winners(self, sample_sets: SampleSets) -> Iterator[tuple[str, Array]]:
+        yield "majority", sample_sets.vote()
         if self._scored:
-            yield "best_of_n", ballots.best_score()
-            yield "weighted", ballots.weighted_vote()
+            yield "best_of_n", sample_sets.best_score()
+            yield "weighted", sample_sets.weighted_vote()
 
     def _cells(self) -> Array:
         """The candidates' rows, by problem, unit and place in the unit."""

@@ -67,7 +67,8 @@ def basis(report: Report, runs: Sequence[RunSummary]) -> str:
     if others := sum(run.problems_done - report.problems for run in runs):
         parts.append(f"{others:,} more not shared or without a gold")
     if rates := [run.unscored_rate for run in runs if run.unscored_rate is not None]:
-        parts.append(f"{'up to ' * (len(set(rates)) > 1)}{max(rates):.1%} of samples unscored")
+        unscored = f"{max(rates):.1%} of samples unscored"
+        parts.append(f"up to {unscored}" if len(set(rates)) > 1 else unscored)
     return ", ".join(parts)
 
 

@@ -1,4 +1,4 @@
-"""The rules of `rollout.selection` and `rollout.stopping`, on many sets of samples at once."""
+"""The rules of `core/selection.py` and `core/stopping.py`, on many sets of samples at once."""
 
 import math
 from functools import cached_property
@@ -12,7 +12,7 @@ NONE = -1
 """In place of a row's index: padding, or no winner."""
 
 
-class Ballots:
+class SampleSets:
     """Each line of `cells` is a set of row indices, in the order that breaks ties.
 
     Each method gives the index of every line's winning row.

@@ -103,7 +103,8 @@ def _convert(key: str, hint: Any, value: Any) -> Any:
         value = _BOOLEANS.get(str(value).lower(), value)  # OmegaConf takes any number for true.
     if hint not in _TYPE_NAMES:
         raise UsageError(f"{key}: a key must be int, float, bool or str, or a list or dict of them")
-    if isinstance(value, bool) == (hint is bool) and _SCALAR.fullmatch(str(value).strip()):
+    kind_fits = isinstance(value, bool) if hint is bool else not isinstance(value, bool)
+    if kind_fits and _SCALAR.fullmatch(str(value).strip()):
         holder = OmegaConf.structured(dataclasses.make_dataclass("Holder", [("value", hint)]))
         with contextlib.suppress(OmegaConfBaseException):
             return OmegaConf.merge(holder, {"value": value}).value

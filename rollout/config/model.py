@@ -23,7 +23,13 @@ OPERATIONAL_ENGINE_ARGS = frozenset(
 )
 """vLLM arguments that change speed or memory, and results no more than another batch size does."""
 
-_SECRET = re.compile(r"(^|_)(token|secret|password|credentials?|authorization|(api|access)_?key)$")
+_SECRET = re.compile(
+    r"""
+    (^|_) (token | secret | password | credentials? | authorization | (api|access)_?key) $
+    # hf_token or api_key, but not max_tokens
+    """,
+    re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)

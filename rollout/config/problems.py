@@ -43,6 +43,10 @@ class ProblemsConfig:
         if not self.min_operations <= self.max_operations <= 200:
             raise BadValue("max_operations", "must be from min_operations to 200")
 
+    def setting(self, key: str) -> str:
+        """What a message calls one of these keys."""
+        return f"problems.{key}"
+
     def share(self) -> tuple[int, int]:
         """The i and k of `partition`."""
         if self.partition is None:

@@ -28,7 +28,7 @@ def resolve_generator(config: GeneratorConfig, section: str = "generator") -> Ge
     if plugins.is_plugin(config.engine):
         plugins.load(f"{section}.engine", config.engine)
         return config
-    from rollout.models import resolve, settings, tags, usable
+    from rollout.models import prompt_checks, resolve, settings, tags
 
     with resolve.in_section(section):
         if config.engine == "openai":
@@ -48,7 +48,7 @@ def resolve_generator(config: GeneratorConfig, section: str = "generator") -> Ge
             options = trained.get("template_options", {}) if chat is not False else {}
             config = replace(config, chat=chat, template_options=options | config.template_options)
         if config.chat is None:
-            usable.check_has_template(config.model or "", folder)
+            prompt_checks.check_has_template(config.model or "", folder)
         template = settings.chat_template(folder)
         template = settings.template_in_use(template, config.chat)
         settings.check_template_options(template, config.template_options)

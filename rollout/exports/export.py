@@ -19,7 +19,7 @@ from rollout.exports.options import ExportOptions
 from rollout.exports.overlap import Exclusions, held_out
 from rollout.exports.summary import ExportSummary, card
 from rollout.store.run import Run
-from rollout.store.source import input_problems
+from rollout.store.run_as_input import input_problems
 
 _VALIDATION = 0.05
 
@@ -48,10 +48,11 @@ def _export(run: Run, options: ExportOptions) -> ExportSummary:
         )
     exclusions = Exclusions(_evaluation_problems(options), options.ngram)
     share = options.validation
-    share = (0 if to.is_file else _VALIDATION) if share is None else share
+    if share is None:
+        share = 0 if to.is_file else _VALIDATION
     summary = ExportSummary(options.format, format.layout.description, len(exclusions))
-    summary.solutions_dropped = format.sieve.dropped
-    summary.solutions_shortened = format.sieve.shortened
+    summary.solutions_dropped = format.filters.dropped
+    summary.solutions_shortened = format.filters.shortened
 
     with to.writing(format.schema(), lambda: card(run, status, options, to, summary)) as writer:
         for problem, samples in run.records():
@@ -92,9 +93,14 @@ def _format(run: Run, options: ExportOptions) -> ExportFormat:
     return kind(run, options)
 
 
+class _ExcludedProblems(ProblemsConfig):
+    def setting(self, key: str) -> str:
+        return flag("exclude_column") if key == "problem_column" else super().setting(key)
+
+
 def _evaluation_problems(options: ExportOptions) -> list[str]:
     """Only the question counts, so nothing else in a file can be a reason to refuse it."""
-    config = ProblemsConfig(
+    config = _ExcludedProblems(
         problem_column=options.exclude_column, gold_column=NO_COLUMN, id_column=NO_COLUMN
     )
     if builtin := [path for path in options.exclude if path.startswith("builtin:")]:
@@ -108,8 +114,7 @@ def _evaluation_problems(options: ExportOptions) -> list[str]:
             for problem in input_problems(replace(config, path=path), seed=0)
         ]
     except UsageError as error:
-        said = str(error).replace("problems.problem_column", flag("exclude_column"))
-        raise UsageError(f"{flag('exclude')}: {said}") from error
+        raise UsageError(f"{flag('exclude')}: {error}") from error
 
 
 def _solutions(problem: Problem, samples: Sequence[Sample]) -> list[Sample]:

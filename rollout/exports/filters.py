@@ -14,15 +14,21 @@ from rollout.exports.options import ExportOptions
 T = TypeVar("T")
 
 _HINT = re.compile(
-    r"\bhint(s|ed)?\b|\b(given|provided|supplied|known) (final )?answer\b|\bbeen told\b"
-    r"|\banswer (is|was) (already )?(given|provided|known)\b"
-    r"|\b(told|know|given|says|said|states|stated)( us| me)?( that)?"
-    r" the (final |correct )?answer\b",
-    re.IGNORECASE,
+    r"""
+    \b (
+        hint(s|ed)?                                             # as the hint says
+      | (given|provided|supplied|known) [ ] (final[ ])? answer  # the given answer
+      | been [ ] told                                           # we have been told
+      | answer [ ] (is|was) [ ] (already[ ])? (given|provided|known)  # the answer is known
+      | (told|know|given|says|said|states|stated) ([ ]us|[ ]me)? ([ ]that)?
+        [ ] the [ ] (final[ ]|correct[ ])? answer               # we know that the answer
+    ) \b
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
 
 
-class Sieve:
+class Filters:
     def __init__(
         self, options: ExportOptions, per_problem: int, has_control: Callable[[str], bool]
     ) -> None:

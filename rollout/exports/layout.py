@@ -37,8 +37,15 @@ if TYPE_CHECKING:
 MESSAGES = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))
 
 _CONTROL = re.compile(
-    r"<[|\uff5c][\w\u2581]+[|\uff5c]>|</?s>|<(bos|eos|(start|end)_of_turn)>|\[/?INST\]"
-    r"|<\|\w{3,}>|<\w{3,}\|>"
+    r"""
+      < [|\uff5c] [\w\u2581]+ [|\uff5c] >           # <|im_end|>, and DeepSeek's with wide bars
+    | </?s>                                         # </s>
+    | < (bos | eos | (start|end)_of_turn) >         # <end_of_turn>
+    | \[ /?INST \]                                  # [/INST]
+    | <\| \w{3,} >                                  # <|turn>
+    | < \w{3,} \|>                                  # <turn|>
+    """,
+    re.VERBOSE,
 )
 _BY_ANOTHER_MODEL = ("supplied", "imported", "teacher", "rollout")
 """The origins of samples that the generator need not have written."""
@@ -163,8 +170,8 @@ def _rendered(model: ModelConfig, generator: Mapping[str, Any]) -> TextLayout:
     try:
         tokenizer = ChatTokenizer(fetch_tokenizer(model), None, model.trust_remote_code, tags)
     except BadValue as error:
-        cause = str(error).partition(": ")[2]
-        raise UsageError(f"{flag('model')}: name the model that you will train; {cause}") from error
+        cure = "name the model that you will train"
+        raise UsageError(f"{flag('model')}: {cure}; {error.cause}") from error
     known = template_variables(tokenizer.template or "")  # Another model may have no use for one.
     options = {key: options[key] for key in options.keys() & known}
     return TextLayout(tokenizer, model.model, options, is_generator)

@@ -12,11 +12,31 @@ _BOILERPLATE = 10
 _SHORTEST = 4
 """Fewer words than this turn up by chance in other problems."""
 
-_STYLE = re.compile(r"\\(left|right|displaystyle|text\w*|math(rm|bf|it))\b|\\[dt](?=frac)")
-_THOUSANDS = re.compile(r"(?<=\d)(,|\{,\}|\\,|,\\!)(?=\d{3}(?!\d))")
+_STYLE = re.compile(
+    r"""
+      \\ (left | right | displaystyle | text\w* | math(rm|bf|it)) \b    # \textbf, \mathrm
+    | \\ [dt] (?=frac)                                                  # the \d of \dfrac
+    """,
+    re.VERBOSE,
+)
+_THOUSANDS = re.compile(
+    r"""
+    (?<=\d) (, | \{,\} | \\, | ,\\!) (?=\d{3}(?!\d))    # the mark in 1,000 or 1{,}000
+    """,
+    re.VERBOSE,
+)
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"\d+(?:\.\d+)?|[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+|[-+*/=<>^]")
+_WORD = re.compile(
+    rf"""
+      \d+ (?:\.\d+)?            # 3.14
+    | [{_UNSPACED}]             # one character of Thai, Japanese or Chinese
+    | [^\W\d_{_UNSPACED}]+      # apples
+    | [-+*/=<>^]                # +
+    """,
+    re.VERBOSE,
+)
 _HYPHEN = re.compile(r"(?<=[^\W\d]{2})-(?=[^\W\d]{2})")
+"""As in `twenty-one`, and not in `x-y`."""
 _SIGNS = str.maketrans("\u2212\u2013\u00d7\u00f7", "--*/")
 
 

@@ -44,7 +44,8 @@ class ExportSummary:
             ("cut", "solution", self.solutions_shortened),
         ):
             for reason, count in (+counts).items():
-                yield f"{verb} {count:,} {noun}{'s' * (count != 1)}: {reason}"
+                things = noun if count == 1 else f"{noun}s"
+                yield f"{verb} {count:,} {things}: {reason}"
 
     def lines(self) -> Iterator[str]:
         yield f"read {self.solutions_read:,} solutions of {self.problems_read:,} problems"

@@ -13,8 +13,8 @@ from rollout.base.errors import UsageError
 from rollout.base.locations import absolute, is_local
 from rollout.config.model import ModelConfig
 from rollout.models import files
+from rollout.models.prompt_checks import check_tokenizer
 from rollout.models.settings import longest_context
-from rollout.models.usable import check_tokenizer
 from rollout.models.vllm import check_engine_args
 
 Config = TypeVar("Config", bound=ModelConfig)

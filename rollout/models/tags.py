@@ -14,7 +14,13 @@ from rollout.core.reasoning import FAMILIES, Tags, family_in, with_family
 from rollout.models import settings
 
 _QUESTION, _THOUGHT, _ANSWER = "\ue000", "\ue001", "\ue002"
-_LAST_TAG = re.compile(r"(<[^<>\s]+>|\[[^\[\]\s]+\])[^<\[]*\Z")
+_LAST_TAG = re.compile(
+    r"""
+    ( <[^<>\s]+> | \[[^\[\]\s]+\] )     # <think> or [THINK]
+    [^<\[]* \Z                          # with no other after it
+    """,
+    re.VERBOSE,
+)
 _TRAINING_BLOCK = re.compile(r"(\{%-?\s*)(end)?generation(\s*-?%\})")
 
 

@@ -68,11 +68,11 @@ class RowParser:
         is_verl = "prompt" in row.values and row.get(_VERL_GOLD) is not None
         problem = self._column(row, "problem_column", ("prompt",) if is_verl else PROBLEM_COLUMNS)
         if problem is None:
+            setting = config.setting("problem_column")
             title = "; the first row must name the columns, with no title above it"
             raise row.error(
                 f"no column is named {', '.join(PROBLEM_COLUMNS)}; name the one that holds the "
-                f"problem with problems.problem_column{title if row.delimiter else ''}. "
-                + row.listing()
+                f"problem with {setting}{title if row.delimiter else ''}. " + row.listing()
             )
         solutions = self._column(row, "steps_column" if config.steps_column else "solutions_column")
         taken = (problem, solutions)
@@ -91,16 +91,16 @@ class RowParser:
         self, row: Row, key: str, usual: tuple[str, ...] = (), taken: tuple[str | None, ...] = ()
     ) -> str | None:
         """The column that the setting `key` names, or else the one with a usual name."""
-        named = getattr(self._config, key)
+        named, setting = getattr(self._config, key), self._config.setting(key)
         if named == NO_COLUMN:
             return None
         if not named:
             used = {fold(column) for column in taken if column}
-            return row.find([name for name in usual if fold(name) not in used], f"problems.{key}")
-        column = row.find([named], f"problems.{key}")
+            return row.find([name for name in usual if fold(name) not in used], setting)
+        column = row.find([named], setting)
         may_be_absent = self._layout is not None and key in ("gold_column", "choices_column")
         if column is None and not may_be_absent:
-            raise row.error(f'problems.{key} names "{named}", which is no column. {row.listing()}')
+            raise row.error(f'{setting} names "{named}", which is no column. {row.listing()}')
         return column
 
     def _gold(self, row: Row, layout: _Layout) -> str | None:

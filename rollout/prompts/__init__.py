@@ -46,7 +46,7 @@ def read_templates(names: Collection[str], paths: Mapping[str, str]) -> dict[str
         if isinstance(paths.get(name), PromptText):
             templates[name] = paths[name]
         elif name in paths:
-            templates[name] = _read(name, paths[name])
+            templates[name] = read_template(name, paths[name], f"prompts.{name}")
         elif packaged.is_file():
             templates[name] = packaged.read_text("utf-8").removesuffix("\n")
         elif name != "system":
@@ -54,12 +54,13 @@ def read_templates(names: Collection[str], paths: Mapping[str, str]) -> dict[str
     return templates
 
 
-def _read(name: str, url: str) -> str:
+def read_template(name: str, url: str, setting: str) -> str:
+    """The user's file for the template `name`. `setting` is how they named the file."""
     filesystem, path = locate(url)
     try:
         text: str = filesystem.read_text(path, encoding="utf-8-sig").removesuffix("\n")
     except (OSError, UnicodeDecodeError) as error:
-        raise UsageError(f"prompts.{name}: must name a UTF-8 template file: {error}") from error
+        raise UsageError(f"{setting}: must name a UTF-8 template file: {error}") from error
     if name in FIELDS:
         for field in _SPACED_FIELD.findall(text):
             if field not in (known := {"problem", *FIELDS[name]}):

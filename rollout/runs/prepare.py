@@ -25,7 +25,7 @@ from rollout.store.manifest import (
 from rollout.store.problems_copy import ProblemsCopy, is_copy
 from rollout.store.reuse import REUSE_NEEDS, Reuse, as_reused
 from rollout.store.run import Run
-from rollout.store.source import inherited, input_problems, named_run_path
+from rollout.store.run_as_input import inherited, input_problems, named_run_path
 from rollout.store.spool import Spool
 from rollout.store.writer import Writer
 

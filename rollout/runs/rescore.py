@@ -15,7 +15,7 @@ from rollout.runs.prepare import Prepared, output_folder, prepare_tasks
 from rollout.runs.resolve import HasGpus, assume_gpus, check_selection, pinned, placed
 from rollout.store.manifest import Manifest, as_begun, read_manifest
 from rollout.store.run import Run
-from rollout.store.source import records_of
+from rollout.store.run_as_input import records_of
 from rollout.verifiers import resolve_verifier
 
 log = logging.getLogger("rollout")

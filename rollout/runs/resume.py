@@ -22,7 +22,7 @@ from rollout.store.folder import Folder
 from rollout.store.manifest import as_stored
 from rollout.store.problems_copy import ProblemsCopy, is_copy
 from rollout.store.run import Run
-from rollout.store.tolerant import from_stored
+from rollout.store.stored_records import from_stored
 
 
 @dataclass(frozen=True)

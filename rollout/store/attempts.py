@@ -6,7 +6,7 @@ import uuid
 from dataclasses import asdict, dataclass, field
 
 from rollout.store.folder import Folder
-from rollout.store.tolerant import from_stored
+from rollout.store.stored_records import from_stored
 
 
 @dataclass(frozen=True)

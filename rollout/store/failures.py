@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from rollout.core.outcome import Failure
 from rollout.store.folder import Folder
-from rollout.store.tolerant import from_stored
+from rollout.store.stored_records import from_stored
 
 
 def write_failures(folder: Folder, attempt: str, failures: Sequence[Failure]) -> None:

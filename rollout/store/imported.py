@@ -94,8 +94,10 @@ class SampleFile:
                 survey.per_step |= len(scores) > 1
                 survey.raw |= min(scores) < 0 or max(scores) > 1
             total += 1
-            copies += problem.id.endswith("#2")
-            ungraded += problem.gold is None and self.problems.gold_column != NO_COLUMN
+            if problem.id.endswith("#2"):
+                copies += 1
+            if problem.gold is None and self.problems.gold_column != NO_COLUMN:
+                ungraded += 1
         if not total:
             raise UsageError(f"{self.path}: holds no problems")
         if copies:

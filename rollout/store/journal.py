@@ -11,7 +11,7 @@ from rollout.core.generation import Completion
 from rollout.core.outcome import Result
 from rollout.core.scoring import Scores
 from rollout.store.folder import Folder
-from rollout.store.tolerant import from_stored
+from rollout.store.stored_records import from_stored
 
 # A new field of `Completion` or `Scores` goes here too. Older segments give it its default.
 _COMPLETION = pa.struct(

@@ -13,11 +13,11 @@ from rollout.config.fingerprint import differences, fingerprint, identity
 from rollout.config.run import RunConfig
 from rollout.config.strategy import StrategyConfig, Structure
 from rollout.grading.graders import GRADER_VERSION
-from rollout.loading.keep import keep_settings, with_choices
 from rollout.loading.load import with_added_keys
+from rollout.loading.stored_settings import keep_settings, with_choices
 from rollout.store import format_1
 from rollout.store.folder import Folder
-from rollout.store.tolerant import from_stored
+from rollout.store.stored_records import from_stored
 
 log = logging.getLogger("rollout")
 

@@ -15,7 +15,7 @@ from rollout.base.locations import locate
 from rollout.core.messages import Message
 from rollout.core.problem import Problem, Solution
 from rollout.store.folder import Folder
-from rollout.store.tolerant import from_stored
+from rollout.store.stored_records import from_stored
 
 SUFFIX = ".problems.gz"
 """JSON lines, under a name that no glob for samples or for problem files finds."""

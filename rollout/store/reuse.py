@@ -11,7 +11,7 @@ from rollout.context.calls import score_key
 from rollout.core.generation import Completion
 from rollout.core.outcome import Result
 from rollout.core.scoring import ScoreRequest, Scores
-from rollout.loading.keep import keep_settings
+from rollout.loading.stored_settings import keep_settings
 from rollout.store.manifest import Manifest
 from rollout.store.run import Run
 from rollout.store.schema import to_records

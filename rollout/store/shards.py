@@ -20,8 +20,8 @@ from rollout.base.errors import StorageError
 from rollout.base.hashing import HashIndex, hash63
 from rollout.store.folder import READERS, Folder
 from rollout.store.schema import SCHEMA, Record, conform, to_table
+from rollout.store.stored_records import from_stored
 from rollout.store.tally import Tally
-from rollout.store.tolerant import from_stored
 
 _NAME = re.compile(r"samples/part-(\d+)\.parquet")
 _TALLY_KEY = b"rollout.tally"

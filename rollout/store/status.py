@@ -63,8 +63,12 @@ class Status:
         stopped = next((attempt.stopped for attempt in latest.values() if attempt.stopped), None)
         if len(latest) < int(shares) or not all(attempt.ended for attempt in latest.values()):
             state = "unfinished"
+        elif stopped:
+            state = "stopped"
+        elif failed:
+            state = "failed problems"
         else:
-            state = "stopped" if stopped else "failed problems" if failed else "complete"
+            state = "complete"
         return cls(
             run=url,
             strategy=manifest.config["strategy"]["name"],

@@ -64,7 +64,8 @@ class AdaptiveConfig(StrategyConfig):
 
 
 async def adaptive(ctx: Context, cfg: AdaptiveConfig) -> list[Sample]:
-    solutions, used = await (_until_good if cfg.rule == "score" else _until_agreed)(ctx, cfg)
+    draw = _until_good if cfg.rule == "score" else _until_agreed
+    solutions, used = await draw(ctx, cfg)
     for sample in solutions[used:]:
         sample.notes += ("after_stop",)
     return solutions[:used]

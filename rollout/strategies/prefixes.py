@@ -23,14 +23,19 @@ class Counts:
         if rollout.verdict == "no_gold":
             raise RequestError("the problem has no gold answer, so its steps cannot be labelled")
         self.rollouts += 1
-        self.truncated += rollout.cut_off
-        self.ungraded += not rollout.cut_off and rollout.correct is None
-        self.successes += not rollout.cut_off and rollout.correct is True
+        if rollout.cut_off:
+            self.truncated += 1
+        elif rollout.correct is None:
+            self.ungraded += 1
+        elif rollout.correct:
+            self.successes += 1
 
     @property
     def label(self) -> bool | None:
         """Whether any rollout succeeded. None if one that was cut off or ungraded might have."""
-        return bool(self.successes) if self.successes or self.decided else None
+        if self.successes:
+            return True
+        return False if self.decided else None
 
     @property
     def decided(self) -> bool:
@@ -122,7 +127,13 @@ def _fill_in(labels: list[bool | None], counts: list[Counts | None]) -> list[boo
     """A step before a good one is good, and a step after a bad one is bad, unless both hold."""
     last_good = max((i for i, label in enumerate(labels) if label), default=-1)
     first_bad = min((i for i, label in enumerate(labels) if label is False), default=len(labels))
-    return [
-        label if counts[i] or (i < last_good) == (i > first_bad) else i < last_good
-        for i, label in enumerate(labels)
-    ]
+    filled = list(labels)
+    for step, measured in enumerate(counts):
+        if measured:
+            continue
+        before_a_good_step, after_a_bad_step = step < last_good, step > first_bad
+        if before_a_good_step and not after_a_bad_step:
+            filled[step] = True
+        elif after_a_bad_step and not before_a_good_step:
+            filled[step] = False
+    return filled

@@ -62,7 +62,8 @@ class ThoughtsConfig(StrategyConfig):
 
 
 async def tree_of_thoughts(ctx: Context, cfg: ThoughtsConfig) -> list[Sample]:
-    return await (_breadth_first if cfg.order == "breadth" else _depth_first)(ctx, cfg)
+    search = _breadth_first if cfg.order == "breadth" else _depth_first
+    return await search(ctx, cfg)
 
 
 async def _breadth_first(ctx: Context, cfg: ThoughtsConfig) -> list[Sample]:

@@ -7,7 +7,7 @@ from rollout.base.errors import UsageError
 from rollout.config.self_training import SelfTrainConfig
 from rollout.core.problem import Problem
 from rollout.exports.overlap import Exclusions, held_out
-from rollout.store.source import input_problems
+from rollout.store.run_as_input import input_problems
 
 
 class Holdout:

@@ -18,9 +18,9 @@ from rollout.models.resolve import resolve_model
 from rollout.models.settings import is_classifier, longest_context, read_settings
 from rollout.problems.rows import Row, read_rows
 from rollout.training import examples
+from rollout.training.data_reading import DataReading
 from rollout.training.dataset import Dataset
 from rollout.training.output import Checkpoint, TrainingOutput
-from rollout.training.reading import DataReading
 from rollout.training.splits import find_splits
 
 log = logging.getLogger("rollout")
@@ -98,11 +98,16 @@ def _settled(config: TrainConfig, first: Row) -> TrainConfig:
         wanted = {"orm": "unpaired", "prm": "stepwise", "generator": "sft"}[config.kind or kind]
         cause = f"the rows of {config.data} are for kind={kind}"
         raise BadValue("kind", f"{cause}; export the run with --format {wanted}")
-    unused = (
-        ["aggregate", "separator", "probe_rows"] if kind == "generator" else ["template_options"]
-    )
-    unused += ["level", "language_weight"] * (kind != "orm")
-    unused += ["labels"] * (kind != "prm") + ["discount", "expectile"] * (config.labels != "q")
+    if kind == "generator":
+        unused = ["aggregate", "separator", "probe_rows"]
+    else:
+        unused = ["template_options"]
+    if kind != "orm":
+        unused += ["level", "language_weight"]
+    if kind != "prm":
+        unused += ["labels"]
+    if config.labels != "q":
+        unused += ["discount", "expectile"]
     for key in unused:
         if getattr(config, key) != getattr(TrainConfig(), key):
             users = "labels=q" if key in ("discount", "expectile") else f"another kind than {kind}"

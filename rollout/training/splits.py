@@ -5,7 +5,7 @@ import contextlib
 from rollout.base.errors import UsageError
 from rollout.exports.destination import CARD_MARK, Destination
 from rollout.problems.files import find_files, refuse_mixed_splits
-from rollout.store.source import is_run
+from rollout.store.run_as_input import is_run
 
 
 def find_splits(data: str) -> tuple[str, str | None]:

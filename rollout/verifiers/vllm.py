@@ -44,7 +44,8 @@ def build(config: VerifierConfig, folder: Path | None = None) -> ModelVerifier:
         engine = Vllm(config, folder, **_arguments(format))
     reader = VllmReader(engine, labels, _task(format.head))
     # A read-out generates one token, which needs a place in the context.
-    return ModelVerifier(format, reader, engine.context_length - (labels is not None))
+    reserved = 0 if labels is None else 1
+    return ModelVerifier(format, reader, engine.context_length - reserved)
 
 
 def _check_head(format: Format, folder: Path) -> None:

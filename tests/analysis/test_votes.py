@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from rollout.analysis.votes import NONE, Ballots
+from rollout.analysis.votes import NONE, SampleSets
 from rollout.core import selection
 from rollout.core.stopping import RULES, top_two
 from tests.support.reports import solutions
@@ -21,7 +21,7 @@ def ballots_of(lines, padding=0):
     )
     cells = np.arange(len(samples)).reshape(len(lines), -1)
     cells = np.insert(cells, [0] * padding, NONE, axis=1)
-    return Ballots(rows, cells), [*samples, None]
+    return SampleSets(rows, cells), [*samples, None]
 
 
 @pytest.mark.parametrize("rule", ["vote", "weighted_vote", "best_score"])
@@ -34,8 +34,8 @@ def test_the_winner_is_the_very_sample_that_a_run_selects(rule, width, padding):
         )
         for _ in range(600)
     ]
-    ballots, samples = ballots_of(lines, padding)
-    winners = [samples[index] for index in getattr(ballots, rule)()]
+    sample_sets, samples = ballots_of(lines, padding)
+    winners = [samples[index] for index in getattr(sample_sets, rule)()]
     assert winners == [getattr(selection, rule)(line) for line in lines]
 
 
@@ -54,8 +54,8 @@ def test_a_replay_stops_where_the_rule_does(name, cap):
     stops = [
         next(n for n in range(1, cap + 1) if rule(*top_two(line[:n]), n, cap)) for line in groups
     ]
-    ballots, samples = ballots_of(lines)
-    drawn = ballots.drawn(rule)
+    sample_sets, samples = ballots_of(lines)
+    drawn = sample_sets.drawn(rule)
     assert drawn.sum(axis=1).tolist() == stops
     expected = [selection.vote(line[:n]) for line, n in zip(lines, stops, strict=True)]
-    assert [samples[index] for index in ballots.vote(drawn)] == expected
+    assert [samples[index] for index in sample_sets.vote(drawn)] == expected

@@ -19,8 +19,8 @@ from rollout.models.chat import ChatTokenizer
 from rollout.store.folder import Folder
 from rollout.store.journal import Entry, Journal
 from rollout.store.reuse import Reuse
+from rollout.store.run_as_input import input_problems
 from rollout.store.schema import Record
-from rollout.store.source import input_problems
 from rollout.verifiers import resolve_verifier
 from rollout.verifiers.scoring import load_format
 from tests.support.exports import exported

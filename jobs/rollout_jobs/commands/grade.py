@@ -23,7 +23,7 @@ def add_options(parser: ArgumentParser) -> None:
 def main(options: Namespace) -> int:
     from rollout.config.settings import read_settings
     from rollout.loading.load import load
-    from rollout.store.source import is_run
+    from rollout.store.run_as_input import is_run
 
     if is_run(options.path):
         return _grade_run(options.path, read_settings(options.settings))

@@ -25,7 +25,7 @@ from rollout.loading.load import load, load_self_training
 from rollout.models.files import on_hub
 from rollout.problems.files import find_files
 from rollout.store.run import Run
-from rollout.store.source import is_run, named_run_path
+from rollout.store.run_as_input import is_run, named_run_path
 from rollout.training.splits import find_export
 from rollout.verifiers.formats import find_format
 from rollout_jobs.commands import parse

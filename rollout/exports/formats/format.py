@@ -9,7 +9,7 @@ import pyarrow as pa
 from rollout.core.messages import Message
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
-from rollout.exports.filters import Sieve
+from rollout.exports.filters import Filters
 from rollout.exports.layout import Layout, TextLayout, choose_layout
 from rollout.exports.options import ExportOptions
 from rollout.store.run import Run
@@ -34,7 +34,7 @@ class ExportFormat(ABC):
             choose_layout(run, options) if "model" in self.options else TextLayout()
         )
         cap = self.per_problem if options.per_problem is None else options.per_problem
-        self.sieve = Sieve(options, cap, self.layout.has_control)
+        self.filters = Filters(options, cap, self.layout.has_control)
 
     @abstractmethod
     def columns(self) -> dict[str, pa.DataType]: ...
@@ -63,7 +63,11 @@ def sides(samples: Iterable[Sample]) -> Iterator[tuple[list[Sample], list[Sample
     """The right and the wrong replies to each prompt."""
     groups: dict[object, tuple[list[Sample], list[Sample]]] = {}
     for sample in samples:
-        groups.setdefault(sample.prompt, ([], []))[not sample.correct].append(sample)
+        right, wrong = groups.setdefault(sample.prompt, ([], []))
+        if sample.correct:
+            right.append(sample)
+        else:
+            wrong.append(sample)
     return iter(groups.values())
 
 

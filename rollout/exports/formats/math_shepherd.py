@@ -21,13 +21,14 @@ class MathShepherdText(StepFormat):
         def has_tag(sample: Sample) -> bool:
             return any(TAG.strip() in text for text in (problem.text, *sample.steps))
 
-        clean = self.sieve.drop(solutions, "holds the step tag", has_tag)
+        clean = self.filters.drop(solutions, "holds the step tag", has_tag)
         for sample, count in self.labelled(clean):
             pairs = list(
                 zip(numbered(sample.steps[:count]), sample.step_labels or (), strict=False)
             )
+            signed = [f"{step} {'+' if is_good else '-'}" for step, is_good in pairs]
             yield {
                 "input": problem.text + "".join(step + TAG for step, _ in pairs),
-                "label": problem.text + "".join(f"{step} {'-+'[bool(ok)]}" for step, ok in pairs),
+                "label": problem.text + "".join(signed),
                 "task": self.asked.data_source or "rollout",
             }

@@ -17,10 +17,10 @@ class Preference(ExportFormat):
 
     def rows(self, problem: Problem, solutions: Sequence[Sample]) -> Iterable[Row]:
         pairs: list[tuple[Sample, Sample]] = []
-        for right, wrong in sides(self.sieve.distinct(self.sieve.outcomes(solutions))):
+        for right, wrong in sides(self.filters.distinct(self.filters.outcomes(solutions))):
             pairs += zip(right, wrong, strict=False)
-            self.sieve.dropped["nothing to pair it with"] += abs(len(right) - len(wrong))
-        for chosen, rejected in self.sieve.capped(pairs, solutions_each=2):
+            self.filters.dropped["nothing to pair it with"] += abs(len(right) - len(wrong))
+        for chosen, rejected in self.filters.capped(pairs, solutions_each=2):
             prompt = self.layout.prompt(chosen.prompt or ())
             yield {
                 "prompt": prompt,

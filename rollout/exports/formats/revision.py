@@ -9,14 +9,13 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 from rapidfuzz.distance import Levenshtein
 
-from rollout.base.errors import UsageError
 from rollout.base.options import flag
 from rollout.core.messages import Message
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
 from rollout.exports.formats.format import CHAT_OPTIONS, ExportFormat, Row, sides
 from rollout.exports.options import ExportOptions
-from rollout.prompts import fill, read_templates
+from rollout.prompts import fill, read_template, read_templates
 from rollout.store.run import Run
 
 _MOST_ATTEMPTS = 4
@@ -29,23 +28,22 @@ class Revision(ExportFormat):
 
     def __init__(self, run: Run, options: ExportOptions) -> None:
         super().__init__(run, options)
-        given = {"revise": options.revise_prompt} if options.revise_prompt else {}
-        own = {} if given else run.config["prompts"]
-        try:
-            self._revise = own.get("revise") or read_templates(["revise"], given)["revise"]
-        except UsageError as error:
-            raise UsageError(str(error).replace("prompts.revise", flag("revise_prompt"))) from error
+        if options.revise_prompt:
+            self._revise = read_template("revise", options.revise_prompt, flag("revise_prompt"))
+        else:
+            own = run.config["prompts"].get("revise")
+            self._revise = own or read_templates(["revise"], {})["revise"]
 
     def columns(self) -> dict[str, pa.DataType]:
         return self.turn_columns() | {"attempts": pa.int64()}
 
     def rows(self, problem: Problem, solutions: Sequence[Sample]) -> Iterable[Row]:
-        sieve, draw = self.sieve, random.Random(f"{self.asked.seed} {problem.id}")
-        first = sieve.drop(solutions, "is itself a revision", lambda s: s.origin in _REVISED)
-        groups = sides(sieve.distinct(sieve.outcomes(first)))
+        filters, draw = self.filters, random.Random(f"{self.asked.seed} {problem.id}")
+        first = filters.drop(solutions, "is itself a revision", lambda s: s.origin in _REVISED)
+        groups = sides(filters.distinct(filters.outcomes(first)))
         targets = [(target, wrong) for right, wrong in groups for target in right]
         again = Message("user", fill(self._revise, problem=problem.text))
-        for target, wrong in sieve.capped(targets):
+        for target, wrong in filters.capped(targets):
             attempts = _attempts(target, wrong, draw)
             turns = [turn for a in attempts for turn in (Message("assistant", a.text), again)]
             yield self.turn(target, [*(target.prompt or ()), *turns]) | {"attempts": len(attempts)}

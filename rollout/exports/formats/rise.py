@@ -23,7 +23,8 @@ class Rise(ExportFormat):
     options = (*CHAT_OPTIONS, "tau")
 
     def __init__(self, run: Run, options: ExportOptions) -> None:
-        if (name := run.config["strategy"]["name"]) not in ("rise", "revision"):
+        if not run.manifest.structure.revises:
+            name = run.config["strategy"]["name"]
             raise UsageError(
                 f"{run.path} has no chains of attempts, which the rise format needs; it is a "
                 f"{name} run, so use {flag('format', 'revision')}, "
@@ -36,19 +37,23 @@ class Rise(ExportFormat):
         return self.turn_columns() | own
 
     def rows(self, problem: Problem, solutions: Sequence[Sample]) -> Iterable[Row]:
-        sieve, solved = self.sieve, set[int]()
+        filters, solved = self.filters, set[int]()
 
         def follows_success(sample: Sample) -> bool:
-            chain, late = sample.position[0], sample.position[0] in solved
-            solved.update([chain] if sample.correct else [])
-            return late
+            chain = sample.position[0]
+            if chain in solved:
+                return True
+            if sample.correct:
+                solved.add(chain)
+            return False
 
-        turns = sieve.drop(solutions, "not the best of its turn", lambda s: s.pruned)
-        turns = sieve.drop(turns, "after the first success", follows_success)
-        for sample in sieve.capped(sieve.distinct(sieve.outcomes(turns))):
+        turns = filters.drop(solutions, "not the best of its turn", lambda s: s.pruned)
+        turns = filters.drop(turns, "after the first success", follows_success)
+        for sample in filters.capped(filters.distinct(filters.outcomes(turns))):
             reward = float(bool(sample.correct))
+            earlier_turns = sample.position[1] if len(sample.position) > 1 else 0
             yield self.turn(sample) | {
-                "turn": (*sample.position, 0)[1] + 1,
+                "turn": earlier_turns + 1,
                 "reward": reward,
                 "weight": math.exp(reward / (self.asked.tau or TAU)),
             }

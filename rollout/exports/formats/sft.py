@@ -16,6 +16,8 @@ class Sft(ExportFormat):
         return self.turn_columns()
 
     def rows(self, problem: Problem, solutions: Sequence[Sample]) -> Iterable[Row]:
-        sieve = self.sieve
-        right = sieve.drop(solutions, "wrong", lambda sample: sample.verdict == "wrong")
-        return map(self.turn, sieve.capped(sieve.distinct(sieve.outcomes(right, hinted=True))))
+        filters = self.filters
+        right = filters.drop(solutions, "wrong", lambda sample: sample.verdict == "wrong")
+        return map(
+            self.turn, filters.capped(filters.distinct(filters.outcomes(right, hinted=True)))
+        )

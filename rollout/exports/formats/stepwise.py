@@ -26,18 +26,19 @@ class StepFormat(ExportFormat):
 
     def labelled(self, solutions: Iterable[Sample]) -> Iterator[tuple[Sample, int]]:
         """Each solution, with how many of its steps to write: none from the first unknown on."""
-        sieve = self.sieve
-        known = sieve.drop(
+        filters = self.filters
+        known = filters.drop(
             solutions, "no label on its first step", lambda s: (s.step_labels or [None])[0] is None
         )
-        for sample in sieve.capped(sieve.distinct(sieve.plain(sieve.sized(known)))):
+        for sample in filters.capped(filters.distinct(filters.plain(filters.sized(known)))):
             labels = [*(sample.step_labels or ()), None]
             count = labels.index(None)
             if self.asked.first_error and False in labels[:count]:
                 count, cause = labels.index(False) + 1, "after its first wrong step"
             else:
                 cause = "before a step with no label"
-            sieve.shortened[cause] += count < len(sample.steps)
+            if count < len(sample.steps):
+                filters.shortened[cause] += 1
             yield sample, count
 
 

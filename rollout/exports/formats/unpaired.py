@@ -15,6 +15,6 @@ class Unpaired(ExportFormat):
         return self.turn_columns() | own
 
     def rows(self, problem: Problem, solutions: Sequence[Sample]) -> Iterable[Row]:
-        for sample in self.sieve.capped(self.sieve.distinct(self.sieve.outcomes(solutions))):
+        for sample in self.filters.capped(self.filters.distinct(self.filters.outcomes(solutions))):
             own = {"label": sample.correct, "problem": problem.text, "steps": sample.steps}
             yield self.turn(sample) | own

@@ -50,7 +50,7 @@ class Verl(ExportFormat):
                 "so verl's reward for the default would always be 0; "
                 "name the source of the reward function that suits it"
             )
-        if problem.gold is not None and self.sieve.distinct(self.sieve.plain([asked])):
+        if problem.gold is not None and self.filters.distinct(self.filters.plain([asked])):
             yield {
                 "data_source": self.asked.data_source or _BOXED,
                 "prompt": self.layout.prompt(asked.prompt or ()),

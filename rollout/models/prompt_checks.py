@@ -12,7 +12,12 @@ from rollout.models import files, settings
 
 _BUILDS_ITS_PROMPTS_IN_CODE = re.compile(r"DeepseekV(32|4)|KimiK3|Qwen4|Inkling|Ergo|HYV4")
 """The start of the architectures for which vLLM has an encoder in place of a chat template."""
-_CHAT_NAME = re.compile(r"(?i)(?:^|[-_.])(instruct|chat|it|thinking|reasoning)(?:$|[-_.])")
+_CHAT_NAME = re.compile(
+    r"""
+    (?:^|[-_.]) (instruct|chat|it|thinking|reasoning) (?:$|[-_.])   # the "-it" of gemma-2-9b-it
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 _ENDS_A_TURN = ("<|im_end|>", "<|eot_id|>", "<|eot|>", "<end_of_turn>", "<turn|>", "<|return|>")
 
 

@@ -9,7 +9,7 @@ from rollout.config.generator import GeneratorConfig
 from rollout.config.verifier import VerifierConfig
 from rollout.engines import resolve_generator
 from rollout.models.chat import ChatTokenizer
-from rollout.models.usable import check_has_template
+from rollout.models.prompt_checks import check_has_template
 from rollout.verifiers import resolve_verifier
 from tests.support.models import tiny_model
 
