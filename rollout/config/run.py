@@ -48,7 +48,7 @@ class RunConfig:
     """Template files by name. Resolving the config replaces them with their text."""
     budget: BudgetConfig = field(default_factory=BudgetConfig)
     chosen: frozenset[str] = bookkeeping(frozenset())
-    """The dotted keys that were not left to their defaults. See `rollout.loading.stored_settings`."""
+    """The dotted keys that were not left to their defaults. See `loading/stored_settings.py`."""
 
     def __post_init__(self) -> None:
         within("storage_seconds", self.storage_seconds, 0)
