@@ -22,6 +22,8 @@ _ENDS_OF_TURN = (
     *("<|return|>", "<turn|>", "<|END_OF_TURN_TOKEN|>", "<|content_model_end_sampling|>"),
     *("<|user|>", "<\uff5cend\u2581of\u2581sentence\uff5c>"),
 )
+_GEMMA_WITHOUT_TOKENS = "thought\n"
+"""Decoded without its special tokens, nothing shows where Gemma 4's thinking ends."""
 _AROUND_AN_ANSWER = re.compile(r"</?(answer|response)>|<\|(begin|end)_of_box\|>")
 
 
@@ -35,6 +37,8 @@ def spelt_control(response: str, problem: str = "") -> str | None:
 
     Other tools keep the token that ends a turn, and a response may quote its problem.
     """
+    if response.startswith(_GEMMA_WITHOUT_TOKENS):
+        return "<|channel>"
     if "|" not in response and "\uff5c" not in response:
         return None
     text = response.rstrip()

@@ -18,10 +18,13 @@ ENGINES = {
 }
 
 
-def resolve_generator(config: GeneratorConfig, section: str = "generator") -> GeneratorConfig:
+def resolve_generator(
+    config: GeneratorConfig, section: str = "generator", has_begun: bool = False
+) -> GeneratorConfig:
     """Settle `auto`, paths and the revision, and refuse what cannot work. It starts nothing.
 
-    A resolved config resolves to itself. `section` is the config's name in messages.
+    A resolved config resolves to itself. `section` is the config's name in messages. A run that
+    `has_begun` with this model goes on prompting it as it did.
     """
     if config.engine == "simulated":
         return config
@@ -47,7 +50,7 @@ def resolve_generator(config: GeneratorConfig, section: str = "generator") -> Ge
             chat = trained.get("chat") if config.chat is None else config.chat
             options = trained.get("template_options", {}) if chat is not False else {}
             config = replace(config, chat=chat, template_options=options | config.template_options)
-        if config.chat is None:
+        if config.chat is None and not has_begun:
             prompt_checks.check_has_template(config.model or "", folder)
         template = settings.chat_template(folder)
         template = settings.template_in_use(template, config.chat)

@@ -174,4 +174,6 @@ def _rendered(model: ModelConfig, generator: Mapping[str, Any]) -> TextLayout:
         raise UsageError(f"{flag('model')}: {cure}; {error.cause}") from error
     known = template_variables(tokenizer.template or "")  # Another model may have no use for one.
     options = {key: options[key] for key in options.keys() & known}
-    return TextLayout(tokenizer, model.model, options, is_generator)
+    # A generic endpoint gives the reasoning apart, so the tags in its rows are ours.
+    has_own_tags = generator["engine"] != "openai" or generator["server"] == "vllm"
+    return TextLayout(tokenizer, model.model, options, is_generator and has_own_tags)

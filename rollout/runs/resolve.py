@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from rollout.base.errors import UsageError
+from rollout.base.locations import absolute
 from rollout.base.plugins import is_plugin
 from rollout.config.fingerprint import fingerprint
 from rollout.config.generator import GeneratorConfig
@@ -53,7 +54,11 @@ def resolve(
     prompts = read_templates(("system", "solve", *needs.prompts), config.prompts)
 
     generators: dict[str, Any] = {
-        role: resolve_generator(placed(pinned(model, stored.get(role)), has_gpus), role)
+        role: resolve_generator(
+            placed(pinned(model, stored.get(role)), has_gpus),
+            role,
+            _has_begun(model, stored.get(role)),
+        )
         for role, model in config.generators.items()
     }
     verifier = config.verifier and resolve_verifier(
@@ -91,6 +96,13 @@ def placed(config: Model, has_gpus: HasGpus) -> Model:
     if config.engine == "auto" and config.gpus is None and vllm_needs_gpu() and not has_gpus():
         return replace(config, gpus=0)
     return config
+
+
+def _has_begun(config: GeneratorConfig, stored: Mapping[str, Any] | None) -> bool:
+    if not stored or not config.model:
+        return False
+    is_same_model = stored["model"] in (config.model, absolute(config.model))
+    return is_same_model and stored["chat"] == config.chat
 
 
 def _refuse_greedy(role: str, config: GeneratorConfig) -> None:

@@ -14,6 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import rollout
 from rollout.base.errors import ContextOverflow, EngineDied, RequestError, UsageError
 from rollout.config.generator import GeneratorConfig
 from rollout.core.generation import Prefix
@@ -22,6 +23,7 @@ from rollout.engines import build_generator
 from rollout.engines.openai import client
 from rollout.engines.openai.failures import quote
 from tests.support.engines import hosted, request
+from tests.support.families import FAMILIES
 from tests.support.s3 import free_port
 
 KEY = "sk-s3cr3t"
@@ -427,3 +429,20 @@ def test_a_real_server_refuses_a_wrong_key_or_model(vllm_server):
         build_generator(replace(vllm_server, api_key_env=None))
     with pytest.raises(UsageError, match="404"):
         build_generator(replace(vllm_server, model="absent"))
+
+
+def test_a_word_that_only_resembles_the_key_is_shown():
+    said = "max_tokens is too large for toke****c123"
+    assert quote(said, "token-abc123") == "max_tokens is too large for [key]"
+
+
+def test_reasoning_from_a_field_is_exported_in_the_served_models_own_tags(mock, tmp_path):
+    model = str(FAMILIES["gemma4"].save(tmp_path / "model"))
+    mock.serve = lambda route, body: answer(reasoning="Add them.", content="It is 7.")
+    url = f"http://127.0.0.1:{mock.server_port}/v1"
+    endpoint = {"engine": "openai", "model": model, "base_url": url}
+    with rollout.Session(generator=endpoint, strategy={"n": 1}, local=True) as session:
+        run = session.solve([{"problem": "3 + 4?", "answer": 7}])
+    rollout.export(run, format="sft", to=tmp_path / "sft.jsonl", model=model)
+    written = json.loads((tmp_path / "sft.jsonl").read_text())["completion"]
+    assert written == "<|channel>thought\nAdd them.\n<channel|>It is 7."

@@ -10,6 +10,7 @@ from rollout.base.errors import RequestError
 from rollout.config.generator import GeneratorConfig
 from rollout.config.problems import ProblemsConfig
 from rollout.config.verifier import VerifierConfig
+from rollout.core.control_tokens import spelt_control
 from rollout.core.generation import Completion
 from rollout.core.messages import Message
 from rollout.core.reasoning import dissect
@@ -233,3 +234,8 @@ def test_the_journal_remembers_special_tokens(tmp_path):
     completion = Completion("[ODD]", "stop", 1, 1, controls=("[ODD]",))
     Journal(Folder(str(tmp_path))).append([Entry("p", "key", completion)])
     assert Journal(Folder(str(tmp_path))).load(bool) == {"p": {"key": completion}}
+
+
+def test_gemmas_thinking_without_its_tokens_is_no_answer():
+    assert spelt_control("thought\nI guess \\boxed{7}. No, wait.So there are 9.") == "<|channel>"
+    assert spelt_control("I thought\nit was \\boxed{7}.") is None

@@ -8,8 +8,10 @@ from rollout.base.errors import UsageError
 from rollout.config.generator import GeneratorConfig
 from rollout.config.verifier import VerifierConfig
 from rollout.engines import resolve_generator
+from rollout.loading.load import load
 from rollout.models.chat import ChatTokenizer
 from rollout.models.prompt_checks import check_has_template
+from rollout.runs.resolve import resolve
 from rollout.verifiers import resolve_verifier
 from tests.support.models import tiny_model
 
@@ -82,3 +84,12 @@ def test_only_mistrals_own_vocabulary_gets_the_mended_pattern(tmp_path, specials
     config = {"model_type": "mistral3", "transformers_version": "4.50.0"}
     Path(tmp_path, "config.json").write_text(json.dumps(config))
     assert [words[token] for token in ChatTokenizer(tmp_path).encode_markup("12")] == pieces
+
+
+def test_a_run_that_began_with_no_template_resumes(base):
+    edit(base / "tokenizer_config.json", eos_token="<|im_end|>")
+    config = load({"generator": {"model": str(base), "engine": "transformers"}})
+    began = {"model": str(base), "revision": None, "chat": None}
+    assert resolve(config, {"generator": began}).generator.chat is None
+    with pytest.raises(UsageError, match="no chat template"):
+        resolve(config, {"generator": began | {"chat": False}})

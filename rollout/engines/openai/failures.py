@@ -81,7 +81,10 @@ def quote(text: str, key: str) -> str:
     """A server's text as one short, inert line. It may quote the key, or both ends of it."""
 
     def hidden(word: re.Match[str]) -> str:
-        return "[key]" if key[:4] in word[0] or key[-4:] in word[0] else word[0]
+        has_an_end = key[:4] in word[0] or key[-4:] in word[0]
+        is_abridged = any(gap in word[0] for gap in ("*", "..", "\u2026", "xxx"))
+        is_part = key[:8] in word[0] or key[-8:] in word[0]
+        return "[key]" if is_part or (has_an_end and is_abridged) else word[0]
 
     if key:
         text = _WORD.sub(hidden, text.replace(key, "[key]"))

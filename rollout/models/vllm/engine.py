@@ -16,7 +16,7 @@ from rollout.models.guard import Guard
 from rollout.models.stderr import StderrTail
 from rollout.models.vllm import private
 from rollout.models.vllm.arguments import check_engine_args, engine_arguments
-from rollout.models.vllm.failures import Cause, more_memory
+from rollout.models.vllm.failures import Cause, more_memory, with_margin
 from rollout.models.vllm.process import prepare_process
 
 log = logging.getLogger("rollout")
@@ -36,6 +36,8 @@ class Vllm:
         on_cpu = prepare_process()
         if not on_cpu and not config.gpus:
             raise BadValue("gpus", 'this vLLM needs a GPU; on a CPU, set engine to "transformers"')
+        self._config = config
+        self._folder = folder
         self._counter = private.token_counter()
         self._names = map(str, itertools.count())
         self._start(config, engine_arguments(config, folder, on_cpu) | overrides)
@@ -109,7 +111,8 @@ class Vllm:
         return Usage()
 
     def _start(self, config: ModelConfig, arguments: dict[str, Any]) -> None:
-        self._guard, self._stderr = Guard(), StderrTail()
+        self._guard = Guard()
+        self._stderr = StderrTail()
         try:
             settled = private.engine_config(arguments)
             self.context_length = private.context_of(settled)
@@ -119,9 +122,9 @@ class Vllm:
             self._guard.close()
             cause = Cause.find(self._stderr.settled_text(), error)
             if not cause.largest_batch or arguments["max_num_seqs"]:
-                raise cause.at_start(config) from error
-            # The batch was vLLM's own choice. The next start may measure a little less memory.
-            self._start(config, arguments | {"max_num_seqs": cause.largest_batch * 9 // 10 or 1})
+                raise cause.at_start(config, self._folder) from error
+            # The batch was vLLM's own choice.
+            self._start(config, arguments | {"max_num_seqs": with_margin(cause.largest_batch)})
         except BaseException:
             self._guard.close()
             raise
@@ -135,11 +138,11 @@ class Vllm:
                 "%s, and a longer solution will fail its problem. To keep such solutions as cut "
                 "off, start again with max_tokens=%d, or less",
                 cause,
-                held * 9 // 10,
+                with_margin(held),
             )
         elif config.max_tokens >= self._held:
             self._shut_down()
-            cures = [f"max_tokens={held * 9 // 10}", *more_memory(config)]
+            cures = [f"max_tokens={with_margin(held)}", *more_memory(config, self._folder)]
             raise CannotLoad(f"{cause}, fewer than max_tokens", cures)
 
     def _too_long(self) -> RequestError:
@@ -163,7 +166,7 @@ class Vllm:
         except Exception as error:
             if private.has_died(self.llm, error):
                 cause = Cause.find(await asyncio.to_thread(self._stderr.settled_text), error)
-                raise cause.while_serving(self.capacity.requests) from error
+                raise cause.while_serving(self._config, self.capacity.requests) from error
             if isinstance(error, ValueError | VLLMValidationError):
                 raise RequestError(f"vLLM refused the request: {error}") from error
             raise
