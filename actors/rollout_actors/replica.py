@@ -63,9 +63,11 @@ class Replica:
                 task.add_done_callback(partial(self._reply_if_never_begun, ticket))
 
     async def collect(self) -> Collected:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_POLL_SECONDS):
-                await self._has_results.wait()
+        timer = asyncio.get_running_loop().call_later(_POLL_SECONDS, self._has_results.set)
+        try:
+            await self._has_results.wait()
+        finally:
+            timer.cancel()
         self._has_results.clear()
         results, self._results = self._results, []
         progress = self._engine.progress

@@ -1,10 +1,9 @@
 """The requests of one problem: their seeds and keys, their replay, and their cancellation."""
 
 import asyncio
-import contextlib
 import dataclasses
 import uuid
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Any, Protocol, TypeVar, cast
 
@@ -87,6 +86,27 @@ def score_key(verifier: str, request: ScoreRequest) -> str:
     return digest(verifier, shape, request.problem, *request.steps)
 
 
+class InProgress:
+    """Entered by each call that stores what it has when it is cancelled."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._none_left: asyncio.Event | None = None
+
+    def __enter__(self) -> None:
+        self._count += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._count -= 1
+        if self._none_left and not self._count:
+            self._none_left.set()
+
+    async def wait(self) -> None:
+        if self._count:
+            self._none_left = asyncio.Event()
+            await self._none_left.wait()
+
+
 class Calls:
     """Every result and every cancelled request goes on the `bill`, whoever is left to await it."""
 
@@ -102,7 +122,8 @@ class Calls:
         self._open: set[asyncio.Future[Any]] = set()
         """Requests that are not on the bill yet."""
         self._unsettled: set[asyncio.Future[Any]] = set()
-        """The costs of cancelled requests, and calls that have samples still to store."""
+        """The costs of cancelled requests, which their replicas have yet to give."""
+        self.in_progress = InProgress()
         self._accepting = True
         self._journalling = True
 
@@ -149,22 +170,12 @@ class Calls:
         submitted.future.add_done_callback(partial(self._finished, key, request, submitted))
         return submitted.future
 
-    @contextlib.contextmanager
-    def in_progress(self) -> Iterator[None]:
-        """Around a call that stores what it has when it is cancelled. `settle` waits for it."""
-        over = asyncio.get_running_loop().create_future()
-        self._unsettled.add(over)
-        try:
-            yield
-        finally:
-            self._unsettled.discard(over)
-            over.set_result(None)
-
     async def settle(self) -> None:
         """Cancel whatever is still running, and wait until all of it is on the bill."""
         self._cancel_all()
         while waiting := self._open | self._unsettled:
             await asyncio.wait(waiting)
+        await self.in_progress.wait()
 
     def close(self) -> None:
         """Abandon whatever is still running, as when one request has failed the problem."""

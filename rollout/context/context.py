@@ -113,7 +113,7 @@ class Context:
         Raises `ContextOverflow` unless the prompt leaves more than `reserve` tokens of room.
         """
         role = self._roles.teacher if teacher else self._roles.generator
-        prompt = as_messages(messages)
+        prompt = self.messages if messages is self.messages else as_messages(messages)
         above = (parent and parent.position) or None
         asked = (role, prompt, above, kind, origin)
         samples = [
@@ -122,7 +122,7 @@ class Context:
         ]
         new = [sample for sample in samples if sample.trace is None]
         start = Trace(tokenizer=role.tokenizer)
-        with self._calls.in_progress():
+        with self._calls.in_progress:
             try:
                 await self._generating.complete(new, role, prompt, start, reserve)
             except BaseException:
@@ -161,7 +161,7 @@ class Context:
             indices = [len(self._probe) + index for index in indices]
         grow = self._generating.grow
         growing = [asyncio.create_task(grow(parent, i, target, sampling)) for i in indices]
-        with self._calls.in_progress():
+        with self._calls.in_progress:
             try:
                 children = await asyncio.gather(*growing)
             except BaseException:
@@ -209,7 +209,8 @@ class Context:
             solution.pay_for(rollout)
             rollout.prompt = solution.prompt
             assert rollout.trace is not None
-            text, opened = rollout.trace.text, rollout.trace.opened
+            text = rollout.trace.text
+            opened = rollout.trace.opened
             rest = self._config.steps.split(text, opened, start=end, own=self._roles.tags)
             rollout.steps = (*solution.steps[:steps], *(step.text for step in rest))
             rollout.step_ends = (*solution.step_ends[:steps], *(step.end for step in rest))

@@ -33,7 +33,7 @@ class Judging:
                 sharing.setdefault(key, []).append(sample)
                 if key not in started:
                     started[key] = self._calls.start("verifier", request, key)
-        with self._calls.in_progress():
+        with self._calls.in_progress:
             try:
                 await all_or_cancel(started.values())
             finally:

@@ -157,6 +157,7 @@ def split_reasoning(output: str, opened: bool = False, own: Own = ()) -> Parts:
     return dissect(output, opened, own)[0]
 
 
+@lru_cache(maxsize=1)  # Each sample is dissected for its parts, and at once again for its steps.
 def dissect(output: str, opened: bool = False, own: Own = ()) -> tuple[Parts, Markup | None]:
     """The parts, and all that `join_reasoning` needs to give back `output` exactly.
 

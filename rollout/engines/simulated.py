@@ -88,7 +88,8 @@ class SimulatedGenerator:
         prompt = "\n".join(message.content for message in request.messages)
         prefix = request.prefix.text
         sampling = request.sampling
-        prompt_tokens, prefix_tokens = len(prompt.split()), len(prefix.split())
+        prompt_tokens = len(prompt.split())
+        prefix_tokens = len(prefix.split())
         if prompt_tokens + sampling.reserve >= self._context:
             raise ContextOverflow(
                 f"the prompt has {prompt_tokens:,} tokens, and the context holds {self._context:,}"
@@ -135,7 +136,8 @@ class SimulatedGenerator:
         _, closed, response = prefix.rpartition("</think>")
         thinking: list[str] = []
         if self._settings.thinking_tokens and not closed and not STEP_RESULT.search(prefix):
-            thinking, response = self._think(len(prefix.split()), rng), ""
+            thinking = self._think(len(prefix.split()), rng)
+            response = ""
         written = [int(result) for result in STEP_RESULT.findall(response)]
         return thinking + self._solve(task, written, rng)[len(response.split()) :]
 
@@ -150,7 +152,8 @@ class SimulatedGenerator:
         self, task: arithmetic.Calculation, written: list[int], rng: random.Random
     ) -> list[str]:
         words: list[str] = []
-        value, lost = task.start, False
+        value = task.start
+        lost = False
         for index, (operation, truth) in enumerate(zip(task.operations, task.values, strict=True)):
             result = operation.apply(value)
             if index < len(written):
@@ -164,7 +167,8 @@ class SimulatedGenerator:
             opener = _OPENERS[int(rng.random() * len(_OPENERS))]
             words += (opener, f"{value} ", f"{operation.symbol} ", f"{operation.operand} ", "= ")
             words.append(f"{result}.\n\n")
-            value, lost = result, lost or result != truth
+            value = result
+            lost = lost or result != truth
         words[-1:] = (f"{value}. ", "The ", "answer ", "is ", f"\\boxed{{{value}}}.")
         return words
 

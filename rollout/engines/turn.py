@@ -15,7 +15,8 @@ class Turn:
 
     def __init__(self, request: GenerateRequest, tokenizer: ChatTokenizer, context: int) -> None:
         self.request = request
-        sampling, prefix = request.sampling, request.prefix
+        sampling = request.sampling
+        prefix = request.prefix
         if sum(len(content) for _, content in request.messages) > context * tokenizer.longest_token:
             raise ContextOverflow(
                 f"the prompt is far longer than the context of {context:,} tokens"

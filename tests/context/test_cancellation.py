@@ -5,9 +5,13 @@ import contextlib
 import random
 from dataclasses import dataclass
 
+import pyarrow.parquet as pq
 import pytest
 
+import rollout
 from rollout import Needs, StrategyConfig
+from rollout.analysis.report import make_report
+from rollout.analysis.rows import measure
 from rollout.engines.simulated import SimulatedGenerator
 from rollout.store.run import Run
 from tests.support.faults import Fleet, KillableScheduler
@@ -101,6 +105,15 @@ def test_the_rows_pay_for_every_token(tmp_path, strategy):
         assert (row["kind"], row["text"], row["correct"]) == ("auxiliary", "", None)
         assert not row["candidate"]
     assert {row["finish_reason"] for row in rows_of(result, kind="solution")} <= {"stop"}
+
+
+def test_reports_include_the_cancelled_tokens_and_exports_have_no_cancelled_row(tmp_path):
+    result, fleet = run(tmp_path / "run", "races", "generator.simulation.step_error=0")
+    points = make_report([measure(result)], [{}]).curves
+    assert points and all(point.tokens == pytest.approx(computed(fleet) / 3) for point in points)
+    rollout.export(result, format="sft", to=tmp_path / "sft")
+    [exported] = (tmp_path / "sft").glob("*.parquet")
+    assert pq.read_table(exported).num_rows == 3
 
 
 async def times_out_and_waits(ctx, cfg):

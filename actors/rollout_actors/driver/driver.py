@@ -70,10 +70,13 @@ class Driver:
     def __init__(
         self, config: RunConfig, stage: Stage, writer: Writer, todo: Spool, reuse: Reuse | None
     ) -> None:
-        self._config, self._stage, self._writer, self._reuse = config, stage, writer, reuse
-        self._tasks, total, remaining = iter(todo), todo.total, todo.remaining
-        self._attempt = RunAttempt(total, config.problems.partition)
-        self._remaining = remaining
+        self._config = config
+        self._stage = stage
+        self._writer = writer
+        self._reuse = reuse
+        self._tasks = iter(todo)
+        self._attempt = RunAttempt(todo.total, config.problems.partition)
+        self._remaining = todo.remaining
         self._unfinished: dict[str, Task] = {}
         self._replay: dict[str, dict[str, Result]] = {}
         self._breaker = Breaker(set(read_failures(writer.folder)))
@@ -81,10 +84,11 @@ class Driver:
         self._spending = Spending(config.budget, earlier)
         self._draining: str | None = None
         self._interrupted: str | None = None
-        self._fruitless = self._saved_logs = 0
-        self.started = bool(earlier) or not remaining
+        self._fruitless = 0
+        self._saved_logs = 0
+        self.started = bool(earlier) or not todo.remaining
         """Until the models are up, only logs are written, so that a corrected command can run."""
-        self.progress = Progress(total, total - remaining, tally=writer.log.tally)
+        self.progress = Progress(todo.total, todo.total - todo.remaining, tally=writer.log.tally)
 
     def interrupt(self, cause: str) -> None:
         """Commit what is finished and stop. Any thread may call it."""
@@ -128,7 +132,8 @@ class Driver:
 
     async def _feed(self, scheduler: SchedulerHandle) -> None:
         self._check(self._spending.spent(self._attempt))
-        before, self._draining = self._attempt, None
+        before = self._attempt
+        self._draining = None
         await scheduler.begin(self._config, self._stage, self._spending.tokens_left(before))
         try:
             batch = await self._prepare(list(self._unfinished.values()))
@@ -139,9 +144,8 @@ class Driver:
                 if self._remaining:
                     self._check(report.stopped)
                     await self._wind_down(scheduler, report)
-                    wanted = (
-                        0 if self._writer.backlog > MAX_BACKLOG_SHARDS else INBOX - report.waiting
-                    )
+                    writer_is_behind = self._writer.backlog > MAX_BACKLOG_SHARDS
+                    wanted = 0 if writer_is_behind else INBOX - report.waiting
                     batch = await self._prepare(self._next_tasks(wanted))
         finally:
             await scheduler.end()
@@ -210,7 +214,8 @@ class Driver:
             self._writer.manifest = replace(manifest, parameters=manifest.parameters | sizes)
         if self.started:
             self._flusher.poll(self._attempt)
-        total, failed = self._attempt.problems, len(self._writer.failed)
+        total = self._attempt.problems
+        failed = len(self._writer.failed)
         self.progress = Progress(
             total,
             total - self._remaining - failed,

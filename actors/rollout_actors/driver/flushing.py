@@ -29,7 +29,9 @@ class Flusher:
     """
 
     def __init__(self, writer: Writer, spending: Spending, patience: float) -> None:
-        self._writer, self._spending, self._patience = writer, spending, patience
+        self._writer = writer
+        self._spending = spending
+        self._patience = patience
         self._clock = asyncio.get_running_loop().time
         self._began = self._flushed = self._committed = self._compared = self._clock()
         self._attempt: RunAttempt
@@ -49,7 +51,8 @@ class Flusher:
                 return
             finished, self._flushing = self._flushing, None
             finished.result()
-        now, full = self._clock(), self._writer.backlog >= 1
+        now = self._clock()
+        full = self._writer.backlog >= 1
         if full or now - self._flushed >= JOURNAL_SECONDS:
             wait = min((now - self._began) / 20, MAX_COMMIT_SECONDS)
             commit = self._writer.backlog >= WORTH_A_SHARD or now - self._committed >= wait
@@ -65,7 +68,8 @@ class Flusher:
 
     async def patiently(self, operation: Callable[[], T]) -> T:
         """Run a storage operation in a thread, again and again while the storage is down."""
-        began, delay = self._clock(), 0.25
+        began = self._clock()
+        delay = 0.25
         while not self._given_up:
             try:
                 async with asyncio.timeout(seconds := max(self._patience, MIN_HANG_SECONDS)):

@@ -19,8 +19,9 @@ class Spending:
         self._stopped_before = {attempt.stopped for attempt in others}
 
     def tokens_left(self, own: RunAttempt) -> int | None:
-        spent = sum(attempt.tokens for attempt in (own, *self.others))
-        return self._budget.tokens and self._budget.tokens - spent
+        if self._budget.tokens is None:
+            return None
+        return self._budget.tokens - sum(attempt.tokens for attempt in (own, *self.others))
 
     def spent(
         self, own: RunAttempt, finishing: Iterable[PoolStats] = (), grace: float = 0.0

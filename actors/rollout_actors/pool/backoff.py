@@ -18,7 +18,9 @@ class StartBackoff:
         """The cause, once the tries are used up."""
 
     def ready(self) -> None:
-        self.was_ready, self._rounds, self.hopeless = True, 0, None
+        self.was_ready = True
+        self._rounds = 0
+        self.hopeless = None
 
     def failed(self, now: float, launched: float, cause: str, final: bool = False) -> None:
         """`final` means that the same settings would fail again."""

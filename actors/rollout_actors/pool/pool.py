@@ -5,10 +5,10 @@ withdrawn and gives its cost. A replica's death charges no request an attempt.
 """
 
 import asyncio
-import heapq
 import itertools
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from rollout.base.errors import CannotLoad, EngineDied, RequestError, RolloutError
@@ -20,11 +20,12 @@ from rollout.store.logs import ReplicaLog
 from rollout_actors.notices import Repeats
 from rollout_actors.pool.backoff import StartBackoff
 from rollout_actors.pool.lease import Lease
-from rollout_actors.pool.poison import Suspects, is_guilty, is_suspect, mark_present
+from rollout_actors.pool.poison import is_guilty, is_suspect, mark_present
 from rollout_actors.pool.replica_state import Affinity, Fill, PendingRequest, ReplicaState
 from rollout_actors.pool.routing import Footprints, route
 from rollout_actors.pool.scaling import PoolScaling
 from rollout_actors.pool.stats import PoolStats, usage_of
+from rollout_actors.pool.waiting import Waiting
 from rollout_actors.protocol import Collected, Fault, Handle, ReplicaLost
 
 MAX_FAILURES = 3
@@ -58,9 +59,7 @@ class Pool:
         self._context: int | None = None
         self._repeats = Repeats()
         self._tickets = itertools.count()
-        self._queue: list[tuple[int, int, PendingRequest]] = []
-        self._retries: list[tuple[int, int, PendingRequest]] = []
-        self._suspects = Suspects()
+        self._waiting = Waiting()
         self._backoff = StartBackoff(config.start_seconds)
         self._fill = Fill()
         self._replicas: dict[ReplicaState, asyncio.Task[None]] = {}
@@ -75,17 +74,14 @@ class Pool:
 
     def lease(self, wake: Callable[[], None]) -> Lease:
         """`wake` is called whenever the pool may have room again, or has stopped."""
-        self._leases[lease := Lease()] = wake
+        lease = Lease()
+        self._leases[lease] = wake
         return lease
 
     def pause(self, lease: Lease) -> None:
         """Let the lease's running requests finish, and start no more of them."""
         lease.paused = True
-        for queue in (self._queue, self._retries):
-            queue[:] = sorted(entry for entry in queue if entry[2].lease is not lease)
-        self._suspects = Suspects(
-            pending for pending in self._suspects if pending.lease is not lease
-        )
+        self._waiting.drop(lease)
 
     def release(self, lease: Lease) -> None:
         self.pause(lease)
@@ -105,7 +101,7 @@ class Pool:
     def has_room(self) -> bool:
         """The queue holds a replica's worth to spare, and more to show that the pool could grow."""
         spare = 1 + self._most - len(self._open)
-        return self._waiting < spare * self._slots
+        return len(self._waiting) < spare * self._slots
 
     @property
     def loading(self) -> bool:
@@ -130,7 +126,7 @@ class Pool:
             lease.stats,
             ready=len(ready),
             starting=len(self._replicas) - len(ready),
-            queued=self._waiting,
+            queued=len(self._waiting),
             running=sum(
                 pending.lease is lease for replica in ready for pending in replica.requests.values()
             ),
@@ -148,10 +144,6 @@ class Pool:
         await asyncio.gather(*self._stopping)
 
     @property
-    def _waiting(self) -> int:
-        return len(self._queue) + len(self._retries) + len(self._suspects)
-
-    @property
     def _slots(self) -> float:
         """How many requests of the usual size fill a replica."""
         requests: float = self._capacity.requests
@@ -160,14 +152,9 @@ class Pool:
         return max(1, requests * self._fill.batches)
 
     def _enqueue(self, pending: PendingRequest) -> None:
-        if pending.lease.paused:
-            return
-        if is_suspect(pending):
-            self._suspects.appendleft(pending)
-        else:
-            queue = self._retries if pending.failures or pending.deaths >= 1 else self._queue
-            heapq.heappush(queue, (pending.affinity.priority, pending.ticket, pending))
-        self._dispatch_soon()
+        if not pending.lease.paused:
+            self._waiting.add(pending)
+            self._dispatch_soon()
 
     def _dispatch_soon(self) -> None:
         if not self._dispatch_due:
@@ -177,34 +164,31 @@ class Pool:
     def _dispatch(self) -> None:
         self._dispatch_due = False
         ready = [replica for replica in self._replicas if replica.capacity and not replica.draining]
-        self._suspects.isolate(ready)
+        self._waiting.suspects.isolate(ready)
         self._open = [replica for replica in ready if not replica.isolating]
-        if self._retries:  # A broken replica is always the idlest, and must not get them again.
+        if self._waiting.retries:
+            # A broken replica is always the idlest, and must not get them again.
             sound = [replica for replica in self._open if replica.healthy and not replica.failing]
-            self._send(self._retries, sound or self._open)
-        self._send(self._queue, self._open)
+            self._waiting.retries.drain(partial(self._place, sound or self._open))
+        self._waiting.fresh.drain(partial(self._place, self._open))
         self._wake()
 
     def _wake(self) -> None:
         for wake in self._leases.values():
             wake()
 
-    def _send(
-        self, queue: list[tuple[int, int, PendingRequest]], replicas: list[ReplicaState]
-    ) -> None:
-        while queue:
-            pending = queue[0][2]
-            if not pending.future.done():
-                preferred = pending.affinity.replicas.get(self)
-                replica = route(preferred if preferred in replicas else None, replicas)
-                if replica is None:
-                    break
-                if self._capacity.tokens:
-                    pending.tokens = self._footprints.of(pending.request)
-                    self._typical_tokens += (pending.tokens - self._typical_tokens) / 8
-                pending.affinity.replicas[self] = replica
-                replica.give(pending)
-            heapq.heappop(queue)
+    def _place(self, replicas: list[ReplicaState], pending: PendingRequest) -> bool:
+        """Give the request to one of `replicas`, unless all are full."""
+        preferred = pending.affinity.replicas.get(self)
+        replica = route(preferred if preferred in replicas else None, replicas)
+        if replica is None:
+            return False
+        if self._capacity.tokens:
+            pending.tokens = self._footprints.of(pending.request)
+            self._typical_tokens += (pending.tokens - self._typical_tokens) / 8
+        pending.affinity.replicas[self] = replica
+        replica.give(pending)
+        return True
 
     def _deliver(self, replica: ReplicaState, collected: Collected) -> None:
         replica.unfinished_tokens += collected.tokens - replica.tokens
@@ -373,9 +357,9 @@ class Pool:
 
     def _backlog(self) -> float:
         """In full replicas. No run begins until each pool has had one, so loading counts as one."""
-        waiting = (len(self._queue) + len(self._retries)) / self._slots + self._suspects.backlog
         running = sum(1 if replica.isolating else replica.load for replica in self._replicas)
-        return max(running + waiting, self.loading)
+        backlog = running + self._waiting.backlog(self._slots)
+        return max(backlog, 1) if self.loading else backlog
 
     def _resize(self, target: int, now: float) -> None:
         """Pending actors make Ray add nodes. Surplus replicas finish their work and go."""

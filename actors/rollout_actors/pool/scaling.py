@@ -10,7 +10,8 @@ class PoolScaling:
     """A burst adds no replica and a lull removes none: a replica takes minutes to load."""
 
     def __init__(self, least: int, most: int, idle_seconds: float) -> None:
-        self._least, self._most = least, most
+        self._least = least
+        self._most = most
         self._idle_seconds = idle_seconds
         self._history: deque[tuple[float, int]] = deque()
         self._held_until: float | None = None
