@@ -14,6 +14,8 @@ from benchmarks.gpu.trial import Trial
 
 SECONDS = 540
 _CLEANING_SECONDS = 15
+_CLOSING_SECONDS = 25
+"""For a job's engines to shut down, after its last turn."""
 _LEEWAY = 4 / 3
 """How far a job may overrun its share of the time, as the first one fills vLLM's caches."""
 
@@ -31,7 +33,8 @@ def run_part(trial: Trial, seconds: float) -> None:
         for index, job in enumerate(jobs):
             now = time.time()
             share = (deadline - now) / (len(jobs) - index)
-            run_job(replace(trial, until=now + share), job, min(now + share * _LEEWAY, deadline))
+            until = now + share - _CLOSING_SECONDS
+            run_job(replace(trial, until=until), job, min(now + share * _LEEWAY, deadline))
     finally:
         shutil.rmtree(trial.scratch, ignore_errors=True)
 

@@ -40,7 +40,7 @@ class Trial:
     part: str
     small: bool
     until: float = math.inf
-    """When the job should be done, by `time.time`."""
+    """When the job's last turn should end, by `time.time`."""
 
     @property
     def folder(self) -> Path:
