@@ -16,7 +16,7 @@ from rollout.context.judging import Judging
 from rollout.context.tree import Tree
 from rollout.core.messages import Message, as_messages
 from rollout.core.problem import Problem, Solution
-from rollout.core.sample import Kind, Position, Sample
+from rollout.core.sample import DEPTH_LIMIT, Kind, Position, Sample
 from rollout.core.selection import in_order
 from rollout.core.steps import locate_steps
 from rollout.core.trace import Trace
@@ -241,7 +241,7 @@ class Context:
         """Also notes those whose last step took in the rest, because of `steps.max_count`."""
         for child in children:
             if at_limit and child.steps and self._config.steps.separator in child.steps[-1]:
-                child.notes += ("depth_limit",)
+                child.notes += (DEPTH_LIMIT,)
         # A parent that only had its turn left to end is one solution, not one for each branch.
         ended = [c for c in children if c.finished and parent.steps and c.steps == parent.steps]
         for copy in ended[1:]:

@@ -28,9 +28,7 @@ class Solver:
         self._strategy = find_strategy(config.strategy.name) if stage == "generate" else None
         self._is_users = self._strategy is not None and is_plugin(config.strategy.name)
         self._scores = config.verifier is not None and stage != "grade"
-        self._method = config.strategy.select
-        if self._method == "auto":
-            self._method = "weighted" if config.verifier else "vote"
+        self._method = config.strategy.method(has_scores=config.verifier is not None)
 
     async def solve(self, task: Task, submit: Submit, record: Journal) -> Solved | Failure:
         """Whatever goes wrong fails this problem alone, and never becomes a label."""
