@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from rollout.base.errors import UsageError
 from rollout.config.model import ModelConfig
@@ -42,6 +43,7 @@ def settle_gpus(
             f"most {max(nodes, default=0)} on one node); lower min_replicas, gpus or "
             "tensor_parallel"
         )
+    settled: dict[str, Any] = {}
     for role, spec in specs.items():
         pool = roles[spec.key]
         most = spec.replicas.max_replicas
@@ -53,9 +55,8 @@ def settle_gpus(
             # No pool may grow into the GPUs that the others need to run at all.
             spare = total - sum(gpus[other] * least[other] for other in pools if other != pool)
             most = max(least[pool], min(most, math.floor(spare / gpus[pool] + _SLACK)))
-        model = replace(spec.replicas, gpus=gpus[pool], max_replicas=most)
-        config = replace(config, **{role: model})
-    return config
+        settled[role] = replace(spec.replicas, gpus=gpus[pool], max_replicas=most)
+    return replace(config, **settled)
 
 
 def _layouts(
