@@ -164,7 +164,8 @@ def test_the_image_gets_the_whole_package_and_nothing_else():
     packages = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
     copies = re.findall(r"^COPY (.+) \S+$", DOCKERFILE, re.MULTILINE)
     ignored = (ROOT / ".dockerignore").read_text().splitlines()
-    needed = {*packages, "pyproject.toml", project["project"]["readme"], "configs"}
+    folders = {package.partition("/")[0] for package in packages}
+    needed = {*folders, "pyproject.toml", project["project"]["readme"], "configs"}
     assert set(" ".join(copies).split()) == needed
     assert "*" in ignored and {line[1:] for line in ignored if line.startswith("!")} == needed
 
