@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from rollout.base.errors import RunStopped
 from rollout.config.settings import from_python
+from rollout.runs.first_prompt import first_prompt
 from rollout.runs.prepare import Prepared, prepare, read_run
 from rollout.store.run import Run
 from rollout_actors.driver.driver import Driver
@@ -36,10 +37,16 @@ class TerminalRuntime(Runtime):
             train_to_end(job, self.clear_for(job), TrainingDisplay())
 
 
+def show_first_prompt(prepared: Prepared) -> None:
+    if prepared.todo.remaining and (first := first_prompt(prepared.config, prepared.todo.first)):
+        print(first.shown(), file=sys.stderr)
+
+
 def run_to_end(arguments: Sequence[str], settings: Mapping[str, Any]) -> Run:
     config = read_run(arguments, from_python(settings))
     with TerminalRuntime() as runtime:
         prepared = prepare(config, has_gpus=runtime.has_gpus)
+        show_first_prompt(prepared)
         if stopped := runtime.execute(prepared):
             raise RunStopped(stopped)
     return Run(prepared.writer.folder.url)

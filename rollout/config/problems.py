@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from rollout.base.checks import BadValue, one_of, within
-from rollout.config.fields import operational
+from rollout.base.checks import BadValue, one_of, real_line_breaks, within
+from rollout.config.fields import added, operational
 
 NO_COLUMN = "none"
 """As `gold_column`, `id_column` or `choices_column`: use no column, whatever the file holds."""
@@ -17,6 +17,8 @@ class ProblemsConfig:
     partition: str | None = operational(None)
     """`i/k`, counted from 0: keep the problems whose id hashes to i, of the first `limit`."""
     problem_column: str | None = None
+    template: str | None = added(None, before=None)
+    """The problem's text, with `{{ column }}` for each cell. It replaces the usual columns."""
     gold_column: str | None = None
     id_column: str | None = None
     choices_column: str | None = None
@@ -28,6 +30,8 @@ class ProblemsConfig:
     """`point` or `comma`, in golds. Unset, it is a point, except in a file with semicolons."""
     choice_gold: str | None = None
     """How a gold names an option: `letter`, `text`, `index0` or `index1`."""
+    list_gold: str | None = added(None, before=None)
+    """What a gold that is a list means: `ordered` or `unordered` parts, or its `first` item."""
     min_operations: int = 2
     max_operations: int = 3
     """The length of `builtin:arithmetic` problems."""
@@ -37,6 +41,10 @@ class ProblemsConfig:
         self.share()
         one_of("decimal_mark", self.decimal_mark, ("point", "comma"))
         one_of("choice_gold", self.choice_gold, ("letter", "text", "index0", "index1"))
+        one_of("list_gold", self.list_gold, ("first", "ordered", "unordered"))
+        if self.template is not None and "{{" not in self.template:
+            raise BadValue("template", "must name a column, as in {{ question }}; it is no file")
+        real_line_breaks("template", self.template)
         if self.solutions_column and self.steps_column:
             raise BadValue("steps_column", "set either this or solutions_column, not both")
         within("min_operations", self.min_operations, 1, 200)

@@ -45,6 +45,7 @@ def read_overrides(overrides: Sequence[str], base: Mapping[str, Any] = {}) -> Se
         if not equals:
             raise UsageError(f'"{override}" is not key=value; only the first argument is a recipe')
         is_yaml = text.startswith(("[", "{", '"')) or text in ("null", "")
+        is_yaml = is_yaml and not text.startswith("{{")  # That is a template's field.
         settings = merge(settings, {key.strip(): _parse(key, text) if is_yaml else text})
     return settings
 

@@ -90,6 +90,10 @@ class StrategyConfig:
         """For solutions of at most `steps` steps."""
         return Bounds(self.n, self.n)
 
+    def opening_prompt(self) -> tuple[str, dict[str, str]]:
+        """The template of a problem's first request, and its fields, for `plan` to show."""
+        return "solve", {}
+
     def structure(self) -> Structure:
         # This class is also the config of best-of-N, which has no settings of its own.
         return Structure(independent="sample" if self.name == StrategyConfig.name else None)

@@ -20,7 +20,7 @@ from rollout.core.sample import DEPTH_LIMIT, Kind, Position, Sample
 from rollout.core.selection import in_order
 from rollout.core.steps import locate_steps
 from rollout.core.trace import Trace
-from rollout.prompts import fill
+from rollout.prompts import conversation_for, prompt_for
 
 
 class Context:
@@ -62,13 +62,11 @@ class Context:
 
     def prompt(self, name: str, **values: str) -> str:
         """A template that the strategy's `needs` lists, filled in with the problem and `values`."""
-        return fill(self._config.prompts[name], problem=self.problem, **values)
+        return prompt_for(self._problem, self._config.prompts[name], **values)
 
     def conversation(self, text: str) -> tuple[Message, ...]:
         """A new conversation: the system prompt, if the run has one, and a user's turn."""
-        if "system" in self._config.prompts:
-            return (Message("system", self.prompt("system")), Message("user", text))
-        return (Message("user", text),)
+        return conversation_for(self._problem, self._config.prompts, text)
 
     def hinted(self) -> tuple[Message, ...]:
         """`messages`, with the `hinted_problem` prompt for the problem. It gives away the gold."""
@@ -78,9 +76,7 @@ class Context:
         before, problem, after = asked.rpartition(self.problem)
         if not problem:
             problem, after = asked, ""
-        hinted = fill(
-            self._config.prompts["hinted_problem"], problem=problem, answer=self._problem.gold
-        )
+        hinted = self.prompt("hinted_problem", problem=problem, answer=self._problem.gold)
         return (*earlier, Message(role, before + hinted + after))
 
     async def sample(self, n: int, start: int = 0) -> list[Sample]:

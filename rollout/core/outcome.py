@@ -26,6 +26,8 @@ class Task:
     """Those of the keys that an earlier run paid for."""
     stored: Sequence[Sample] | None = None
     """Samples made before, which stand in for the strategy."""
+    ungraded: bool = False
+    """The grader cannot read the gold, so the problem is solved as if it had none."""
 
 
 @dataclass(frozen=True)

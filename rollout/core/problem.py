@@ -30,6 +30,8 @@ class Problem:
     messages: tuple[Message, ...] | None = None
     """Set when the file gives the prompt as a conversation; `text` is then its last user turn."""
     solutions: tuple[Solution, ...] = ()
+    columns: tuple[tuple[str, str], ...] = ()
+    """The name and text of each column that the run's prompts show."""
 
     @property
     def content_hash(self) -> int:

@@ -111,7 +111,7 @@ def _evaluation_problems(options: ExportOptions) -> list[str]:
         return [
             problem.text
             for path in options.exclude
-            for problem in input_problems(replace(config, path=path), seed=0)
+            for problem in input_problems(replace(config, path=path), seed=None)
         ]
     except UsageError as error:
         raise UsageError(f"{flag('exclude')}: {error}") from error

@@ -42,7 +42,9 @@ def _rendered(template: str) -> Tags | None:
     text = ""
     # A template that refuses this conversation declares nothing.
     with contextlib.suppress(TemplateError, TypeError, ValueError):
-        text = _render(template, messages=turns, add_generation_prompt=False, enable_thinking=True)
+        text = render_template(
+            template, messages=turns, add_generation_prompt=False, enable_thinking=True
+        )
     before, _, rest = text.rpartition(_QUESTION)[2].partition(_THOUGHT)
     closing, answered, _ = rest.partition(_ANSWER)
     last_tag = _LAST_TAG.search(before)
@@ -54,7 +56,9 @@ def _rendered(template: str) -> Tags | None:
     return Tags(last_tag[0], closing)
 
 
-def _render(template: str, **values: Any) -> str:
+def render_template(template: str, /, **values: Any) -> str:
+    """A chat template's text, as transformers would write it."""
+
     def refuse(message: str) -> None:
         raise TemplateError(message)
 
@@ -63,9 +67,8 @@ def _render(template: str, **values: Any) -> str:
     )
     environment.filters["tojson"] = json.dumps
     plain = _TRAINING_BLOCK.sub(r"\1\2with\3", template)  # Only transformers knows that block.
-    return environment.from_string(plain).render(
-        bos_token="", eos_token="", raise_exception=refuse, strftime_now=str, **values
-    )
+    usual = {"bos_token": "", "eos_token": "", "raise_exception": refuse, "strftime_now": str}
+    return environment.from_string(plain).render(usual | values)
 
 
 def _parsed(response_template: dict[str, Any]) -> Tags | None:

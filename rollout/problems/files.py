@@ -10,12 +10,16 @@ import fsspec
 from rollout.base.errors import UsageError
 from rollout.base.locations import locate
 
-_FORMAT = re.compile(r"\.(jsonl|ndjson|json|parquet|csv|tsv)(\.gz)?$", re.IGNORECASE)
-_FORMATS = ".jsonl, .json, .parquet, .csv or .tsv, with or without .gz"
+_FORMAT = re.compile(r"(?i)\.(jsonl|ndjson|json|parquet|arrow|xlsx|csv|tsv)(?:\.(gz|zst))?$")
+_FORMATS = ".jsonl, .json, .parquet, .arrow, .xlsx, .csv or .tsv, with or without .gz or .zst"
+_COMPRESSIONS = {"gz": "gzip", "zst": "zstd"}
 _HIDDEN = re.compile(r"(^|/)(\.|_|~\$)")
 _PAPERWORK = re.compile(
-    r"(^|/)((readme|licen[cs]e)(\.\w+)?|dataset_(infos?|dict)\.json|thumbs\.db|desktop\.ini)$|\.md$",
-    re.IGNORECASE,
+    r"""(^|/)(
+        (readme|licen[cs]e)(\.\w+)? | thumbs\.db | desktop\.ini
+        | (dataset_(infos?|dict)|state)\.json | cache-\w+\.arrow  # What `datasets` saves.
+    )$ | \.md$""",
+    re.IGNORECASE | re.VERBOSE,
 )
 _SPLIT = re.compile(r"(?<![a-z])(train|test|val|dev)(?:ing|id|idation)?(?![a-z])")
 
@@ -36,8 +40,7 @@ def find_files(url: str) -> list[InputFile]:
     if filesystem.isfile(path):
         return [_input_file(filesystem, path, url)]
 
-    is_folder = filesystem.isdir(path)
-    if is_folder:
+    if filesystem.isdir(path):
         root, paths = path, _walk(filesystem, path)
     elif magic := re.search(r"[*?[]", path):
         root = path[: magic.start()].rpartition("/")[0]
@@ -54,8 +57,7 @@ def find_files(url: str) -> list[InputFile]:
     readable = [name for name in wanted if _FORMAT.search(name)]
     if not readable:
         raise UsageError(f"{url}: holds no file that ends in {_FORMATS}")
-    if is_folder:
-        refuse_mixed_splits(url, readable)
+    _refuse_mixed_splits(url, readable)
     if skipped := [name for name in wanted if not _FORMAT.search(name)]:
         logging.getLogger("rollout").warning(
             "%s: skipped %d file(s) of an unknown format, such as %s", url, len(skipped), skipped[0]
@@ -81,14 +83,16 @@ def _raise(error: OSError) -> None:
 def _input_file(filesystem: fsspec.AbstractFileSystem, path: str, name: str) -> InputFile:
     if not (ending := _FORMAT.search(path)):
         raise UsageError(f"{name}: unknown format; the name must end in {_FORMATS}")
-    return InputFile(filesystem, path, name, ending[1].lower(), "gzip" if ending[2] else None)
+    compression = _COMPRESSIONS[ending[2].lower()] if ending[2] else None
+    return InputFile(filesystem, path, name, ending[1].lower(), compression)
 
 
-def refuse_mixed_splits(url: str, names: list[str]) -> None:
+def _refuse_mixed_splits(url: str, names: list[str]) -> None:
     examples = {tuple(_SPLIT.findall(name.lower())[-1:]): name for name in reversed(names)}
     examples.pop((), None)
     if len(examples) > 1:
+        folder = re.sub(r"[^/]*[*?[].*", "", url).rstrip("/") or "."
         raise UsageError(
-            f"{url}: the folder mixes splits ({', '.join(sorted(examples.values()))}); name one "
-            f'file, or a glob such as "{url.rstrip("/")}/**/*{min(examples)[0]}*"'
+            f"{url}: mixes splits ({', '.join(sorted(examples.values()))}); name one file, or a "
+            f'glob such as "{folder}/**/*{min(examples)[0]}*"'
         )

@@ -1,25 +1,16 @@
-"""Which column holds what, and the problem that a row makes."""
+"""Which column holds what."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
 
-from rollout.base.errors import UsageError
 from rollout.config.problems import NO_COLUMN, ProblemsConfig
-from rollout.core.messages import Message
-from rollout.core.problem import Problem, Solution
-from rollout.problems.choices import Options, option_columns, read_options
-from rollout.problems.conversation import conversation
-from rollout.problems.gold import read_gold, solution_gold
-from rollout.problems.ids import content_id
+from rollout.problems.choices import option_columns, wrong_answer_columns
+from rollout.problems.conversation import is_conversation
 from rollout.problems.row import Row, fold
-from rollout.problems.values import cell_text, nested, to_json
-
-MAX_PROBLEM_CHARACTERS = 1_000_000
-MAX_ROW_CHARACTERS = 16_000_000
-MAX_ID_CHARACTERS = 1_000
 
 _VERL_GOLD = "reward_model.ground_truth"
-PROBLEM_COLUMNS = ("problem", "question", "prompt", "messages")
+PROBLEM_COLUMNS = ("problem", "question", "prompt", "messages", "conversations", "conversation")
 GOLD_COLUMNS = (
     *("answer", "gold", "gold_answer", "final_answer", "expected_answer", "correct_answer"),
     *("reference_answer", "answer_key", "ground_truth", "gt", "target", _VERL_GOLD),
@@ -27,147 +18,176 @@ GOLD_COLUMNS = (
 ID_COLUMNS = ("id", "unique_id", "problem_id", "question_id", "uid", "uuid")
 CHOICES_COLUMNS = ("choices", "options")
 
+# These names have other uses too, so each counts only if none before it is there.
+_OTHER_PROBLEM_COLUMNS = (
+    *("problem_statement", "problem_text", "question_text", "question_content", "question_stem"),
+    *("stem", "instruction", "query", "input", "sentence", "goal", "ctx", "content", "text"),
+)
+_OTHER_GOLD_COLUMNS = ("answer_number", "answer_value")
+_OTHER_CHOICES_COLUMNS = ("answer_choices", "answer_options", "endings")
+_OPTION_GOLD_COLUMNS = (
+    *("correct_option", "correct_choice", "correct_index", "answer_index", "answer_idx"),
+    *("correct", "label", "cop"),
+)
+"""Without options, such a column is a verdict or a class."""
+_SOLUTION_COLUMNS = ("solution", "ground_truth_solution", "reference_solution")
+
+_BEFORE_COLUMNS = (
+    *("background", "context", "passage", "article", "story", "paragraph", "scenario", "premise"),
+    *("body", "table_title", "table"),
+)
+_AFTER_COLUMNS = ("starter_code",)
+_KNOWN_SHAPES = 1000
+
 
 @dataclass(frozen=True)
-class _Layout:
-    problem: str
-    gold: str | None
+class Layout:
+    problems: tuple[str, ...]
+    """Columns that must all hold the same problem. None is needed under `problems.template`."""
+    before: tuple[str, ...]
+    """What the question is about, such as a passage."""
+    after: tuple[str, ...]
+    system: str | None
+    golds: tuple[str, ...]
+    """Columns that must agree, where more than one is filled."""
     reference: str | None
-    """A worked solution, which gives the gold where the gold column does not."""
+    """A worked solution, which gives the gold where no gold column does."""
     id: str | None
     choices: str | None
     options: tuple[str, ...]
+    """A column for each option."""
+    is_first_right: bool
+    """The first of `options` is the right answer, as in GPQA, so they need shuffling."""
     solutions: str | None
 
+    @cached_property
+    def secret(self) -> tuple[str, ...]:
+        """The columns that tell the gold."""
+        options = self.options if self.is_first_right else ()
+        return _present(*self.golds, self.reference, *options)
 
-class RowParser:
-    """Turns rows into problems. Rows of JSON need not all have the same keys."""
+    @cached_property
+    def used(self) -> tuple[str, ...]:
+        others = _present(self.system, self.id, self.choices, self.solutions)
+        return (*self.problems, *self.before, *self.after, *self.options, *self.secret, *others)
+
+
+class Layouts:
+    """Finds a layout once for all the rows that have the same columns, filled alike."""
 
     def __init__(self, config: ProblemsConfig) -> None:
         self._config = config
-        self._columns: tuple[str, ...] = ()
-        self._layout: _Layout | None = None
+        self._known: dict[tuple[object, ...], Layout] = {}
 
-    def parse(self, row: Row) -> Problem:
-        """The problem in `row`. Its id may be that of an earlier row."""
-        if self._layout is None or self._columns != tuple(row.values):
-            self._layout, self._columns = self._find_layout(row), tuple(row.values)
-        layout = self._layout
-        gold = self._gold(row, layout)
-        try:
-            problem = self._problem(row, layout, gold)
-        except UsageError as error:
-            raise row.error(str(error)) from error
-        except RecursionError as error:
-            raise row.error("the row is nested too deeply") from error
-        return problem if problem.id else replace(problem, id=content_id(problem))
+    def of(self, row: Row, is_first: bool) -> Layout:
+        """Only the first row of an input must have the gold and choices columns that are named."""
+        shape = (*row.values, *map(_kind, row.values.values()))
+        if shape not in self._known:
+            if len(self._known) >= _KNOWN_SHAPES:
+                self._known.clear()
+            self._known[shape] = _find_layout(row, self._config, is_first)
+        return self._known[shape]
 
-    def _find_layout(self, row: Row) -> _Layout:
-        config = self._config
-        # verl fixes its own columns, and converters leave the source's beside them.
-        is_verl = "prompt" in row.values and row.get(_VERL_GOLD) is not None
-        problem = self._column(row, "problem_column", ("prompt",) if is_verl else PROBLEM_COLUMNS)
-        if problem is None:
-            setting = config.setting("problem_column")
-            title = "; the first row must name the columns, with no title above it"
-            raise row.error(
-                f"no column is named {', '.join(PROBLEM_COLUMNS)}; name the one that holds the "
-                f"problem with {setting}{title if row.delimiter else ''}. " + row.listing()
-            )
-        solutions = self._column(row, "steps_column" if config.steps_column else "solutions_column")
-        taken = (problem, solutions)
-        gold = self._column(row, "gold_column", (_VERL_GOLD,) if is_verl else GOLD_COLUMNS, taken)
-        reference = None
-        if gold and fold(gold) == "solution":
-            gold, reference = None, gold
-        elif not config.gold_column:
-            reference = self._column(row, "gold_column", ("solution",), taken)
-        choices = self._column(row, "choices_column", CHOICES_COLUMNS)
-        options = () if choices or config.choices_column else option_columns(row)
-        id_column = self._column(row, "id_column", ID_COLUMNS)
-        return _Layout(problem, gold, reference, id_column, choices, options, solutions)
 
-    def _column(
-        self, row: Row, key: str, usual: tuple[str, ...] = (), taken: tuple[str | None, ...] = ()
-    ) -> str | None:
-        """The column that the setting `key` names, or else the one with a usual name."""
-        named, setting = getattr(self._config, key), self._config.setting(key)
-        if named == NO_COLUMN:
+def _kind(cell: object) -> object:
+    if isinstance(cell, dict):
+        return tuple(cell)
+    return None if cell is None or cell == "" else type(cell)
+
+
+def _find_layout(row: Row, config: ProblemsConfig, is_first: bool) -> Layout:
+    def named(key: str, may_be_absent: bool = False) -> str | None:
+        name, setting = getattr(config, key), config.setting(key)
+        if name in (None, "", NO_COLUMN):
             return None
-        if not named:
-            used = {fold(column) for column in taken if column}
-            return row.find([name for name in usual if fold(name) not in used], setting)
-        column = row.find([named], setting)
-        may_be_absent = self._layout is not None and key in ("gold_column", "choices_column")
+        column = row.find([name], setting)
         if column is None and not may_be_absent:
-            raise row.error(f'{setting} names "{named}", which is no column. {row.listing()}')
+            raise row.error(f'{setting} names "{name}", which is no column. {row.listing()}')
         return column
 
-    def _gold(self, row: Row, layout: _Layout) -> str | None:
-        mark = self._config.decimal_mark
-        gold = read_gold(row, row.get(layout.gold), mark) if layout.gold else None
-        if gold is None and layout.reference:
-            return solution_gold(row, row.get(layout.reference), mark)
-        return gold
+    problems = _present(named("problem_column")) or problem_columns(row)
+    problems = tuple(_stem(row, column) for column in problems)
+    solutions = named("steps_column") or named("solutions_column")
+    taken = _present(*problems, solutions)
 
-    def _problem(self, row: Row, layout: _Layout, gold: str | None) -> Problem:
-        cell = row.get(layout.problem)
-        messages = conversation(cell)
-        text = messages[-1].content if messages else cell_text(cell)
-        if not text:
-            raise UsageError(f'no text in column "{layout.problem}"')
-        if options := _options(row, layout):
-            text = options.appended_to(text)
-            gold = gold and options.letter(gold, self._config.choice_gold)
-            messages = messages and (*messages[:-1], Message("user", text))
-        size = sum(len(turn.content) for turn in messages) if messages else len(text)
-        _refuse_over("the problem", size, MAX_PROBLEM_CHARACTERS)
-        name = cell_text(row.get(layout.id)) if layout.id else ""
-        _refuse_over("the id", len(name), MAX_ID_CHARACTERS)
-        whole = to_json(row.values)
-        _refuse_over("the row", len(whole), MAX_ROW_CHARACTERS)
-        solutions: tuple[Solution, ...] = ()
-        if layout.solutions:
-            solutions = _solutions(row, layout.solutions, bool(self._config.steps_column))
-        return Problem(name, text, gold, whole, messages, solutions)
+    choices, options, wrong = named("choices_column", not is_first), _present(), _present()
+    if not config.choices_column:
+        choices = _choices_column(row, problems, config.setting("choices_column"))
+        wrong = () if choices else wrong_answer_columns(row)
+        options = () if choices or wrong else option_columns(row)
 
+    golds, reference = _present(named("gold_column", not is_first)), None
+    if golds and fold(golds[0]) == "solution":
+        golds, reference = (), golds[0]
+    elif not config.gold_column:
+        golds = _gold_columns(row, taken, has_options=bool(choices or options))
+        reference = _first(row, _SOLUTION_COLUMNS, taken)
+    if wrong and (right := _first(row, ("correct_answer", *golds))):
+        options = (right, *wrong)
 
-def _refuse_over(what: str, size: int, limit: int) -> None:
-    if size > limit:
-        raise UsageError(f"{what} has {size:,} characters, over the limit of {limit:,}")
-
-
-def _options(row: Row, layout: _Layout) -> Options | None:
-    if layout.choices:
-        return read_options(row.get(layout.choices))
-    return read_options([row.get(column) for column in layout.options]) if layout.options else None
-
-
-def _solutions(row: Row, column: str, has_steps: bool) -> tuple[Solution, ...]:
-    cell = row.get(column)
-    if row.delimiter and _is_texts(spelled := nested(cell), has_steps):
-        cell = spelled
-    if not cell or (isinstance(cell, str) and not cell.strip()):
-        raise UsageError(f'no solution in column "{column}"')
-    if not has_steps and fold(column) == "steps" and isinstance(cell, list):
-        raise UsageError(f"each step would count as a solution; set problems.steps_column={column}")
-    if has_steps and _is_texts(cell, or_lists=True):
-        lists = [cell] if isinstance(cell[0], str) else cell
-        divided = [tuple(map(cell_text, steps)) for steps in lists]
-        return tuple(Solution("\n\n".join(steps), steps) for steps in divided)
-    if not has_steps and (isinstance(cell, str) or _is_texts(cell, or_lists=False)):
-        return tuple(
-            Solution(cell_text(text)) for text in ([cell] if isinstance(cell, str) else cell)
-        )
-    raise UsageError(
-        f'column "{column}" has the wrong shape: problems.solutions_column takes a text or a list '
-        "of texts, and problems.steps_column a list of steps or a list of such lists"
+    id_column = named("id_column")
+    if not config.id_column:
+        id_column = row.find(ID_COLUMNS, config.setting("id_column"))
+    taken = _present(*taken, *golds, reference, id_column, choices)
+    has_input = any(fold(column) == "instruction" for column in problems)
+    return Layout(
+        problems=problems,
+        before=_matching(row, _BEFORE_COLUMNS, taken),
+        after=_matching(row, ("input", *_AFTER_COLUMNS) if has_input else _AFTER_COLUMNS, taken),
+        system=_first(row, ("system", "system_prompt"), taken),
+        golds=golds,
+        reference=reference,
+        id=id_column,
+        choices=choices,
+        options=options,
+        is_first_right=bool(wrong and options),
+        solutions=solutions,
     )
 
 
-def _is_texts(cell: Any, or_lists: bool) -> bool:
-    if not isinstance(cell, list) or not cell:
-        return False
-    return all(isinstance(item, str) for item in cell) or (
-        or_lists and all(_is_texts(item, or_lists=False) for item in cell)
-    )
+def problem_columns(row: Row) -> tuple[str, ...]:
+    """The columns whose names say that they hold the problem, with plain text first."""
+    if _is_verl(row):
+        return ("prompt",)
+    found = _matching(row, PROBLEM_COLUMNS) or _present(_first(row, _OTHER_PROBLEM_COLUMNS))
+    return tuple(sorted(found, key=lambda column: is_conversation(row.get(column))))
+
+
+def _is_verl(row: Row) -> bool:
+    """verl fixes its own columns, and converters leave the source's beside them."""
+    return "prompt" in row.values and row.get(_VERL_GOLD) is not None
+
+
+def _stem(row: Row, column: str) -> str:
+    """ARC and its kin put the question's text and its options in one object."""
+    return _first(row, (f"{column}.stem", f"{column}.text")) or column
+
+
+def _choices_column(row: Row, problems: tuple[str, ...], setting: str) -> str | None:
+    objects = [column.rpartition(".")[0] for column in problems if "." in column]
+    inner = [f"{name}.{key}" for name in objects for key in CHOICES_COLUMNS]
+    return row.find([*CHOICES_COLUMNS, *inner], setting) or _first(row, _OTHER_CHOICES_COLUMNS)
+
+
+def _gold_columns(row: Row, taken: tuple[str, ...], has_options: bool) -> tuple[str, ...]:
+    if _is_verl(row):
+        return (_VERL_GOLD,)
+    others = (*_OTHER_GOLD_COLUMNS, *(_OPTION_GOLD_COLUMNS if has_options else ()))
+    usual = _matching(row, GOLD_COLUMNS, taken)
+    if any(row.get(column) not in (None, "") for column in usual):
+        return usual
+    return (*usual, *_present(_first(row, others, taken)))
+
+
+def _matching(row: Row, names: Iterable[str], taken: tuple[str, ...] = ()) -> tuple[str, ...]:
+    """The columns with `names`, however spelled, in the order of the names."""
+    found = (column for name in names for column in row.spellings(name))
+    return tuple(column for column in found if column not in taken)
+
+
+def _first(row: Row, names: Iterable[str], taken: tuple[str, ...] = ()) -> str | None:
+    return next(iter(_matching(row, names, taken)), None)
+
+
+def _present(*columns: str | None) -> tuple[str, ...]:
+    return tuple(column for column in columns if column)

@@ -23,7 +23,7 @@ class Row:
     where: str
     """Such as `problems.csv, row 14`."""
     delimiter: str | None = None
-    """Set for CSV and TSV, whose cells are all text."""
+    """Set for CSV, TSV and workbooks, whose cells are all text."""
 
     def error(self, cause: str) -> UsageError:
         return UsageError(f"{self.where}: {cause}")
@@ -39,13 +39,16 @@ class Row:
             value = value[key]
         return value
 
+    def spellings(self, name: str) -> list[str]:
+        """The columns that have `name`, however spelled, with the exact spelling first."""
+        wanted = fold(name)
+        found = [column for column in self.values if fold(column) == wanted and column != name]
+        return found if self.get(name, ABSENT) is ABSENT else [name, *found]
+
     def find(self, names: Iterable[str], setting: str) -> str | None:
         """The one column with any of `names`, however spelled. `setting` chooses between two."""
         wanted = {fold(name): name for name in names}
-        found = [column for column in self.values if fold(column) in wanted]
-        for name in wanted.values():
-            if "." in name and name not in self.values and self.get(name, ABSENT) is not ABSENT:
-                found.append(name)
+        found = [column for name in wanted.values() for column in self.spellings(name)]
         if len(wanted) == 1 and (exact := [name for name in found if name in wanted.values()]):
             return exact[0]
         if len(found) > 1:

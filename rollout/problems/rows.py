@@ -11,7 +11,7 @@ from rollout.problems.formats.json import json_rows
 from rollout.problems.formats.text import TextSource
 from rollout.problems.row import Row
 
-__all__ = ["Row", "read_rows"]
+__all__ = ["Row", "file_rows", "input_files", "read_rows"]
 
 MAX_ROW_CHARACTERS = 500_000_000
 
@@ -21,23 +21,33 @@ def read_rows(path: str, max_characters: int = MAX_ROW_CHARACTERS) -> Iterator[R
 
     A text file is refused as soon as one row runs past `max_characters`.
     """
+    for file in input_files(path):
+        yield from file_rows(file, max_characters)
+
+
+def input_files(path: str) -> list[InputFile]:
     with _blaming(path):
-        files = find_files(path)
-    for file in files:
-        with _blaming(file.name):
-            yield from _file_rows(file, max_characters)
+        return find_files(path)
 
 
-def _file_rows(file: InputFile, max_characters: int) -> Iterator[Row]:
-    with file.filesystem.open(file.path, "rb", compression=file.compression) as binary:
-        if file.format == "parquet":
-            from rollout.problems.formats.parquet import parquet_rows  # pyarrow is slow to import.
+def file_rows(file: InputFile, max_characters: int) -> Iterator[Row]:
+    # pyarrow and openpyxl are slow to import.
+    with (
+        _blaming(file.name),
+        file.filesystem.open(file.path, "rb", compression=file.compression) as binary,
+    ):
+        if file.format in ("parquet", "arrow"):
+            from rollout.problems.formats.arrow import arrow_rows, parquet_rows
 
-            yield from parquet_rows(binary, file.name)
-            return
-        stream = io.TextIOWrapper(binary, encoding="utf-8-sig", errors="surrogateescape")
-        source = TextSource(stream, file.name, max_characters)
-        yield from delimited_rows(source) if file.format in ("csv", "tsv") else json_rows(source)
+            yield from (arrow_rows if file.format == "arrow" else parquet_rows)(binary, file.name)
+        elif file.format == "xlsx":
+            from rollout.problems.formats.workbook import workbook_rows
+
+            yield from workbook_rows(binary, file.name)
+        else:
+            stream = io.TextIOWrapper(binary, encoding="utf-8-sig", errors="surrogateescape")
+            read = delimited_rows if file.format in ("csv", "tsv") else json_rows
+            yield from read(TextSource(stream, file.name, max_characters))
 
 
 @contextmanager

@@ -10,13 +10,13 @@ from decimal import Decimal
 from typing import Any
 
 from rollout.base.errors import UsageError
+from rollout.problems.backslashes import restored
 
+MISSING = frozenset({"NA", "N/A", "NaN", "nan", "NULL", "null", "\\N"})
+"""How R, pandas and databases write an empty cell."""
+
+_TOKEN = re.compile(r"[a-zA-Z0-9]+|\S")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# In JSON typed with one backslash, the first letter of these commands decodes as a control code.
-_EATEN_COMMAND = re.compile(
-    r"(?:\x08(?=oxed|inom|egin|eta|ar|mod)|\f(?=rac|orall|box)|\r(?=ight|angle|floor|ceil)"
-    r"|\t(?=imes|heta|riangle|ext\w*\{|frac))"
-)
 _GROUPED = r"[1-9]\d{0,2}(?:[%s\u00a0\u202f\u2009'\u2019]\d{3})+"
 _NUMBER = {
     "point": re.compile(rf"(-?)(0|[1-9]\d*|{_GROUPED % ','})(?:\.(\d+))?", re.ASCII),
@@ -53,8 +53,7 @@ def clean(text: str) -> str:
 def cell_text(value: Any) -> str:
     """A cell as trimmed text, with Unix line ends and composed accents. An empty cell gives ""."""
     if isinstance(value, str):
-        text = _EATEN_COMMAND.sub(lambda code: json.dumps(code[0])[1:-1], clean(value))
-        return unicodedata.normalize("NFC", text).replace("\r\n", "\n").strip()
+        return unicodedata.normalize("NFC", restored(clean(value))).replace("\r\n", "\n").strip()
     if isinstance(value, bytes):
         return cell_text(value.decode(errors="replace"))
     if isinstance(value, WrittenFloat):
@@ -66,6 +65,12 @@ def cell_text(value: Any) -> str:
     if isinstance(value, float | Decimal):
         return _positional(str(value))
     return to_json(value)
+
+
+def is_within(part: str, text: str) -> bool:
+    """Whether `text` holds `part` as whole words, however the two are spaced."""
+    inner, outer = (" ".join(_TOKEN.findall(each)) for each in (part, text))
+    return not inner or f" {inner} " in f" {outer} "
 
 
 def gold_text(value: Any, decimal_mark: str | None = "point") -> str | None:

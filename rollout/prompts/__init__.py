@@ -6,9 +6,12 @@ from importlib import resources
 
 from rollout.base.errors import UsageError, suggest
 from rollout.base.locations import locate
+from rollout.core.messages import Message
+from rollout.core.problem import Problem
 
-_FIELD = re.compile(r"\{\{ *(\w+) *\}\}")
-_SPACED_FIELD = re.compile(r"\{\{ +([a-z_]{2,}) +\}\}")
+_FIELD = re.compile(r"\{\{ *(\w(?:[\w. -]*\w)?) *\}\}")
+_SPACED_FIELD = re.compile(r"\{\{ +([^\W\d][\w.]+) +\}\}")
+_TAKES_AN_ARGUMENT = re.compile(r"(\\[a-zA-Z]+|[_^]|(?<!\})\})\Z")
 
 FIELDS: Mapping[str, tuple[str, ...]] = {
     "system": (),
@@ -30,9 +33,51 @@ class PromptText(str):
     """A template itself, where a config otherwise names its file."""
 
 
-def fill(template: str, **values: str) -> str:
+def fill(template: str, /, **values: str) -> str:
     """One pass, so a value that itself holds `{{ name }}` stays as it is."""
     return _FIELD.sub(lambda match: values.get(match[1], match[0]), template)
+
+
+def prompt_for(problem: Problem, template: str, /, **values: str) -> str:
+    return fill(template, **{**dict(problem.columns), "problem": problem.text, **values})
+
+
+def conversation_for(
+    problem: Problem, prompts: Mapping[str, str], text: str
+) -> tuple[Message, ...]:
+    """The system prompt, if there is one, and `text` as a user's turn."""
+    if "system" in prompts:
+        return (Message("system", prompt_for(problem, prompts["system"])), Message("user", text))
+    return (Message("user", text),)
+
+
+def fields_of(template: str) -> list[str]:
+    r"""The names in a template, less those that are LaTeX, as in `\boxed{{answer}}`."""
+    names = []
+    for field in _FIELD.finditer(template):
+        is_spaced = field[0].startswith("{{ ")
+        if is_spaced or not _TAKES_AN_ARGUMENT.search(template[: field.start()]):
+            names.append(field[1])
+    return list(dict.fromkeys(names))
+
+
+def prompt_columns(prompts: Mapping[str, str]) -> dict[str, bool]:
+    """The fields that only a column could fill, and whether each must be one.
+
+    Braces with no spaces inside may be text, and a user's strategy fills in fields of its own.
+    """
+    columns: dict[str, bool] = {}
+    for name, template in prompts.items():
+        spaced = _SPACED_FIELD.findall(template) if name in FIELDS else []
+        for field in fields_of(template):
+            if field not in ("problem", *FIELDS.get(name, ())):
+                columns[field] = columns.get(field, False) or field in spaced
+    return columns
+
+
+def users_columns(paths: Mapping[str, str]) -> dict[str, bool]:
+    """`prompt_columns` for a config that is not yet resolved."""
+    return prompt_columns(read_templates(paths, paths))
 
 
 def read_templates(names: Collection[str], paths: Mapping[str, str]) -> dict[str, str]:
@@ -62,9 +107,6 @@ def read_template(name: str, url: str, setting: str) -> str:
     except (OSError, UnicodeDecodeError) as error:
         raise UsageError(f"{setting}: must name a UTF-8 template file: {error}") from error
     if name in FIELDS:
-        for field in _SPACED_FIELD.findall(text):
-            if field not in (known := {"problem", *FIELDS[name]}):
-                raise UsageError(f'{url}: unknown field "{field}"; {suggest(field, known)}')
         for field in FIELDS[name]:
             if field not in _FIELD.findall(text):
                 raise UsageError(f"{url}: the {name} prompt must contain {{{{ {field} }}}}")

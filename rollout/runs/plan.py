@@ -9,6 +9,7 @@ from rollout.config.run import MODEL_ROLES, RunConfig
 from rollout.engines.simulated import CONTEXT
 from rollout.models.resolve import settings_folder
 from rollout.models.settings import longest_context
+from rollout.runs.first_prompt import FirstPrompt, first_prompt
 from rollout.runs.prepare import prepare
 from rollout.runs.resolve import HasGpus, assume_gpus
 from rollout.runs.specs import specs_of
@@ -43,6 +44,10 @@ class Plan:
     strategy: str
     simulated: bool
     problems: int
+    ungradable: int
+    left_out: int
+    """Not among `problems`: the run must grade them, and cannot."""
+    first_prompt: FirstPrompt | None
     max_requests: int
     max_generated_tokens: int | None
     steps_assumed: int | None
@@ -86,6 +91,9 @@ def make_plan(config: RunConfig, pilot: str | None, has_gpus: HasGpus = assume_g
         strategy=config.strategy.name,
         simulated=manifest.simulated,
         problems=problems,
+        ungradable=prepared.golds.ungradable,
+        left_out=prepared.golds.left_out,
+        first_prompt=first_prompt(config, prepared.todo.first),
         max_requests=problems * bounds.requests,
         max_generated_tokens=longest and problems * bounds.solutions * longest,
         steps_assumed=steps if guessed else None,

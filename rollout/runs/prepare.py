@@ -10,10 +10,14 @@ from rollout.config.run import RunConfig
 from rollout.config.settings import merge, read_overrides, read_settings
 from rollout.core.outcome import Stage, Task
 from rollout.core.problem import Problem
+from rollout.grading.golds import end_checks
 from rollout.loading.load import load
 from rollout.problems import ARITHMETIC
+from rollout.problems.fields import PromptColumns
+from rollout.prompts import prompt_columns
+from rollout.runs.gold_check import GoldCheck
 from rollout.runs.resolve import HasGpus, assume_gpus, resolve
-from rollout.runs.resume import resumed_config, write_start
+from rollout.runs.resume import check_reads_as_begun, resumed_config, write_start
 from rollout.store.folder import Folder
 from rollout.store.manifest import (
     Manifest,
@@ -38,6 +42,7 @@ class Prepared:
     stage: Stage
     writer: Writer
     todo: Spool
+    golds: GoldCheck
     reuse: Reuse | None = None
 
 
@@ -67,16 +72,24 @@ def prepare(
     own_prompt = not {"prompts.solve", "prompts.system"}.isdisjoint(config.chosen)
     asked = config
     config = resolve(config, stored.config if stored else pins, has_gpus)
-    problems = filter(keep, input_problems(config.problems, config.seed, own_prompt))
+    columns = prompt_columns(config.prompts)
+    if stored and stored.format_version == 1:
+        columns = {}  # Its prompts could show none.
+        check_reads_as_begun(config, folder)
     copy = ProblemsCopy()
-    tasks = map(Task, copy.recording(problems))
+    given = input_problems(config.problems, config.seed, own_prompt, columns)
+    problems = copy.recording(filter(keep, given))
+    if columns:
+        problems = map(PromptColumns(columns, config.problems).added_to, problems)
+    tasks = map(Task, problems)
     prepared = prepare_tasks(config, "generate", folder, Manifest.of(config), tasks)
     prepared.writer.write_start = partial(write_start, folder, config, asked, copy)
 
     todo = prepared.todo
     if stored and not is_copy(config.problems.path):
         _check_same_input(prepared)
-    if config.needs_gold and todo.total and not todo.with_gold:
+    prepared.golds.refuse_if_none_is_gradable(todo.total)
+    if config.needs_gold and prepared.golds.left_out and not todo.total:
         raise UsageError(
             f"strategy {config.strategy.name} needs gold answers, and {config.problems.path} has "
             "none; name their column with problems.gold_column"
@@ -97,15 +110,19 @@ def output_folder(config: RunConfig) -> Folder:
 def prepare_tasks(
     config: RunConfig, stage: Stage, folder: Folder, manifest: Manifest, tasks: Iterable[Task]
 ) -> Prepared:
+    golds = GoldCheck(config)
     try:
         check_resumable(folder, manifest)
         writer = Writer(folder, manifest)
-        todo = Spool(tasks, writer.log)
+        todo = Spool(tasks if stage == "score" else golds.checked(tasks, writer.log), writer.log)
+        golds.warn()
         if todo.remaining:
             warn_of_another_grader(folder)
-        return Prepared(config, stage, writer, todo)
+        return Prepared(config, stage, writer, todo, golds)
     except StorageError as error:
         raise UsageError(str(error)) from error
+    finally:
+        end_checks()
 
 
 def _check_same_input(prepared: Prepared) -> None:
@@ -114,7 +131,8 @@ def _check_same_input(prepared: Prepared) -> None:
     committed = prepared.writer.log.count(*problems.share())
     missing = committed - (todo.total - todo.remaining)
     if missing and todo.remaining and problems.limit and problems.path != ARITHMETIC:
-        whole = input_problems(replace(problems, limit=None), prepared.config.seed)
+        columns = prompt_columns(prepared.config.prompts)
+        whole = input_problems(replace(problems, limit=None), prepared.config.seed, False, columns)
         missing = committed - sum(problem.id in prepared.writer.log for problem in whole)
     if missing and todo.remaining and (problems.path != ARITHMETIC or missing == committed):
         raise UsageError(

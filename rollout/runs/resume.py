@@ -16,12 +16,14 @@ from rollout.config.problems import ProblemsConfig
 from rollout.config.run import SECONDARY_GENERATOR_ROLES, RunConfig
 from rollout.config.settings import merge
 from rollout.loading.load import restore, with_added_keys
-from rollout.problems import ARITHMETIC
+from rollout.problems import ARITHMETIC, read_problems
 from rollout.store.attempts import RunAttempt, read_attempts
 from rollout.store.folder import Folder
-from rollout.store.manifest import as_stored
+from rollout.store.manifest import Manifest, as_stored, check_resumable
 from rollout.store.problems_copy import ProblemsCopy, is_copy
 from rollout.store.run import Run
+from rollout.store.run_as_input import is_run
+from rollout.store.shards import ShardLog
 from rollout.store.stored_records import from_stored
 
 
@@ -88,6 +90,27 @@ def resumed_config(run: Run, overrides: Mapping[str, Any]) -> RunConfig:
             "name the input with problems.path"
         )
     return config
+
+
+def check_reads_as_begun(config: RunConfig, folder: Folder) -> None:
+    """Format 1's release read some files otherwise, and no partition may mix the two readings."""
+    path = config.problems.path
+    if not path or path == ARITHMETIC or is_copy(path) or is_run(path):
+        return
+    check_resumable(folder, Manifest.of(config))
+    log = ShardLog(folder)
+    problems = read_problems(replace(config.problems, limit=None, partition=None), config.seed)
+    unmatched = log.count(0, 1)
+    while unmatched and (problem := next(problems, None)):
+        if log.content_hash(problem.id) == problem.content_hash:
+            unmatched -= 1
+    if unmatched:
+        raise UsageError(
+            f"output: {folder.url} was begun by an earlier release, and {unmatched:,} of its "
+            f"problems are not what {path} gives now: this release reads more of such a file (see "
+            "`rollout problems`), or the file was edited. The run still opens; to go on, name a "
+            "new output (with reuse=OLD, to keep the samples that still apply)"
+        )
 
 
 def _name(problems: ProblemsConfig) -> str:

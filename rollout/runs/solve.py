@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 from rollout.base.errors import RequestError, RolloutError
@@ -33,6 +34,8 @@ class Solver:
     async def solve(self, task: Task, submit: Submit, record: Journal) -> Solved | Failure:
         """Whatever goes wrong fails this problem alone, and never becomes a label."""
         problem = task.problem
+        if task.ungraded:
+            task = replace(task, problem=replace(problem, gold=None))
         try:
             return Solved(problem.id, await self._samples(task, submit, record))
         except (Exception, asyncio.CancelledError) as error:
@@ -71,8 +74,6 @@ class Solver:
     async def _run_strategy(self, task: Task, calls: Calls, tree: Tree) -> None:
         if self._strategy is None:
             return
-        if self._config.needs_gold and task.problem.gold is None:
-            raise RequestError("the strategy needs a gold answer, and the problem has no gold")
         ctx = Context(task.problem, self._config, self._roles, calls, tree, task.reused)
         returned = await self._strategy.function(ctx, self._config.strategy)
         if not isinstance(returned, list | tuple):

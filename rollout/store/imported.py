@@ -17,7 +17,7 @@ from rollout.core.reasoning import dissect
 from rollout.core.sample import Sample
 from rollout.core.steps import StepRule
 from rollout.problems.ids import IdRegister
-from rollout.problems.layout import RowParser
+from rollout.problems.parser import RowParser
 from rollout.problems.rows import Row, read_rows
 from rollout.problems.values import cell_text, nested
 from rollout.store.schema import Record
@@ -126,6 +126,7 @@ class SampleFile:
 
     def _entries(self) -> Iterator[_Entry]:
         parser, ids = RowParser(self.problems), IdRegister()
+        parser.begin_file(lambda: read_rows(self.path))
         first: tuple[str, Columns] | None = None
         for row in read_rows(self.path):
             found = Columns(*(self._find(row, role) for role in Columns._fields))

@@ -69,6 +69,7 @@ def _problem(stored: dict[str, Any]) -> Problem:
     if stored["messages"] is not None:
         stored["messages"] = tuple(Message(*message) for message in stored["messages"])
     stored["solutions"] = tuple(map(_solution, stored["solutions"]))
+    stored["columns"] = ()  # A run finds them anew, for its own prompts.
     return from_stored(Problem, stored)
 
 

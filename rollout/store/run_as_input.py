@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -55,7 +55,10 @@ def inherited(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def input_problems(
-    config: ProblemsConfig, seed: int, own_prompt: bool = False
+    config: ProblemsConfig,
+    seed: int | None,
+    own_prompt: bool = False,
+    in_prompts: Collection[str] = (),
 ) -> Iterator[Problem]:
     """The problems at `config.path`.
 
@@ -67,7 +70,7 @@ def input_problems(
         yield from (problem for problem in first if hash63(problem.id) % count == index)
         return
     if not config.path or not is_run(config.path):
-        yield from read_problems(config, seed)
+        yield from read_problems(config, seed, in_prompts)
         return
     for problem, samples in records_of(Run(config.path), config):
         solutions = tuple(_solution(sample) for sample in samples if sample.candidate)

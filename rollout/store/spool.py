@@ -20,6 +20,8 @@ _BATCH = 64
 class Spool:
     def __init__(self, tasks: Iterable[Task], log: ShardLog) -> None:
         self.total = self.remaining = self.with_gold = self.with_solutions = self.most_solutions = 0
+        self.first: Task | None = None
+        """Of the input, done or not."""
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         undone = (task for task in tasks if self._is_undone(task, log))
@@ -34,8 +36,9 @@ class Spool:
 
     def _is_undone(self, task: Task, log: ShardLog) -> bool:
         problem = task.problem
+        self.first = self.first or task
         self.total += 1
-        self.with_gold += problem.gold is not None
+        self.with_gold += problem.gold is not None and not task.ungraded
         self.with_solutions += bool(problem.solutions)
         self.most_solutions = max(self.most_solutions, len(problem.solutions))
         committed = log.content_hash(problem.id)

@@ -15,6 +15,7 @@ _FINAL = re.compile(r"\\boxed\{|^\W*(?:final )?answer\W*:", re.IGNORECASE)
 
 # Branch indices of a state's auxiliary samples. Its children count up from 0.
 _PROPOSE, _VALUE, _VOTE, _FINISH = -1, -2, -3, -4
+NO_STEPS = "(none yet)"
 
 
 async def propose(ctx: Context, state: Sample, limit: int) -> list[Sample]:
@@ -71,4 +72,4 @@ async def _consult(
 
 
 def _shown(state: Sample) -> str:
-    return "\n".join(state.steps) or "(none yet)"
+    return "\n".join(state.steps) or NO_STEPS

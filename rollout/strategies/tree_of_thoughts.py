@@ -38,6 +38,11 @@ class ThoughtsConfig(StrategyConfig):
         for key in ("keep", "depth", "judgements", "max_states"):
             within(key, getattr(self, key), 1, 10_000)
 
+    def opening_prompt(self) -> tuple[str, dict[str, str]]:
+        if self.expand == "sample":
+            return super().opening_prompt()
+        return "finish" if self.depth == 1 else "propose", {"steps": thoughts.NO_STEPS}
+
     def needs(self) -> Needs:
         sampled, prm = self.expand == "sample", self.evaluate == "prm"
         judging = {"value": ("value", "check"), "vote": ("vote",), "prm": ()}[self.evaluate]

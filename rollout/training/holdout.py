@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from rollout.base.errors import UsageError
 from rollout.config.self_training import SelfTrainConfig
 from rollout.core.problem import Problem
 from rollout.exports.overlap import Exclusions, held_out
+from rollout.prompts import users_columns
 from rollout.store.run_as_input import input_problems
 
 
@@ -15,7 +17,10 @@ class Holdout:
         """Reads both inputs, so that a fault in either shows before anything starts."""
         self._config = config
         validation = config.validation or config.problems
-        held = list(filter(self.validates, input_problems(validation, config.seed)))
+        problems = partial(
+            input_problems, seed=config.seed, in_prompts=users_columns(config.prompts)
+        )
+        held = list(filter(self.validates, problems(validation)))
         if not held:
             fix = "raise holdout or problems.limit, or set validation.path"
             cause = "has no gold answers" if config.validation else f"holds none out; {fix}"
@@ -23,7 +28,7 @@ class Holdout:
                 f"there is no problem with a gold to validate on: {validation.path} {cause}"
             )
         self._held = Exclusions((problem.text for problem in held), ngram=0)
-        count, content, read = _summed(input_problems(config.problems, config.seed), self.trains)
+        count, content, read = _summed(problems(config.problems), self.trains)
         if not count:
             raise UsageError(
                 "every problem with a gold is a validation problem; none is left to train on"

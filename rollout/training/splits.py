@@ -1,10 +1,7 @@
 """Which files a training's `data` stands for."""
 
-import contextlib
-
 from rollout.base.errors import UsageError
 from rollout.exports.destination import CARD_MARK, Destination
-from rollout.problems.files import find_files, refuse_mixed_splits
 from rollout.store.run_as_input import is_run
 
 
@@ -17,8 +14,6 @@ def find_splits(data: str) -> tuple[str, str | None]:
         )
     export = find_export(data)
     if not export:
-        with contextlib.suppress(OSError):  # Reading the rows will give the cause.
-            refuse_mixed_splits(data, [file.name for file in find_files(data)])
         return data, None
     if not export.folder.exists(export.files["train"]):
         raise UsageError(f"data: the export at {data} was interrupted; run it again")

@@ -64,7 +64,9 @@ def test_files_as_people_save_them(save, name, content):
         ("p.csv", "q,q\nx,1\n", 'row 1: two columns are named "q"'),
         ("p.csv.gz", gzip.compress(CSV.encode(), mtime=0)[:-9], "cannot be read"),
         ("p.parquet", "not Parquet", "cannot be read"),
-        ("p.xlsx", "", "unknown format"),
+        ("p.xlsx", "not a workbook", "cannot be read"),
+        ("p.arrow", "not Arrow", "cannot be read"),
+        ("p.xls", "", "unknown format"),
     ],
     ids=lambda value: ascii(value)[:20],
 )
@@ -108,19 +110,19 @@ def test_a_folder_is_read_in_order_without_its_paperwork(save, tmp_path, caplog)
     assert [row["q"] for row in values(tmp_path / "set")] == names
     assert [row["q"] for row in values(tmp_path / "set/*.jsonl")] == names[1:3]
     assert not caplog.records
-    save("", "set/more.xlsx")
+    save("", "set/more.xls")
     assert len(values(tmp_path / "set")) == 4
-    assert "more.xlsx" in caplog.text
+    assert "more.xls" in caplog.text
 
 
 @pytest.mark.parametrize("pattern", ["{}.jsonl", "data/{}-00000-of-00001.jsonl", "{}/0.jsonl"])
-def test_splits_are_merged_only_on_request(save, tmp_path, pattern):
+@pytest.mark.parametrize("glob", ["", "**/*.jsonl", "*"])
+def test_splits_are_never_merged(save, tmp_path, pattern, glob):
     for split in ("train", "test"):
         save([{"q": split}], pattern.format(split))
     with pytest.raises(UsageError, match="mixes splits") as refusal:
-        values(tmp_path)
+        values(tmp_path / glob)
     assert values(str(refusal.value).split('"')[1]) == [{"q": "test"}]
-    assert len(values(tmp_path / "**/*.jsonl")) == 2
 
 
 @pytest.mark.parametrize(

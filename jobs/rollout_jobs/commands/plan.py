@@ -36,12 +36,18 @@ def main(options: Namespace) -> int:
         print(json.dumps(asdict(plan), indent=2))
     else:
         print(*(f"{name:<18}{value}" for name, value in _rows(plan)), sep="\n")
+        if plan.first_prompt:
+            print(f"\n{plan.first_prompt.shown()}")
     return 0
 
 
 def _rows(plan: "Plan") -> Iterator[tuple[str, str]]:
     yield "Strategy", plan.strategy + (" (simulated)" if plan.simulated else "")
     yield "Problems", f"{plan.problems:,}"
+    if plan.ungradable:
+        yield "Ungradable", f"{plan.ungradable:,}, which count in no accuracy"
+    if plan.left_out:
+        yield "Left out", f"{plan.left_out:,} more, which this run must grade and cannot"
     assuming = f", if solutions have {plan.steps_assumed} steps" if plan.steps_assumed else ""
     most = "up to about" if plan.approximate else "at most"
     yield "Requests", f"{most} {plan.max_requests:,}{assuming}"

@@ -17,10 +17,20 @@ def add_options(parser: ArgumentParser) -> None:
 
 def main(options: Namespace) -> int:
     from rollout.config.settings import read_settings
+    from rollout.grading.golds import end_checks
     from rollout.loading.load import load
     from rollout.problems import read_problems
+    from rollout.prompts import users_columns
+    from rollout.runs.gold_check import GoldCheck
 
     config = load(read_settings(options.settings))
-    for problem in read_problems(replace(config.problems, path=options.path), config.seed):
-        print(json.dumps({"id": problem.id, "problem": problem.text, "gold": problem.gold}))
+    golds, problems = GoldCheck(config), replace(config.problems, path=options.path)
+    try:
+        for problem in read_problems(problems, config.seed, users_columns(config.prompts)):
+            line = {"id": problem.id, "problem": problem.text, "gold": problem.gold}
+            reason = golds.reason(problem)
+            print(json.dumps(line | ({"ungradable": reason} if reason else {})))
+    finally:
+        end_checks()
+    golds.warn()
     return 0

@@ -20,8 +20,11 @@ def main(options: Namespace) -> int:
     from rollout.runs.sweep import is_sweep
     from rollout_jobs.commands import sweep
     from rollout_jobs.commands.executing import execute, has_gpus
+    from rollout_jobs.terminal import show_first_prompt
 
     if is_sweep(config := read_run(options.settings)):
         log.warning("strategy.policy is not set, so this is the sweep that fits one")
         return sweep.main(Namespace(settings=options.settings, json=False))
-    return execute(prepare(config, has_gpus=has_gpus))
+    prepared = prepare(config, has_gpus=has_gpus)
+    show_first_prompt(prepared)
+    return execute(prepared)

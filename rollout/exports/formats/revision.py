@@ -10,13 +10,16 @@ import pyarrow as pa
 from rapidfuzz.distance import Levenshtein
 
 from rollout.base.options import flag
+from rollout.config.problems import ProblemsConfig
 from rollout.core.messages import Message
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
 from rollout.exports.formats.format import CHAT_OPTIONS, ExportFormat, Row, sides
 from rollout.exports.options import ExportOptions
-from rollout.prompts import fill, read_template, read_templates
+from rollout.problems.fields import PromptColumns
+from rollout.prompts import prompt_columns, prompt_for, read_template, read_templates
 from rollout.store.run import Run
+from rollout.store.stored_records import from_stored
 
 _MOST_ATTEMPTS = 4
 _REVISED = ("revision", "teacher")
@@ -33,6 +36,8 @@ class Revision(ExportFormat):
         else:
             own = run.config["prompts"].get("revise")
             self._revise = own or read_templates(["revise"], {})["revise"]
+        read_by = from_stored(ProblemsConfig, run.config["problems"])
+        self._columns = PromptColumns(prompt_columns({"revise": self._revise}), read_by)
 
     def columns(self) -> dict[str, pa.DataType]:
         return self.turn_columns() | {"attempts": pa.int64()}
@@ -42,7 +47,7 @@ class Revision(ExportFormat):
         first = filters.drop(solutions, "is itself a revision", lambda s: s.origin in _REVISED)
         groups = sides(filters.distinct(filters.outcomes(first)))
         targets = [(target, wrong) for right, wrong in groups for target in right]
-        again = Message("user", fill(self._revise, problem=problem.text))
+        again = Message("user", prompt_for(self._columns.added_to(problem), self._revise))
         for target, wrong in filters.capped(targets):
             attempts = _attempts(target, wrong, draw)
             turns = [turn for a in attempts for turn in (Message("assistant", a.text), again)]

@@ -2,7 +2,8 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from string import ascii_uppercase
 
 from rollout.base.errors import UsageError
 from rollout.problems.formats.text import TextSource
@@ -12,11 +13,17 @@ _HEADER_FIRST = "the first row must name the columns, with no title above it"
 
 
 def delimited_rows(source: TextSource) -> Iterator[Row]:
+    return headed_rows(_records(source))
+
+
+def headed_rows(records: Iterable[tuple[list[str], str, str]]) -> Iterator[Row]:
+    """Rows under the names in the first record. A record is its cells, place and delimiter."""
     header: list[str] = []
-    for cells, where, delimiter in _records(source):
+    for cells, where, delimiter in records:
         stripped = [cell.strip().removeprefix("\ufeff") for cell in cells]
         if not any(stripped) or stripped == header:  # Joined files repeat their header.
             continue
+        header = header or _implied_header(stripped)
         if not header:
             header = stripped
             if twice := next((name for name in header if name and header.count(name) > 1), None):
@@ -40,6 +47,15 @@ def delimited_rows(source: TextSource) -> Iterator[Row]:
             elif place and stripped[place]:  # An unnamed first column is the index of pandas.
                 raise UsageError(f"{where}: column {place + 1} has no name; {_HEADER_FIRST}")
         yield Row(values, where, delimiter)
+
+
+def _implied_header(first: list[str]) -> list[str]:
+    """MMLU's files have no header: a row is a question, its options and the right one's letter."""
+    letters = list(ascii_uppercase[: max(len(first) - 2, 0)])
+    is_name = first[0].isascii() and " " not in first[0]
+    if len(letters) >= 2 and first[-1] in letters and not is_name:
+        return ["question", *(f"option_{letter}" for letter in letters), "answer"]
+    return []
 
 
 def _holds_rows(place: int, cell: str, columns: int) -> bool:

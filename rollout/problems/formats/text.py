@@ -34,7 +34,7 @@ class TextSource:
             cause = "holds a zero byte, or " if bad[0] == "\0" else ""
             raise UsageError(
                 f"{self.name}, line {line}: {cause}the encoding is not UTF-8; save it as UTF-8 "
-                '(in Excel, "CSV UTF-8"), or end its name in .gz if it is compressed'
+                '(in Excel, "CSV UTF-8"), or end its name in .gz or .zst if it is compressed'
             )
         self._line += text.count("\n")
         return text

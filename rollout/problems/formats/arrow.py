@@ -1,6 +1,6 @@
-"""Parquet, a few rows at a time."""
+"""Parquet and Arrow, a few rows at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -9,14 +9,34 @@ import pyarrow.parquet as pq
 from rollout.base.errors import UsageError
 from rollout.problems.row import Row
 
+_BATCH = 128
+
 
 def parquet_rows(binary: BinaryIO, name: str) -> Iterator[Row]:
     file = pq.ParquetFile(binary, buffer_size=1 << 20, pre_buffer=False)
-    columns = file.schema_arrow.names
+    batches = file.iter_batches(batch_size=_BATCH, use_threads=False)
+    return _rows(file.schema_arrow.names, batches, name)
+
+
+def arrow_rows(binary: BinaryIO, name: str) -> Iterator[Row]:
+    """One ending stands for two formats: `datasets` writes the stream, and pandas the file."""
+    is_file = binary.read(6) == b"ARROW1"
+    binary.seek(0)
+    if is_file:
+        reader = pa.ipc.open_file(binary)
+        batches = map(reader.get_batch, range(reader.num_record_batches))
+    else:
+        reader = batches = pa.ipc.open_stream(binary)
+    slices = (one.slice(at, _BATCH) for one in batches for at in range(0, len(one), _BATCH))
+    return _rows(reader.schema.names, slices, name)
+
+
+def _rows(columns: list[str], batches: Iterable[pa.RecordBatch], name: str) -> Iterator[Row]:
     if twice := next((column for column in columns if columns.count(column) > 1), None):
         raise UsageError(f'{name}: two columns are named "{twice}"; rename one')
     number = 0
-    for batch in file.iter_batches(batch_size=128, use_threads=False):
+    for batch in batches:
+        batch.validate(full=True)  # Arrow has no checksum, and a bad offset would crash us.
         for cells in zip(*(_plain(array).to_pylist() for array in batch.columns), strict=True):
             number += 1
             yield Row(dict(zip(columns, cells, strict=True)), f"{name}, row {number}")

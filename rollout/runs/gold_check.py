@@ -1,0 +1,81 @@
+"""Finds the problems that cannot be graded, before anything is paid for."""
+
+import logging
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+from rollout.base.errors import UsageError
+from rollout.config.run import RunConfig
+from rollout.core.outcome import Task
+from rollout.core.problem import Problem
+from rollout.grading.golds import ungradable
+
+log = logging.getLogger("rollout")
+
+_REMEMBERED_GOLDS = 200_000
+
+
+class GoldCheck:
+    """Whether a problem counts never depends on its answers, so accuracy is not flattered."""
+
+    def __init__(self, config: RunConfig) -> None:
+        self._config = config
+        self.ungradable = 0
+        self.left_out = 0
+        """Problems that are no part of the run, since nothing could come of them."""
+        self._gradable = 0
+        self._first = ""
+        self._reads_alone = lru_cache(_REMEMBERED_GOLDS)(self._is_readable)
+
+    def reason(self, problem: Problem) -> str | None:
+        """Why the problem cannot be graded, if it cannot. It is counted."""
+        # Golds repeat, and only one that is unreadable alone can need its problem's options.
+        is_readable = problem.gold is not None and self._reads_alone(problem.gold)
+        reason = None if is_readable else ungradable(self._config.grader, problem)
+        if reason:
+            self.ungradable += 1
+            self._first = self._first or f'problem "{problem.id}": {reason}'
+        elif problem.gold is not None:
+            self._gradable += 1
+        return reason
+
+    def checked(self, tasks: Iterable[Task], done: Container[str]) -> Iterator[Task]:
+        """Mark the tasks to run ungraded, and leave out those that would be sampled in vain."""
+        for task in tasks:
+            problem = task.problem
+            if problem.id in done:
+                self._gradable += 1
+                yield task
+                continue
+            reason = self.reason(problem)
+            if task.stored is None and self._is_in_vain(problem, reason):
+                self.left_out += 1
+            else:
+                yield replace(task, ungraded=True) if reason else task
+
+    def refuse_if_none_is_gradable(self, kept: int) -> None:
+        """That means the wrong grader or the wrong column. `kept` problems are in the run."""
+        if self.ungradable and not self._gradable and (self._config.grader.needs_gold or not kept):
+            raise UsageError(
+                f"none of the problems can be graded ({self._first}); choose another grader.name "
+                "or problems.gold_column, or set problems.gold_column=none to sample ungraded"
+            )
+
+    def warn(self) -> None:
+        if self.ungradable:
+            log.warning(
+                "%d problem(s) are ungradable, and count in no accuracy (first: %s)",
+                *(self.ungradable, self._first),
+            )
+        if self.left_out:
+            log.warning("%d problem(s) are left out, as this run must grade them", self.left_out)
+
+    def _is_readable(self, gold: str) -> bool:
+        return ungradable(self._config.grader, Problem("", "", gold)) is None
+
+    def _is_in_vain(self, problem: Problem, reason: str | None) -> bool:
+        if self._config.needs_gold and (reason or problem.gold is None):
+            return True
+        # Some graders judge by the problem itself, and would fail on it with no gold too.
+        return bool(reason and ungradable(self._config.grader, replace(problem, gold=None)))
