@@ -32,6 +32,7 @@ lint: .venv/.installed-dev
 
 bench: .venv/.installed-dev .tools/vllm/.installed .tools/peers/.installed
 	$(BIN)/python -m benchmarks.scheduler
+	$(BIN)/python -m benchmarks.session
 	$(BIN)/python -m benchmarks.endpoint
 	$(BIN)/python -m benchmarks.fleet
 	$(BIN)/python -m benchmarks.verifier

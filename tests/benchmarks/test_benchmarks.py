@@ -52,6 +52,13 @@ def test_the_scheduler_and_the_ray_loop_generate_the_same_tokens(benchmark, clus
     assert ours == theirs
 
 
+def test_session(benchmark, cluster):
+    assert re.findall(r"^(\w+): first call", benchmark("session", ""), re.MULTILINE) == [
+        "ray",
+        "local",
+    ]
+
+
 def test_endpoint(benchmark, cluster):
     sides = ["rollout", "ray-data", "datatrove"]
     output = benchmark("endpoint", "--problems 2 --in-flight 4")
