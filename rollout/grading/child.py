@@ -19,10 +19,12 @@ import psutil
 
 from rollout.base.errors import UsageError
 from rollout.base.plugins import load
+from rollout.base.printable import InertStream
 from rollout.grading.contract import Overran, Raised
 
 
 def serve(pipe: Connection, cpu_seconds: float, memory_mb: int) -> None:
+    sys.stdout, sys.stderr = InertStream(sys.stdout), InertStream(sys.stderr)
     try:
         function = load("grader.name", pipe.recv())
     except (UsageError, ImportError) as error:

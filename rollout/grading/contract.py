@@ -28,10 +28,15 @@ class Attempt:
 class Found(NamedTuple):
     answer: str
     rule: Literal["box", "marker", "sentence"]
+    rivals: tuple[str, ...] = ()
+    """What else the output may mean as its answer. A verdict must hold for each of them too."""
 
 
 class GradingTask(Protocol):
     """One way of judging answers. It is built from the `GraderConfig`."""
+
+    reads_text: bool
+    """Whether `judge` has the whole output to go by, so that an answer's rivals do not matter."""
 
     @property
     def progress(self) -> int:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from math import gcd
+from string import ascii_letters
 
 from rollout.grading.notation import bare
 from rollout.grading.reading import read_value
@@ -16,6 +17,7 @@ from rollout.grading.values import (
     Named,
     Numeral,
     Option,
+    Qualified,
     Relation,
     Value,
     Words,
@@ -26,20 +28,24 @@ Symbolic = Callable[[str, str], bool]
 UNORDERED = ("", "{}", "U")
 
 
-class _NeedsSympy(Exception):
-    pass
+USUAL_ORDERS = (("x", "y", "z"), ("r", r"\theta", "z"))
+CALL = re.compile(r"([^()]+)(?:\(((?:\\?[a-z]+,?)+)\))?")
+
+
+class NeedsSympy(Exception):
+    """Raised by `give_up`."""
 
 
 def plainly_equal(first: Value, second: Value) -> bool | None:
     """Compare in bounded time. None where it would take sympy."""
     try:
-        return equal(first, second, _give_up)
-    except _NeedsSympy:
+        return equal(first, second, give_up)
+    except NeedsSympy:
         return None
 
 
-def _give_up(first: str, second: str) -> bool:
-    raise _NeedsSympy
+def give_up(first: str, second: str) -> bool:
+    raise NeedsSympy
 
 
 def equal(first: Value, second: Value, symbolic: Symbolic) -> bool:
@@ -47,7 +53,7 @@ def equal(first: Value, second: Value, symbolic: Symbolic) -> bool:
         return _amounts(first, second, symbolic)
     if first == second:
         return True
-    for rule in (_wrapped, _collections, _literals):
+    for rule in (_wrapped, _ungrouped, _collections, _literals):
         for one, other in ((first, second), (second, first)):
             if (verdict := rule(one, other, symbolic)) is not None:
                 return verdict
@@ -99,6 +105,11 @@ def _wrapped(one: Value, other: Value, symbolic: Symbolic) -> bool | None:
             return equal(one.value, other, symbolic)
         case Named(), Named() if one.name == other.name:
             return equal(one.value, other.value, symbolic)
+        case Qualified(), Qualified():
+            same_condition = _squeezed(one.condition) == _squeezed(other.condition)
+            return same_condition and equal(one.value, other.value, symbolic)
+        case Named(), Named() if _call(one)[0] == _call(other)[0]:
+            return equal(with_arguments(one, _call(other)[1]), other.value, symbolic)
         case Named(), Named() | Relation():
             return symbolic(one.text, other.text)
         case Named(), Collection(brackets="") if any(isinstance(i, Named) for i in other.items):
@@ -107,6 +118,32 @@ def _wrapped(one: Value, other: Value, symbolic: Symbolic) -> bool | None:
             return equal(one.value, other, symbolic)
         case Relation(), Relation() | Collection():
             return _squeezed(one.text) == _squeezed(other.text) or symbolic(one.text, other.text)
+    return None
+
+
+def _call(named: Named) -> tuple[str, list[str]]:
+    """The function and the variables of a name such as `f(x,y)`. Any other name has none."""
+    match = CALL.fullmatch(named.name)
+    return (match[1], match[2].split(",")) if match and match[2] else (named.name, [])
+
+
+def with_arguments(named: Named, variables: Sequence[str]) -> Value:
+    """The value of `f(t) = 3t` in other variables, if they fit; else as it stands."""
+    own, text = _call(named)[1], named.text.partition("=")[2]
+    symbol = re.compile(r"\\[a-zA-Z]+|[a-zA-Z]")
+    taken = set(symbol.findall(text)) - set(own)
+    if not own or len(own) != len(variables) or taken & set(variables):
+        return named.value
+    names = dict(zip(own, variables, strict=True))
+    return read_value(symbol.sub(lambda m: f" {names[m[0]]}" if m[0] in names else m[0], text))
+
+
+def _ungrouped(one: Value, other: Value, symbolic: Symbolic) -> bool | None:
+    """100,200 is one number, except beside a longer list."""
+    if _size(other) < _size(one) and re.search(r"\d,[1-9]\d\d", other.text):
+        listed = read_value(other.text.replace(",", ", "))
+        if _size(listed) == _size(one):
+            return equal(one, listed, symbolic)
     return None
 
 
@@ -119,10 +156,6 @@ def _collections(one: Value, other: Value, symbolic: Symbolic) -> bool | None:
             return terms == others
         if one.brackets == ":" and len(one.items) == 2 and isinstance(other, Amount):
             return symbolic(rf"\frac{{{one.items[0].text}}}{{{one.items[1].text}}}", other.text)
-    if isinstance(other, Amount) and one.brackets == "" and "," in other.text:
-        # 100,200 is one number, except beside a list.
-        listed = read_value(other.text.replace(",", ", "))
-        return isinstance(listed, Collection) and equal(one, listed, symbolic)
     if not isinstance(other, Collection):
         return one.brackets in ("", "{}") and _each(other, one.items, symbolic)
     brackets = {one.brackets, other.brackets}
@@ -133,13 +166,21 @@ def _collections(one: Value, other: Value, symbolic: Symbolic) -> bool | None:
             many.brackets == "" and _each(single, many.items, symbolic)
             for many, single in ((one, other), (other, one))
         )
-    if brackets <= set(UNORDERED) and _assigns(one) == _assigns(other):
-        return _matched(one.items, other.items, symbolic)
+    by_name = assigns(one) and assigns(other)
+    if by_name or (brackets <= set(UNORDERED) and assigns(one) == assigns(other)):
+        return matched(one.items, other.items, symbolic)
     # With two items, square brackets make an interval.
     vectors = {"", "()", "V", "R"} | ({"[]"} if len(one.items) > 2 else set())
     if len(brackets) > 1 and not (brackets <= vectors and brackets != {"V", "R"}):
         return False
-    return all(equal(a, b, symbolic) for a, b in zip(_ordered(one), _ordered(other), strict=True))
+    ours, theirs = ordered(one), ordered(other)
+    if ours is None or theirs is None:
+        return False
+    return all(equal(a, b, symbolic) for a, b in zip(ours, theirs, strict=True))
+
+
+def _size(value: Value) -> int:
+    return len(value.items) if isinstance(value, Collection) else 1
 
 
 def _each(value: Value, items: Sequence[Value], symbolic: Symbolic) -> bool:
@@ -147,24 +188,32 @@ def _each(value: Value, items: Sequence[Value], symbolic: Symbolic) -> bool:
     return bool(items) and all(equal(value, item, symbolic) for item in items)
 
 
-def _assigns(collection: Collection) -> bool:
+def assigns(collection: Collection) -> bool:
     """Whether a list gives values to different variables, so that it matters which is which."""
     names = {item.name.partition("_")[0] for item in collection.items if isinstance(item, Named)}
     return len(names) > 1
 
 
-def _ordered(collection: Collection) -> Sequence[Value]:
-    if _assigns(collection):
-        return sorted(collection.items, key=lambda item: getattr(item, "name", ""))
-    return collection.items
+def ordered(collection: Collection) -> Sequence[Value] | None:
+    """The items as a tuple would hold them. None for named values that have no usual order."""
+    items = {item.name: item for item in collection.items if isinstance(item, Named)}
+    if len(items) < 2:
+        return collection.items
+    if len(items) < len(collection.items):
+        return None
+    if not assigns(collection):
+        return [items[name] for name in sorted(items)]  # x_1, x_2
+    for order in USUAL_ORDERS:
+        if items.keys() <= set(order):
+            return [items[name] for name in order if name in items]
+    return collection.items if collection.brackets or "".join(items) in ascii_letters else None
 
 
-def _matched(items: Sequence[Value], others: Sequence[Value], symbolic: Symbolic) -> bool:
+def matched(items: Sequence[Value], others: Sequence[Value], symbolic: Symbolic) -> bool:
     left = list(others)
     for item in items:
-        partner = (
-            item if item in left else next((o for o in left if equal(item, o, symbolic)), None)
-        )
+        equals = (other for other in left if equal(item, other, symbolic))
+        partner = item if item in left else next(equals, None)
         if partner is None:
             return False
         left.remove(partner)

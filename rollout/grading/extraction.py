@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,7 +10,8 @@ from rollout.core.boxes import Box, boxes
 from rollout.core.grading import Output
 from rollout.core.reasoning import split_reasoning
 from rollout.grading.contract import Found
-from rollout.grading.prose import closing_answer, stated_answer
+from rollout.grading.numerals import WORDS
+from rollout.grading.prose import closing_answers, stated_answer
 from rollout.grading.sentences import CONDITIONAL, first_sentence
 from rollout.grading.values import MAX_ANSWER
 
@@ -69,6 +70,33 @@ HEDGING = re.compile(
 )
 OR_BEFORE = re.compile(r"\b(?:is|be|either) +(-?\d+) *,? or *$")
 OR_AFTER = re.compile(r" *,? *\(?or (?:maybe |perhaps |possibly )?(-?\d+) *(?:[;,.)](?!\d)|$)")
+# Markers in other languages, and the ideographic full stop, which needs no space after it.
+FOREIGN_MARKER = re.compile(
+    r"(?:答案|答え|정답|[\u041e\u043e]твет)\**\ ?(?:应该?|就)?"
+    r"(?:[是为為は은]|选|(?=[:\uff1a]))[:\uff1a]?"
+    r"|(?:故|应|所以|因此)选(?:择)?[:\uff1a]?"
+)
+NEW_QUESTION = re.compile(
+    r"""(?x) \n[#*\[ ]*(?:
+        (?:New\ |Next\ )?(?:Q|Question|QUESTION|Problem|Exercise|Example|User|Human|问题|题目)
+        (?P<number>\ ?\d+)?\**(?:[:\]\uff1a]|\.?\n|(?<=\d)\.)      # Q:   ### Problem 2
+      | (?<=\n\n)(?P<bare>What|How\ m)[^\n]*\?\n                   # What is 10 - 1?
+    )"""
+)
+REPLY = re.compile(r"\?|\n\W*(?:A|Answer|Solution|Assistant)\b")
+REMARK = re.compile(
+    rf"""(?x) (?!(?:\w+ly\ |about\ |either\ |equal\ to\ |then\ |thus\ |therefore\ |still\ |just\ )
+        (?![a-z]{{2}}) | (?:{"|".join(WORDS)}|that|option|choice|letter|sqrt|pi|minus|yes|no|none
+        |true|false|undefined|impossible|infinit[ey])\b | [a-z]+\() (?:[a-z]{{2}}|a\ [a-z]{{2}})"""
+)
+"""After "the answer is", words that describe an answer and do not give one: "an integer"."""
+APPRAISAL = re.compile(
+    r"(?:\w+ly |indeed )?(?:correct|reasonable|unique|exact|consistent"
+    r"|plausible|sensible|confirmed|\w+ified)"
+)
+CONSEQUENCE = re.compile(
+    r"(?i)\b(?:so|therefore|thus|hence)\b[^.=\n]{0,80}\b(?:is|are|option)\b(?:[^.\n]|\.\d)*\W*$"
+)
 
 
 class Style(NamedTuple):
@@ -76,11 +104,11 @@ class Style(NamedTuple):
 
     stated: Callable[[str], str | None]
     """Reads the sentence that follows a marker."""
-    closing: Callable[[str], str | None]
-    """Reads the end of a response that has no box and no marker."""
+    closing: Callable[[str], Sequence[str]]
+    """Reads the end of a response that has no box and no marker: its answer, then any rivals."""
 
 
-MATH = Style(stated_answer, closing_answer)
+MATH = Style(stated_answer, closing_answers)
 
 
 def extract(output: Output, style: Style = MATH) -> Found | None:
@@ -90,30 +118,58 @@ def extract(output: Output, style: Style = MATH) -> Found | None:
         text = DEBRIS.sub("", text)
     if not text.isascii() or "&" in text:
         text = HARD_SPACE.sub(" ", text)
+        text = FOREIGN_MARKER.sub(" answer: ", text).replace("\u3002", ". ")
     text = BLANK_BOX.sub("", text) if "box" in text else text
+    question = NEW_QUESTION.search(text)
+    if question and (first := _read(text[: question.start() + 1], True, style)):
+        # A base model may answer, and then run on to a question of its own.
+        is_plain = not (question["number"] or question["bare"] or first.rule == "sentence")
+        if is_plain and REPLY.search(text, question.end()):
+            return first
+        last = _read(text, output.finished, style)
+        is_new = first.rule != "sentence" or not question["bare"]
+        return with_rival(first, last) if is_new else last
+    return _read(text, output.finished, style)
+
+
+def with_rival(found: Found, other: Found | None) -> Found:
+    if other is None or other.answer == found.answer:
+        return found
+    return found._replace(rivals=(*found.rivals, other.answer))
+
+
+def _read(text: str, finished: bool, style: Style) -> Found | None:
     found = list(islice(boxes(text), MAX_BOXES)) if "box" in text else []
     for place, box in enumerate(found):
         if box.content is None or DENIED.search(text[max(0, box.start - 30) : box.start]):
             continue
         if REJECTED.match(text, box.end):
             continue
-        if not output.finished and box.end == len(text) and not text.endswith("}"):
+        if not finished and box.end == len(text) and not text.endswith("}"):
             return None
         retraction = RETRACTION.search(text, box.end, box.end + MAX_ANSWER)
-        if retraction and (revised := _marked(text[retraction.start() :], output.finished, style)):
+        if retraction and (revised := _marked(text[retraction.start() :], finished, style)):
             return revised
         if DISOWNED.match(text, box.end, box.end + 100):
-            return _concluded(text[box.end :], output.finished, style) if place == 0 else None
+            return _concluded(text[box.end :], finished, style) if place == 0 else None
         answer = _boxed(text, box, found[place + 1 :])
-        return Found(answer, "box") if len(answer) <= MAX_ANSWER else None
+        if len(answer) > MAX_ANSWER:
+            return None
+        after = text[box.end :]
+        stated = _marked(after, finished, style, answered=True)
+        if not stated and (consequence := CONSEQUENCE.search(after[-200:])):
+            stated = _concluded(consequence[0], finished, style)
+        return with_rival(Found(answer, "box"), stated)
     if found and found[0].content is None:
         return None
-    return _marked(text, output.finished, style) or _concluded(text, output.finished, style)
+    return _marked(text, finished, style) or _concluded(text, finished, style)
 
 
 def _concluded(text: str, finished: bool, style: Style) -> Found | None:
-    closing = style.closing(text) if finished else None
-    return Found(closing, "sentence") if closing and len(closing) <= MAX_ANSWER else None
+    closing = style.closing(text) if finished else ()
+    if not closing or len(closing[0]) > MAX_ANSWER:
+        return None
+    return Found(closing[0], "sentence", tuple(closing[1:]))
 
 
 def _boxed(text: str, last: Box, earlier: list[Box]) -> str:
@@ -137,9 +193,28 @@ def _boxed(text: str, last: Box, earlier: list[Box]) -> str:
     return ", ".join(filter(None, dict.fromkeys(contents)))
 
 
-def _marked(text: str, finished: bool, style: Style) -> Found | None:
-    starts = (_after_marker(text, cue) for cue in reversed(deque(CUE.finditer(text), 64)))
-    for start in islice(filter(None, starts), MAX_MARKERS):
+def _marked(text: str, finished: bool, style: Style, answered: bool = False) -> Found | None:
+    """The last marker that gives an answer. `answered` says that a box came before the text."""
+    cues = reversed(deque(CUE.finditer(text), 64))
+    starts = list(islice(filter(None, (_after_marker(text, cue) for cue in cues)), MAX_MARKERS))
+    direct = [start for start in starts if not _may_be_remark(text, start)]
+    found = _first_stated(text, direct, finished, style)
+    if found or answered or direct == starts:
+        return found
+    return _first_stated(text, (s for s in starts if not APPRAISAL.match(text, s)), finished, style)
+
+
+def _may_be_remark(text: str, start: int) -> bool:
+    """Whether a marker is like "this answer is exact", which speaks of an answer given before."""
+    marker = text[max(0, start - 15) : start].lower()
+    if not marker.endswith((" is ", " be ")):
+        return False
+    points_back = marker in ("this answer is ", "that answer is ")
+    return points_back or bool(REMARK.match(text, start))
+
+
+def _first_stated(text: str, starts: Iterable[int], finished: bool, style: Style) -> Found | None:
+    for start in starts:
         rest = text[start : start + MAX_ANSWER]
         sentence, after = first_sentence(rest)
         if not after and (not finished or start + MAX_ANSWER < len(text)):

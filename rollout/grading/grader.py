@@ -78,11 +78,15 @@ class Grader:
         return found
 
     async def _group(self, found: list[Found | None]) -> tuple[Grouped, ...]:
-        answers = list(dict.fromkeys(one.answer for one in found if one))
-        numbers = await self._task.group(answers)
-        groups = {pair[0]: Grouped(*pair) for pair in zip(answers, numbers, strict=True)}
+        # An answer with rivals votes as their list, which equals one of them only if all agree.
+        listed = [", ".join((one.answer, *one.rivals)) if one else "" for one in found]
+        answers = list(dict.fromkeys(filter(None, listed)))
+        groups = dict(zip(answers, await self._task.group(answers), strict=True))
         self._judged += len(found)
-        return tuple(groups[one.answer] if one else Grouped(None, None) for one in found)
+        return tuple(
+            Grouped(one.answer if one else None, groups.get(text))
+            for one, text in zip(found, listed, strict=True)
+        )
 
     async def _grade(
         self, problem: Problem, outputs: Iterable[tuple[Output, Found | None]]
@@ -90,10 +94,13 @@ class Grader:
         graded = []
         for output, found in outputs:
             await self._pace.share()
-            answer, rule = found or (None, None)
+            answer, rule, rivals = found or (None, None, ())
             verdict: Verdict = "special_token"
             if found or not _suspect(output, problem.text):
                 verdict = await self._task.judge(problem, output, answer)
+            for rival in () if self._task.reads_text else rivals:
+                if verdict in LABELS and await self._task.judge(problem, output, rival) != verdict:
+                    verdict = "undecided"
             graded.append(Graded(answer, rule, verdict, LABELS.get(verdict)))
             self._judged += 1
         return tuple(graded)

@@ -16,9 +16,13 @@ SYMBOLS = {
     "RIGHT SINGLE QUOTATION MARK": "'", "LEFT DOUBLE QUOTATION MARK": '"',
     "RIGHT DOUBLE QUOTATION MARK": '"', "MATHEMATICAL LEFT ANGLE BRACKET": "(",
     "MATHEMATICAL RIGHT ANGLE BRACKET": ")", "IDEOGRAPHIC FULL STOP": ".",
+    "IDEOGRAPHIC COMMA": ",", "PRIME": "'", "GREEK CAPITAL LETTER DELTA": r"\Delta ",
+    "GREEK SMALL LETTER LAMDA": r"\lambda ",
     "ZERO WIDTH SPACE": "", "ZERO WIDTH NO-BREAK SPACE": "", "WORD JOINER": "",
 }  # fmt: skip
 GREEK = ("pi", "alpha", "beta", "gamma", "delta", "theta", "phi", "omega", "sigma", "tau", "rho")
+FUNCTIONS = r"(?:arc?)?(?:sin|cos|tan|cot|sec|csc)h?|log|ln|exp"
+FOREIGN = re.compile("[\u0400-\u1cff\u3040-\ud7af]")
 TRANSLATION = {ord(unicodedata.lookup(name)): latex for name, latex in SYMBOLS.items()} | {
     ord(unicodedata.lookup(f"GREEK SMALL LETTER {name}")): f"\\{name} " for name in GREEK
 }
@@ -32,9 +36,25 @@ GROUP = r"\{((?:[^{}]|\{[^{}]*\})*+)\}"
 BRACKETS = {"angle": ("(", ")"), "brack": ("[", "]"), "brace": (r"\{", r"\}")}
 
 
+ROUND = r"\(((?:[^()]|\((?:[^()]|\([^()]*\))*+\))*+)\)"
+TYPED_CALL = re.compile(
+    rf"(\\sqrt(?:\[\w+\])?|\^|\\frac(?:{GROUP})?|\b(?:abs|floor|ceil)) ?{ROUND}"
+)
+ENCLOSURES = {"abs": "|%s|", "floor": r"\lfloor %s \rfloor", "ceil": r"\lceil %s \rceil"}
+MAX_NESTING = 4
+
+
 def _root(match: re.Match[str]) -> str:
-    index = "[3]" if match[1] == "cb" else ""
-    return rf"\sqrt{index}{{{match[2] or match[3] or match[4] or ''}}}"
+    command = r"\sqrt[3]" if match[1] == "cb" else r"\sqrt"
+    return f"{command}{{{match[2]}}}" if match[2] else command
+
+
+def _with_braces(match: re.Match[str]) -> str:
+    r"""`\sqrt(5)`, `2^(n-1)` and `abs(x)`, as LaTeX writes them."""
+    command, argument = match[1], match[3]
+    if command in ENCLOSURES:
+        return ENCLOSURES[command] % argument
+    return f"{command}{{{argument}}}"
 
 
 RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
@@ -47,6 +67,7 @@ RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\\(?:displaystyle|textstyle|rm|bf)(?![a-zA-Z])|\\color\{\w+\}", ""),
     (r"\\\\(?:\[\w+\])?|(\\[,;: ]|\\q?quad|\\thinspace|~)", lambda m: " " if m[1] else r"\\ "),
     (r"\\[dtc]frac", r"\\frac"),
+    (r"\\lg(?![a-z])", r"\\log_{10}"),
     (r"\\[dt]binom", r"\\binom"),
     (r"\\([lg])eq(?:slant)?(?![a-z])", r"\\\1e "),
     (r"\\([lg])t(?![a-z])", lambda m: "<" if m[1] == "l" else ">"),
@@ -64,12 +85,14 @@ RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"(?<=\d) (?:\\Omega|Ω)$", r"\\text{ ohm}"),
     (r"\\mu ?\\text\{ ?", r"\\text{ micro"),
     (r"(?<=[\w)])\*\*(?=[\w(-])", "^"),
-    (r"(?<![\\a-zA-Z])(?:pi|sin|cos|tan|ln|log)(?![a-zA-Z])", r"\\\g<0>"),
-    (r"(?<![\\a-zA-Z])(sq|cb)rt ?(?:\(([^()]*)\)|\{([^{}]*)\}|([\d.]+|\w))", _root),
+    (rf"\\(?:operatorname|text) ?\{{ ?({FUNCTIONS})\}}(?= ?[(^\\a-z])", r"\\\1 "),
+    (rf"(?<![\\a-zA-Z])(?:pi|(?!sec\b(?! ?\())(?:{FUNCTIONS}))(?![a-zA-Z])", r"\\\g<0>"),
+    (r"(?<![\\a-zA-Z])(sq|cb)rt ?([\d.]+|\w)?", _root),
     (r"\\sqrt ?(\w)", r"\\sqrt{\1}"),
     (r"\\frac ?(\w)", r"\\frac{\1}"),
     (r"(\\frac ?\{[^{}]*\}) ?(\w)", r"\1{\2}"),
     (r"\^(-?\d+)", r"^{\1}"),
+    (r"\\operatorname ?\{(\w+)\}", r"\\\1 "),
 ]
 REWRITES = [(re.compile(pattern), replacement) for pattern, replacement in RULES]
 WRAPPERS = [("**", "**"), ("__", "__"), ("$$", "$$"), ("$", "$"), (r"\(", r"\)"), (r"\[", r"\]")]
@@ -112,7 +135,14 @@ def normalise(answer: str) -> str:
     text = text.replace(r"\$", "$")
     for pattern, replacement in REWRITES:
         text = pattern.sub(replacement, text)
+    for _ in range(MAX_NESTING if "(" in text else 0):
+        text = TYPED_CALL.sub(_with_braces, text)
     return unwrap(" ".join(text.replace("**", "").split()))
+
+
+def is_foreign(text: str) -> bool:
+    """Whether it has letters of a script other than Latin and Greek, whose words we cannot read."""
+    return not text.isascii() and bool(FOREIGN.search(text))
 
 
 def bare(text: str) -> str:

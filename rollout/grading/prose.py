@@ -4,7 +4,7 @@ import re
 from itertools import islice
 from typing import NamedTuple
 
-from rollout.grading.notation import PLAIN, to_ascii, unwrap
+from rollout.grading.notation import PLAIN, is_foreign, to_ascii, unwrap
 from rollout.grading.numerals import MAGNITUDES, WORDS, read_spelled
 from rollout.grading.sentences import (
     DOUBT,
@@ -74,6 +74,19 @@ RESULT = re.compile(
 )
 LEADS_UP = re.compile(r"(?:\b(?:is|are|be|by)|:) \W*$")
 NAMED = re.compile(r"\b(?:is|was|be):?(?: on)?(?: an?)? ([A-Z][a-z]+)\.$")
+REMARK = re.compile(
+    r"""(?ix) \W*(?:note|notice|indeed|check|verif|to\ (?:check|verify)|for\ (?:example|instance)
+    | equality | (?:we|you|one)\ can\ (?:check|verify) | the\ same
+    | (?:this|that|it|these|such)\b
+      (?!\ (?:means|gives|leaves|makes|yields|\w+s\ to|equals|is\ \W*\d)))"""
+)
+"""How a sentence opens that may only comment on the one before: "This holds for all n > 2"."""
+DISSENT = re.compile(r"(?i)\b(?:not|wrong|incorrect|mistake|but|however)\b|n't")
+BOUND = re.compile(r"[<>]|\\[lgn]e|\\in\b")
+CONDITION = re.compile(r"(?i)\b(?:for|when(?:ever)?|if|since|because|provided|as long as|all)\b")
+FOREIGN_WORD = re.compile(r"[^\W\d_a-zA-Z]+")
+UNSURE = re.compile(r"[不没无非错误或能百千万亿分?]")
+"""Chinese that denies, doubts or scales the number beside it."""
 NUMBER = re.compile(r"-?\d[\d,]*(?:\.\d+)?")
 
 
@@ -94,6 +107,8 @@ def stated_answer(sentence: str) -> str | None:
         text = unwrap(text.replace("**", ""))
     if not re.search(r"\w", text) or text.endswith((*"?:=+*/,", "..")) or "<" in text[:1]:
         return None
+    if is_foreign(text):
+        return readings[0] if len(readings := _in_foreign(text)) == 1 else text
     if not ENGLISH.search(text):
         exclaimed = sentence.endswith("!") and PLAIN.fullmatch(text[:-1].strip("*"))
         return exclaimed[0] if exclaimed else None if unclosed(text) else text
@@ -112,22 +127,70 @@ def stated_answer(sentence: str) -> str | None:
     return words if is_short and not re.match(r"(?i)as |the same|correct", words) else None
 
 
-def closing_answer(response: str) -> str | None:
-    """The answer in the last sentence that has one, if the response came to a conclusion."""
+def sole_number(sentence: str) -> str | None:
+    """The plain number of a sentence that has no other number or formula."""
+    mentions = _mentions(_clean(sentence))
+    return mentions[0].text if len(mentions) == 1 and NUMBER.fullmatch(mentions[0].text) else None
+
+
+def closing_answers(response: str) -> list[str]:
+    """The answer that a response concludes with, if it does, and then any that it may mean too."""
+    answers: list[str] = []
+    is_remark = is_bound = False
     for sentence, before in islice(last_sentences(response), LOOK_BACK):
         if not concludes(sentence, before):
-            return None
+            break
         text = _clean(sentence)
-        mentions = [one for one in _mentions(text) if _is_candidate(text, one)]
-        if named := NAMED.search(text):
-            return named[1]
-        if mentions:
-            return _choose(text, mentions, before)
-        if answer := _in_words(text, alone=not before):
-            return answer
-        if re.search(r"(?i)\b(?:not|wrong|incorrect|mistake|but|however)\b|n't", text):
-            return None
-    return None
+        if is_foreign(text) and not ENGLISH.search(text):
+            return answers or _in_foreign(text)
+        answer = _concluding(text, before)
+        if not answer:
+            if answer is not None or DISSENT.search(text):
+                break
+            continue
+        # A sentence may only comment on the one before it, which then holds the answer.
+        infers = bool(INFERENCE.match(text))
+        if answers and not REMARK.match(text):
+            holds_it = is_bound or [infers, _announces(text), is_remark].count(True) >= 2
+            return list(dict.fromkeys([answer, *answers])) if holds_it else answers[:1]
+        answers.append(answer)
+        is_remark = bool(REMARK.match(text))
+        is_bound = bool(BOUND.search(answer) and CONDITION.search(text))
+        if infers or not (is_remark or is_bound or _is_aside(text)):
+            break
+    return answers[:1]
+
+
+def _is_aside(text: str) -> bool:
+    """Whether a sentence has a number in passing: it neither announces one nor works one out."""
+    calculates = RESULT.search(text) and not re.search(r"\b[a-z] ?=", text)
+    return bool(ENGLISH.search(text)) and not calculates and not _announces(text)
+
+
+def _concluding(text: str, before: str) -> str | None:
+    """A sentence's answer. Empty if it denies every number that it has, and None if it has none."""
+    if named := NAMED.search(text):
+        return named[1]
+    if mentions := [one for one in _mentions(text) if _is_candidate(text, one)]:
+        return _choose(text, mentions, before) or ""
+    return _in_words(text, alone=not before)
+
+
+def _announces(text: str) -> bool:
+    """Whether a sentence sets a value off as its point: in bold, or as in "the sum is 25"."""
+    return any(
+        _is_predicate(text, one) or text.count("**", 0, one.start) % 2 for one in _mentions(text)
+    )
+
+
+def _in_foreign(text: str) -> list[str]:
+    """Every number of a sentence whose words we cannot read, last first; else the sentence."""
+    spaced = " ".join(FOREIGN_WORD.sub(" ; ", text).split())
+    numbers = [one.text for one in reversed(_mentions(spaced)) if one.text]
+    if letter := re.fullmatch(r"[\W\s]*([A-J])[\W\s]*", spaced):
+        numbers = [letter[1]]
+    unsure = [text] if UNSURE.search(text) or not numbers else []
+    return list(dict.fromkeys(numbers + unsure))
 
 
 def _clean(sentence: str) -> str:

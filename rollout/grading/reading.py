@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from functools import lru_cache
 
-from rollout.grading.notation import bare, normalise, split
+from rollout.grading.notation import FUNCTIONS, bare, normalise, split
 from rollout.grading.numerals import GROUPED, read_number, read_spelled
 from rollout.grading.units import NO_UNIT, is_product, split_unit
 from rollout.grading.values import (
@@ -16,6 +16,7 @@ from rollout.grading.values import (
     Named,
     Numeral,
     Option,
+    Qualified,
     Relation,
     Value,
     Words,
@@ -28,10 +29,10 @@ def _pattern(*parts: str) -> re.Pattern[str]:
     return re.compile("".join(parts))
 
 
-FUNCTION = r"(?:arc)?(?:sin|cos|tan|cot|sec|csc)|log|ln|exp|sqrt"
-VARIABLE = rf"(?:[a-zA-Z]|\\(?!pi|infty|{FUNCTION})[a-z]+)(?:_\w|_\{{[^{{}}]*\}})?"
+VARIABLE = rf"(?:[a-zA-Z]|\\(?!pi|infty|sqrt|{FUNCTIONS})[a-z]+)(?:_\w|_\{{[^{{}}]*\}})?"
 NAME = _pattern(
-    rf"(?:{VARIABLE}|\\text\{{[^{{}}]*\}}|(?:m? ?\\angle ?)?[A-Z]{{1,4}}|[A-Za-z][a-z]{{2,}}",
+    rf"(?:(?:\\Delta ?)?{VARIABLE}|[a-zA-Z]-[a-z]{{3,}}|\\text\{{[^{{}}]*\}}|",
+    r"(?:m? ?\\angle ?)?[A-Z]{1,4}|[A-Za-z][a-z]{2,}",
     r"(?: [A-Za-z]+)*|\\(?:overline|vec|hat) ?\{\w+\})(?:'|\^\{-1\})?",
     r"(?: ?\((?![^()]*(?:[a-z] ?[-+]|[\w}] ?[-+] ?\d*[a-z]))[^()]*\))?",  # x(x+1) is a product.
     rf"|\({VARIABLE}(?:, ?{VARIABLE})+\)",
@@ -66,9 +67,27 @@ HEDGE = _pattern(
     r"(?i)(?:\\text\{ ?)?(?:approximately|about|roughly|exactly",
     r"|(?:the )?(?:final )?answer(?: is:?|:))(?: ?\}| ) ?",
 )
+LABEL = _pattern(
+    r"(?:\\text\{ ?)?((?:No )?[A-Za-z][a-z]{2,}(?: [a-z]+){0,2}) ?(?:: ?\}|\}? ?:) ?(.+)"
+)
+QUALIFIER = re.compile(
+    r"""(?x) [,;]?\ ?(?:
+        (?:\\text\{[ ,(]*|\(|(?<=\ ))
+        (?=(?:for|where|when(?:ever)?|if|with|provided|assuming)\b|\\forall)  # for odd k
+      | (?<=[,;( ])\(?(?=(?:\w,\ ?)*\w\ ?\\in\ ?\\mathbb)                     # , k \in \mathbb{Z}
+      | (?<=[,;(])\ ?(?=(?:\\text\{\ ?)?\w\ ?(?:\\text\{)?\ (?:is|an|any)\ )    # , C is a constant
+      | (?:\ \(|,\ )(?=\w\ ?(?:[<>]|\\in\b|\\[lgn]eq?\b)[^,]*$)                  # (x > 0)
+    )"""
+)
+DECLARATION = re.compile(
+    r"""(?x) (?: \b(?:for|where|with|all|any|some|every|each|is|are|an?|and|arbitrary)\b | [ ,.()}]
+    | \b(?:real|constant|integer|number)s?\b | \\forall | \\in\ ?\\mathbb\ ?\{?[ZR]
+    | \b(?P<variable>[a-zA-Z])(?:_\{?\d)?\b )++"""
+)
+"""A condition that only says what a letter is, such as "for any integer k"."""
 SYNONYMS = {
     r"(-\infty,\infty)": r"\\mathbb ?\{?R\}?|(?i:all real(?:s| numbers))",
-    r"\{\}": r"\\emptyset|\\varnothing|(?i:(?:the )?empty set|no (?:real )?solutions?)",
+    r"\{\}": r"\\emptyset|\\varnothing|\\oslash|(?i:(?:the )?empty set|no (?:real )?solutions?)",
     r"\infty": r"\+ ?\\infty|(?i:\+?inf(?:inity)?)",
     r"-\infty": r"- \\infty|(?i:(?:-|negative )inf(?:inity)?)",
 }
@@ -92,7 +111,7 @@ def _read(text: str, depth: int) -> Value:
         text = text[match.end() :]
     if match := SYNONYM.fullmatch(bare(text)):
         text = list(SYNONYMS)[(match.lastindex or 1) - 1]
-    for reader in (_literal, _option, _list, _relation, _bracketed, _words):
+    for reader in (_literal, _option, _qualified, _list, _labelled, _relation, _bracketed, _words):
         if value := reader(text, depth + 1):
             return value
     return _amount(text, depth + 1)
@@ -131,8 +150,36 @@ def _option(text: str, depth: int) -> Value | None:
     return None
 
 
+def _qualified(text: str, depth: int) -> Value | None:
+    for match in QUALIFIER.finditer(text):
+        body = text[: match.start()].rstrip(",;( ")
+        condition = bare(text[match.start() :]).strip(",; ")
+        if not re.search(r"[\d\\=^+<>]", bare(body)) or not _balanced(body):
+            continue
+        declared = DECLARATION.fullmatch(condition)
+        if RELATION.search(body.replace("=", "")):
+            # `x < 0, x > 1` is a list, and `x > 0 for integer x` is not `x > 0`.
+            if not declared and not condition[:2].isalpha():
+                continue
+        elif declared and (declared["variable"] or "") in body:
+            return _read(body, depth)
+        return Qualified(text, _read(body, depth), condition)
+    return None
+
+
+def _labelled(text: str, depth: int) -> Value | None:
+    """`tip: 6 ft/s` names its value as `tip = 6 ft/s` does."""
+    match = LABEL.fullmatch(text)
+    if not match or not re.search(r"[\d\\]", bare(match[2])):
+        return None
+    if "=" in match[2]:
+        return _read(match[2], depth)
+    return Named(text, match[1].replace(" ", ""), _read(match[2], depth))
+
+
 def _items(text: str, bracketed: bool = False) -> list[str]:
     """A comma before three digits groups thousands, unless it is all that divides a pair."""
+    text = re.sub(r"(?<=\d),(?=0\d\d(?![\d.]))", "", text) if bracketed else text
     if re.search(rf", |{JOINER}", text):
         return split(text, SPACED_COMMA)
     return split(text if bracketed else _ungroup(text), COMMA)
@@ -148,8 +195,10 @@ def _signs(items: list[str]) -> list[str]:
     """Spell out each item that has a plus-or-minus sign as two."""
     spelled = []
     for item in filter(None, items):
-        signs = [("+", "-"), ("-", "+")][: 1 + bool(re.search(r"\\(?:pm|mp)(?![a-z])", item))]
-        for plus, minus in signs:
+        if not re.search(r"\\(?:pm|mp)(?![a-z])", item):
+            spelled.append(item)
+            continue
+        for plus, minus in (("+", "-"), ("-", "+")):
             spelled.append(re.sub(r"\\pm(?![a-z])", plus, item).replace(r"\mp", minus))
     return spelled
 
@@ -200,8 +249,7 @@ def _relation(text: str, depth: int) -> Value | None:
         return Named(text, match[1], _read(match[2], depth))
     if len(sides := split(text, EQUALS)) > 1:
         if NAME.fullmatch(sides[0]) and not (sides[0].isalpha() and _is_term(sides[0])):
-            name = bare(sides[0]).replace(" ", "")
-            return Named(f"{sides[0]}={sides[-1]}", name, _read(sides[-1], depth))
+            return _named(sides[0], sides[-1], depth)
         if re.fullmatch(VARIABLE, sides[-1]) and ARITHMETIC.fullmatch(sides[0]):
             return Named(text, sides[-1], _read(sides[0], depth))
         if not sides[0] or all(map(ARITHMETIC.fullmatch, sides)):
@@ -210,6 +258,16 @@ def _relation(text: str, depth: int) -> Value | None:
     if len(split(text, ORDER)) > 1:
         return _inequality(text, depth) or Relation(text)
     return None
+
+
+def _named(left: str, right: str, depth: int) -> Value:
+    """`(w, h) = (9, 4)` names each of its values."""
+    name, value = re.sub(r" |(?<=_)\{(\w+)\}", r"\1", bare(left)), _read(right, depth)
+    names = name[1:-1].split(",") if name.startswith("(") else []
+    if isinstance(value, Collection) and value.brackets == "()" and len(value.items) == len(names):
+        pairs = zip(names, value.items, strict=True)
+        return replace(value, items=tuple(Named(f"{n}={v.text}", n, v) for n, v in pairs))
+    return Named(f"{left}={right}", name, value)
 
 
 def _is_term(letters: str) -> bool:
@@ -230,8 +288,10 @@ def _inequality(text: str, depth: int) -> Value | None:
         parts = [r"-\infty", "<", *parts] if variables == [0] else [*parts, "<", r"\infty"]
     elif len(parts) != 5 or variables != [2]:
         return None
-    brackets = "(["[parts[1] not in "<>"] + ")]"[parts[3] not in "<>"]
-    return _interval(text, parts[2], brackets, _read(parts[0], depth), _read(parts[4], depth))
+    opening = "(" if parts[1] in "<>" else "["
+    closing = ")" if parts[3] in "<>" else "]"
+    low, high = _read(parts[0], depth), _read(parts[4], depth)
+    return _interval(text, parts[2], opening + closing, low, high)
 
 
 def _bounds(parts: list[str], variable: int) -> list[str]:
@@ -277,7 +337,8 @@ def _words(text: str, depth: int) -> Value | None:
     if unmarked and all(map(is_product, words)):
         return None
     words = " ".join(words).casefold().split()
-    return Words(" ".join(words[len(words) > 1 and words[0] in ("the", "a", "an") :]))
+    has_article = len(words) > 1 and words[0] in ("the", "a", "an")
+    return Words(" ".join(words[1:] if has_article else words))
 
 
 def _amount(text: str, depth: int) -> Value:
@@ -285,6 +346,7 @@ def _amount(text: str, depth: int) -> Value:
         items = tuple(_read(step, depth) for step in steps)
         if all(isinstance(item, Amount) and item.unit != NO_UNIT for item in items):
             return Collection(text, "", items)
+    text = re.sub(r"(?<=\d) ?([\u4e00-\u9fff]{1,3})$", r"\\text{\1}", text)  # 13本
     body, unit = split_unit(text)
     if body != text:
         value = _read(body, depth)
@@ -292,7 +354,7 @@ def _amount(text: str, depth: int) -> Value:
             return replace(value, unit=unit)
         if isinstance(value, Collection | Numeral | Clock) and not unit.scale:
             return Measured(text, value, unit)
-    if RELATION.search(text):
+    if len(split(text, RELATION)) > 1 or text.startswith(r"\{"):
         return Relation(text)
     if len(terms := split(text, re.compile(":"))) > 1:
         return Collection(text, ":", tuple(_read(term, depth) for term in terms))

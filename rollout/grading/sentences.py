@@ -87,8 +87,9 @@ def _closes_bold(text: str) -> bool:
     return text.startswith("**") and text[2:3].isspace()
 
 
-def last_line(text: str) -> str:
-    return text.rstrip().rpartition("\n")[2]
+def last_line(text: str) -> list[str]:
+    """The last line alone, or nothing if the text is blank."""
+    return text.rstrip().split("\n")[-1:] if text.strip() else []
 
 
 def last_sentences(text: str) -> Iterator[tuple[str, str]]:

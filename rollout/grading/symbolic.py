@@ -1,108 +1,137 @@
-"""Compares formulas with sympy and math-verify. Only a `Sandbox` child imports this.
+"""Compares formulas by their values at sample points. Only a `Sandbox` child imports this.
 
-math-verify rounds small differences away, so a difference is first looked for here, exactly.
+Sets, and relations that are no multiple of each other, go to math-verify.
 """
 
 import logging
+import random
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import permutations
 from typing import Any
 
 import sympy
-from latex2sympy2_extended import NormalizationConfig, latex2sympy, normalize_latex
-from latex2sympy2_extended.latex2sympy2 import ConversionConfig
 from math_verify import verify
 from sympy.core.function import AppliedUndef
 from sympy.core.relational import Relational
 
-from rollout.base.hashing import hash63
+from rollout.grading.comparison import compare
 from rollout.grading.equivalence import equal
+from rollout.grading.parsing import differentiated_by, parse
+from rollout.grading.question import says_positive
 from rollout.grading.reading import read_value
+from rollout.grading.units import OPERATIVE
 from rollout.grading.values import formulas
 
 TOLERANCE = 1e-6
 """How far, relatively, a decimal may be from an irrational number."""
-REPAIRS = NormalizationConfig(basic_latex=True, malformed_operators=True, boxed="none")
-CONVERSION = ConversionConfig(lowercase_symbols=False)
+RANGES = {"small": (0.1, 0.9), "medium": (1.1, 2), "large": (3, 12), "huge": (100, 3000)}
+RANGES |= {"negative": (-3, -0.1), "mixed": (-3, 3)}
+POINTS = {"small": 2, "medium": 2, "large": 2, "huge": 4, "negative": 2, "mixed": 6, "integer": 6}
+STEPS = (sympy.floor, sympy.ceiling)
+INTEGERS = range(2, 32)
+"""A function with steps is tried at all of these."""
+CONSTANT = re.compile(r"[cCkK](?:_\w+)?")
+MAX_CONSTANTS = 4
+
+Point = tuple[str, int]
 
 
-def check(first: str, second: str | None = None) -> bool:
-    """Whether two answers are equivalent; or, given one, whether it can be worked out at all."""
+def check(first: str, second: str | None = None, problem: str | None = None) -> bool | None:
+    """Given one answer, whether it can be worked out; given two, whether they surely mean the same.
+
+    With a problem, `first` is its gold, and the result is that of `compare`.
+    """
     if second is None:
-        return all(_parse(latex) is not None for latex in formulas(read_value(first)))
-    return equal(read_value(first), read_value(second), _same)
+        return all(parse(latex) is not None for latex in formulas(read_value(first)))
+    values, positive = (read_value(first), read_value(second)), says_positive(problem or "")
+
+    def surely(one: str, other: str) -> bool:
+        return _same(one, other, positive) is True
+
+    def possibly(one: str, other: str) -> bool:
+        readings = zip(_readings(one), _readings(other), strict=True)
+        return any(_same(*pair, positive) is not False for pair in readings)
+
+    if problem is None:
+        return equal(*values, surely)
+    return compare(*values, problem, surely, possibly)
 
 
-def _exact(match: re.Match[str]) -> str:
-    return rf"(\frac{{{int(match[1] + match[2])}}}{{{10 ** len(match[2])}}})"
-
-
-# Left alone, the parser reads 0.1 as a binary float, 3(4) as the mixed number 7, x(x+1) as a
-# call, and the letter gamma as a function. It drops primes and degrees.
-CLARIFICATIONS: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
-    (r"(?<![\d.^_])(\d+) ?(\\frac\{\d+\}\{\d+\})", r"(\1+\2)"),
-    (r"([\d.]+) ?°", r"(\1 \\cdot \\frac{\\pi}{180})"),
-    (r"(\d*)\.(\d+)", _exact),
-    (r"((?<![\d_^])\d++|\)|\\frac\{\d+\}\{\d+\}) ?(?=(?:[({\[]|\\frac\{)+\d)", r"\1 \\cdot "),
-    (r"\) ?(?=\d)", r") \\cdot "),
-    (
-        r"(\\[a-z]+ ?)?(?<![\\a-zA-Z_^])([a-eA-Ei-zI-Z]+) ?\((?![^()]*,)",
-        lambda m: m[0] if m[1] else rf"{m[2]} \cdot (",
-    ),
-    (r"\\gamma", r"\\chi_{9}"),
-    (r"(?<=[a-zA-Z])'", "_{99}"),
-]
-NO_FORMULA = re.compile(r"\d \d|\d_|\d.*(?<![\\a-zA-Z])[a-zA-Z]{2,} ?\}? ?\d")
-"""The parser would add or multiply numbers with a space or words between them, and drop a base."""
+def _readings(latex: str) -> Iterator[str]:
+    r"""As the parser reads it, then with `\log` as `\ln`, then with `1/2x` as half of x."""
+    yield latex
+    yield re.sub(r"\\log(?! ?_)", r"\\ln", latex)
+    yield re.sub(r"(?<![\d.^])(\d+) ?/ ?(\d+)(?![\d.^])", r"(\\frac{\1}{\2})", latex)
 
 
 @lru_cache(maxsize=4096)
-def _parse(latex: str) -> Any:
-    if NO_FORMULA.search(re.sub(r"\\log_\d|\\(?:begin|end)\{\w+\}", "", latex)):
-        return None
-    for pattern, replacement in CLARIFICATIONS:
-        latex = re.sub(pattern, replacement, latex)
+def _same(first: str, second: str, positive: bool | None = None) -> bool | None:
+    """None where it cannot be settled. `positive` is what the problem says of the variables."""
     try:
-        parsed = latex2sympy(
-            normalize_latex(latex, REPAIRS),
-            is_real=True,
-            normalization_config=None,
-            conversion_config=CONVERSION,
-        )
-        if isinstance(parsed, sympy.Expr):
-            parsed = parsed.doit().replace(
-                _is_odd_root_of_minus_one, lambda root: (-1) ** root.exp.p
-            )
-        return parsed.subs({name: sympy.I for name in parsed.free_symbols if str(name) == "i"})
+        one, other = parse(first), parse(second)
+        if one is None or other is None:
+            return None
+        same = _objects(one, other, max(map(_rounding, (first, second))), positive)
+        if same:
+            return True if len(differentiated_by(f"{first} {second}")) < 2 else None
+        if _has_words(one) or _has_words(other) or _same_but_for_constants(one, other):
+            return None
+        return same
     except MemoryError:
         raise
     except Exception:
         return None
 
 
-def _is_odd_root_of_minus_one(part: Any) -> bool:
-    return bool(part.is_Pow and part.base == -1 and part.exp.is_Rational and part.exp.q % 2)
+def _objects(
+    one: Any, other: Any, rounding: float = 0, positive: bool | None = None
+) -> bool | None:
+    if one.is_Matrix or other.is_Matrix:
+        if not (one.is_Matrix and other.is_Matrix and one.shape == other.shape):
+            return False
+        cells = {_objects(*pair) for pair in zip(one, other, strict=True)}
+        return False if False in cells else None if None in cells else True
+    if isinstance(one, sympy.Expr) and isinstance(other, sympy.Expr):
+        if one.has(sympy.nan, sympy.zoo) or other.has(sympy.nan, sympy.zoo):
+            return False
+        if one == other or (one.is_Rational and other.is_Rational):
+            return bool(one == other)
+        if one.free_symbols or other.free_symbols:
+            return _functions(one, other, positive)
+        return _numbers(one, other, rounding)
+    if isinstance(one, Relational) and isinstance(other, Relational):
+        return _relations(one, other)
+    if isinstance(one, sympy.Expr | sympy.Eq) or isinstance(other, sympy.Expr | sympy.Eq):
+        return False
+    return _verified(one, other) if one.args and other.args else None
 
 
-def _same(first: str, second: str) -> bool:
-    one, other = _parse(first), _parse(second)
-    if one is None or other is None:
+def _has_words(parsed: Any) -> bool:
+    """Words may say anything, except those such as "not" and "or more", which change a value."""
+    texts = [str(one) for one in parsed.free_symbols if str(one).startswith(r"\text")]
+    words = set(re.findall(r"(?<![\\\w])\w+", " ".join(texts).lower())) - {"is"}
+    return bool(texts) and not any(map(OPERATIVE.fullmatch, words))
+
+
+def _same_but_for_constants(one: Any, other: Any) -> bool:
+    """Whether other names for arbitrary constants would do it, as for `x + C` and `x + 1 + K`."""
+    shared = {s for s in one.free_symbols & other.free_symbols if not CONSTANT.fullmatch(str(s))}
+    ours, theirs = (sorted(side.free_symbols - shared, key=str) for side in (one, other))
+    is_family = shared or one.has(sympy.pi)  # x + C, or 2k pi
+    if not (is_family and 0 < len(ours) == len(theirs) <= MAX_CONSTANTS):
         return False
-    try:
-        if isinstance(one, sympy.Expr) and isinstance(other, sympy.Expr):
-            return _expressions(one, other, max(map(_rounding, (first, second))))
-        if isinstance(one, Relational) and isinstance(other, Relational):
-            return _relations(one, other)
-        if isinstance(one, sympy.Expr) or isinstance(other, sympy.Expr):
-            return False
-        if isinstance(one, sympy.Eq) or isinstance(other, sympy.Eq):
-            return False
-        return _verified(one, other)
-    except MemoryError:
-        raise
-    except Exception:
+    if not any(all(CONSTANT.fullmatch(str(s)) for s in side) for side in (ours, theirs)):
         return False
+    for order in permutations(ours):
+        renamed = other.xreplace(dict(zip(theirs, order, strict=True)))
+        if _objects(one, renamed) is not False:
+            return True
+        if one.is_Add and renamed.is_Add and set(ours) & set(one.args) & set(renamed.args):
+            slopes = [_objects(one.diff(symbol), renamed.diff(symbol)) for symbol in shared]
+            return bool(slopes) and False not in slopes
+    return False
 
 
 def _verified(one: Any, other: Any) -> bool:
@@ -118,53 +147,95 @@ def _rounding(latex: str) -> float:
     return 10.0 ** -len(decimal[1]) if decimal else 0
 
 
-def _expressions(one: Any, other: Any, rounding: float) -> bool:
-    if one.has(sympy.nan, sympy.zoo) or other.has(sympy.nan, sympy.zoo):
+def _numbers(one: Any, other: Any, rounding: float) -> bool | None:
+    if one.is_infinite or other.is_infinite:
         return False
-    if one == other or (one.is_Rational and other.is_Rational):
-        return bool(one == other)
-    if _far_apart(one, other):
-        return False
-    gap = one - other
-    if gap.free_symbols or gap.atoms(AppliedUndef):
-        return not _nonzero(gap) and (gap.expand() == 0 or _verified(one, other))
-    if not gap.evalf().is_finite:
-        return _verified(one, other)
-    size = min(abs(one.evalf(30)), abs(other.evalf(30)))
-    return not _nonzero(gap) or bool(abs(gap.evalf(30)) < min(rounding, TOLERANCE * size))
+    same = _equal_at(one, other, ("medium", 0))
+    if same is False and rounding:
+        size = min(abs(one.evalf(30)), abs(other.evalf(30)))
+        return bool(abs((one - other).evalf(30)) < min(rounding, TOLERANCE * size))
+    return same
 
 
-@lru_cache(maxsize=4096)
-def _sample(expression: Any, digits: int, point: int = 0) -> Any:
-    """The expression's value where each variable has a value that is special for no formula."""
-    values = {
-        symbol: sympy.Rational(2**63 + hash63(f"{symbol} {point}"), 2**63 - 25).evalf(digits)
-        for symbol in expression.free_symbols
-    }
+def _functions(one: Any, other: Any, positive: bool | None) -> bool | None:
+    """True if they agree wherever both are real. None if they do on some ranges and not others."""
+    has_steps = one.has(*STEPS) or other.has(*STEPS)
+    has_bars = one.has(sympy.Abs) or other.has(sympy.Abs)
+    points = POINTS | ({"integer": len(INTEGERS)} if has_steps else {})
+    is_piecewise = has_steps or has_bars or (one - other).has(sympy.Max, sympy.Min)
+    if not is_piecewise:
+        del points["huge"]
+    if positive or (positive is None and not is_piecewise):
+        del points["negative"], points["mixed"]
+    # ln(x^2) is 2 ln(x) wherever both are defined, but bars or an `i` are there for the rest.
+    everywhere = has_bars or one.has(sympy.I) or other.has(sympy.I)
+    agree = {name: _agree(one, other, name, count, everywhere) for name, count in points.items()}
+    results = set(agree.values())
+    if False not in results:
+        if True in results:
+            return True
+        return _equal_at(one, other, ("medium", 0)) and None
+    if has_steps:
+        return None if agree["integer"] else False
+    if one.has(sympy.Abs) != other.has(sympy.Abs) and not (positive or one.has(sympy.log)):
+        return False
+    return None if True in results else False
+
+
+def _agree(one: Any, other: Any, name: str, count: int, everywhere: bool) -> bool | None:
+    """Whether they are equal throughout a range. None if no point of it tells."""
+    result = None
+    for point in ((name, index) for index in range(count)):
+        same = _equal_at(one, other, point)
+        if same:
+            result = True
+        are_real = all(_value(side, point, 200).is_real for side in (one, other))
+        if same is False and (everywhere or are_real):
+            return False
+    return result
+
+
+def _equal_at(one: Any, other: Any, point: Point) -> bool | None:
+    """None where either has no value. A value is cached, which keeps grouping cheap."""
+    a, b = _value(one, point, 200), _value(other, point, 200)
+    gap, size = abs(a - b), abs(a) + abs(b)
+    if not (size.is_Number and size.is_finite):
+        return None
+    if gap > size / 1000 and gap > 1e-50:
+        return False
+    # A true difference, however small, stays put as precision grows. Rounding noise does not.
+    coarse, fine = (abs(_value(one - other, point, digits)) for digits in (100, 200))
+    return not abs(coarse - fine) < fine / 10**6
+
+
+@lru_cache(maxsize=16_384)
+def _value(expression: Any, point: Point, digits: int) -> Any:
+    values = {one: _coordinate(str(one), point, digits) for one in expression.free_symbols}
+    expression = expression.replace(lambda part: isinstance(part, AppliedUndef), _some_function)
     return expression.subs(values).evalf(digits, maxn=3 * digits)
 
 
-def _far_apart(one: Any, other: Any) -> bool:
-    """Settles most pairs from one cached value each, which keeps grouping cheap."""
-    a, b = (_sample(expression, 200) for expression in (one, other))
-    gap, size = abs(a - b), abs(a) + abs(b)
-    return bool(gap.is_Float and size.is_Float and gap > size / 1000 and gap > 1e-50)
+def _coordinate(symbol: str, point: Point, digits: int) -> Any:
+    """The same in every process. Unless it is an integer, it is special for no formula."""
+    name, index = point
+    if name == "integer":
+        return sympy.Integer(random.Random(symbol).sample(INTEGERS, len(INTEGERS))[index])
+    return sympy.Float(random.Random(f"{symbol} {point}").uniform(*RANGES[name]), digits)
 
 
-def _nonzero(expression: Any) -> bool:
-    """A true difference, however small, stays put as precision grows. Rounding noise does not."""
-    coarse, fine = (abs(_sample(expression, digits)) for digits in (100, 200))
-    return bool(fine.is_Float and coarse.is_Float and abs(coarse - fine) < fine / 10**6)
+def _some_function(call: Any) -> Any:
+    """Stands in for an unknown `f`. It has no symmetry and obeys no simple identity."""
+    mixed = sum(argument / (place + 2) for place, argument in enumerate(call.args))
+    return sympy.exp(sympy.sin(mixed + 1)) + mixed
 
 
-def _relations(one: Any, other: Any) -> bool:
+def _relations(one: Any, other: Any) -> bool | None:
     one, other = (r.reversed if r.rel_op in (">", ">=") else r for r in (one, other))
     if one.rel_op != other.rel_op or one.free_symbols != other.free_symbols:
         return False
     ratio = ((one.lhs - one.rhs) / (other.lhs - other.rhs)).doit()
-    here, there = (_sample(ratio, 50, point) for point in (0, 1))
-    steady = here.is_number and here.is_finite and abs(here - there) < abs(here) / 10**30
-    if steady and sympy.simplify(ratio).is_number:
+    here, *there = (_value(ratio, (name, 0), 50) for name in RANGES if name != "huge")
+    if here.is_number and here.is_finite and all(abs(here - x) < abs(here) / 10**30 for x in there):
         return one.rel_op in ("==", "!=") or bool(here > 0)
     # To math-verify, any two equations without a real solution are the same.
     return (one.rel_op != "==" or bool(sympy.solve(one))) and _verified(one, other)
@@ -172,4 +243,5 @@ def _relations(one: Any, other: Any) -> bool:
 
 logging.getLogger("math_verify").setLevel(logging.ERROR)
 # The parser and `simplify` load lazily. Loading them now keeps that off an answer's CPU time.
-_same(r"\frac{\sin^2 x + \cos^2 x}{\sqrt{2}}", r"2^{-1/2}")
+_same(r"\frac{\sin^{2} x + \cos^{2} x}{\sqrt{2}}", r"2^{-1/2}")
+_same("x y = 1", r"y = \frac{1}{x}")

@@ -37,6 +37,7 @@ OPERATIVE = re.compile(
     r"or|and|not|no|least|most|than|plus|minus|over|divided|root|factorial|squared|cubed|power"
     r"|mod|modulo|base|maybe|perhaps|possibly|if|is|sin|cos|tan|cot|sec|csc|log|exp|sqrt|pi"
 )
+FOREIGN_SCALE = re.compile("[百千万亿]")
 WORD = re.compile(r"[^\W\d]+|-?\d|[%°/¢$€£¥₹]")
 POWER = r"(?: ?\^\{-?\d\})?"
 TRAILER = re.compile(
@@ -44,6 +45,9 @@ TRAILER = re.compile(
     rf"|(?<=[\d}}])\^\{{(?:\\text\{{)?(?:st|nd|rd|th)\}}?\}}"
     rf"|(?<![\\a-zA-Z])(?P<word>[a-zA-Z]{{2,}}(?:/[a-zA-Z]+)?|[a-z]/(?:s|h|hr|min)\b)\.?{POWER})"
     r"(?: ?(?:/|\\cdot))? ?$"
+)
+BRACKETED = re.compile(
+    r"(?<=[\d}])( ?)\(((?:\\text\{[a-zA-Z ]+\}|[a-zA-Z /.'%°$]|-(?=[a-z]{3})|\^\{[23]\})++)\)$"
 )
 # Any other pair of letters that touches a number is a product of variables, such as 5mg or 2ab.
 TOUCHING = ("cm", "km", "mm", "kg", "ft", "lb", "oz", "ml", "mL")
@@ -84,11 +88,24 @@ def measure_of(word: str) -> str | None:
     return MEASURES.get(word) or MEASURES.get(word.removesuffix("s")) or COMPOUNDS.get(word)
 
 
+def _unbracketed(text: str) -> str:
+    r"""`14 (trees)` as `14\text{ trees}`. But `2(ab)` and `2 (x)` are products."""
+    match = BRACKETED.search(text) if text.endswith(")") else None
+    if not match:
+        return text
+    words = re.findall("[a-zA-Z]+", bare(match[2]))
+    is_known = all(measure_of(word) or word in POWERS for word in words)
+    is_measure = is_known and (match[1] or len(match[2]) > 1 or not words)
+    if is_measure or not all(map(is_product, words)):
+        return rf"{text[: match.start()]}\text{{ {bare(match[2])}}}"
+    return text
+
+
 def split_unit(text: str) -> tuple[str, Unit]:
     """Take the currency from the front of normalised text, and the unit from its end."""
-    body, currency = text, ""
-    if match := re.match(rf"(-?) ?([{CURRENCIES}]) ?", text):
-        body, currency = match[1] + text[match.end() :], match[2]
+    body, currency = _unbracketed(text), ""
+    if match := re.match(rf"(-?) ?([{CURRENCIES}]) ?", body):
+        body, currency = match[1] + body[match.end() :], match[2]
     end = len(body)
     while (match := TRAILER.search(body, max(0, end - 80), end)) and _is_unit(match):
         end = match.start()
@@ -111,9 +128,8 @@ def _is_unit(match: re.Match[str]) -> bool:
         if ORDINAL.fullmatch(match.string, 0, match.end("word")):
             return True
         return word in TOUCHING or (len(word) > 2 and bool(measure_of(word) or word in SCALES))
-    return bool(measure_of(word) or word in POWERS or FILLER.fullmatch(word)) or not is_product(
-        word
-    )
+    is_known = measure_of(word) or word in POWERS or FILLER.fullmatch(word)
+    return bool(is_known) or not is_product(word)
 
 
 def _read_unit(words: list[str]) -> Unit | None:
@@ -130,12 +146,14 @@ def _read_unit(words: list[str]) -> Unit | None:
             if known not in measure[:1] or known not in CURRENCIES:
                 measure += [*known.split(), *power]
         elif word in ("squared", "cubed") and (measure or "units" in words):
-            measure += ("2" if word == "squared" else "3") * bool(measure)
+            if measure:
+                measure.append("2" if word == "squared" else "3")
         elif word[-1].isdigit():
             if measure and word[0] == "-":
                 measure[-1:] = ["/", measure[-1]]
-            measure += word[-1].strip("1") * bool(measure)
-        elif OPERATIVE.fullmatch(word) or word in WORDS:
+            if measure and word[-1] != "1":
+                measure.append(word[-1])
+        elif OPERATIVE.fullmatch(word) or word in WORDS or FOREIGN_SCALE.search(word):
             return None
         elif not FILLER.fullmatch(word) and word != "in":
             nouns.add(re.sub(r"(?:ie|e|y)?s?$", "", word))

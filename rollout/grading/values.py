@@ -37,6 +37,14 @@ class Named(Value):
 
 
 @dataclass(frozen=True)
+class Qualified(Value):
+    """`2k for odd k`: a value, and a condition that may or may not change it."""
+
+    value: Value
+    condition: str
+
+
+@dataclass(frozen=True)
 class Measured(Value):
     """A time, a tuple or a numeral with a unit after it."""
 
@@ -85,7 +93,7 @@ def formulas(value: Value) -> Iterator[str]:
     match value:
         case Amount(number=None) | Relation():
             yield value.text
-        case Named() | Option() | Measured():
+        case Named() | Option() | Measured() | Qualified():
             yield from formulas(value.value)
         case Collection():
             for item in value.items:

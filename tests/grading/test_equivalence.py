@@ -15,13 +15,15 @@ from tests.support.grading import boxed, grade, groups
 def pairs():
     for line in Path(__file__).with_name("equivalence.txt").read_text().splitlines():
         if line and not line.startswith("#"):
-            first, *others = re.split(" [=!]= ", line)
-            yield from ((first, other, " == " in line) for other in others)
+            first, *others = re.split(" [=!?]= ", line)
+            same = None if " ?= " in line else " == " in line
+            yield from ((first, other, same) for other in others)
 
 
 @pytest.mark.parametrize(("first", "second", "same"), list(pairs()))
 def test_pairs(math, first, second, same):
-    assert grade(math, first, boxed(second)).correct is same
+    verdict = {True: "correct", False: "wrong", None: "undecided"}[same]
+    assert grade(math, first, boxed(second)).verdict == verdict
     assert groups(math, boxed(second), boxed(first)) == [0, 0 if same else 1]
 
 
@@ -83,9 +85,8 @@ def test_an_unreadable_gold_is_an_error_and_not_a_label(math, gold):
         grade(math, gold, boxed("72"))
 
 
-def test_an_unreadable_answer_is_wrong_unless_it_is_the_gold(math):
-    assert grade(math, "7", boxed("3 +* 4")).verdict == "wrong"
-    assert grade(math, "3 +* 4", boxed("3 +* 4")).verdict == "correct"
+def test_an_unreadable_answer_is_undecided(math):
+    assert grade(math, "7", boxed("3 +* 4"))[2:] == ("undecided", None)
 
 
 def spellings(number):

@@ -7,7 +7,7 @@ import json
 import pytest
 
 from rollout.core.boxes import last_box
-from tests.support.grading import boxed, grading
+from tests.support.grading import boxed, grade, grading
 
 
 def read(path):
@@ -15,15 +15,21 @@ def read(path):
         return [json.loads(line) for line in lines]
 
 
-def labels(grader, requests):
+def results(grader, requests):
     async def main():
         return await asyncio.gather(*map(grader.run, requests))
 
-    return [one.correct for graded in asyncio.run(main()) for one in graded]
+    return [one for graded in asyncio.run(main()) for one in graded]
+
+
+def labels(grader, requests):
+    return [one.correct for one in results(grader, requests)]
 
 
 def disagreements(grader, rows):
-    found = labels(grader, [grading(row["gold"], row["output"]) for row in rows])
+    graded = results(grader, [grading(row["gold"], row["output"]) for row in rows])
+    found = [one.correct for one in graded]
+    assert [one.verdict for one in graded].count("undecided") < len(rows) / 100
     pairs = enumerate(zip(rows, found, strict=True), 1)
     return {line for line, (row, label) in pairs if bool(label) != row["correct"]}
 
@@ -32,6 +38,15 @@ def test_traps(math, data):
     rows = read(data / "grading/traps.jsonl")
     assert len(rows) == 62
     assert disagreements(math, rows) == set()
+
+
+def test_traps_get_their_verdict_or_an_allowed_abstention(math, data):
+    rows = read(data / "grading/traps2.jsonl")
+    assert len(rows) == 59
+    for row in rows:
+        graded = grade(math, row["gold"], row["output"], problem=row.get("problem", ""))
+        abstains = row["may_abstain"] and graded.verdict == "undecided"
+        assert graded.correct is row["correct"] or abstains, row
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from rollout.base.errors import RequestError
 from rollout.core.grading import Output, Verdict
 from rollout.core.problem import Problem
 from rollout.grading.contract import Found
+from rollout.grading.notation import is_foreign
 from rollout.grading.options import extract_choice, letters, listed_options, option_saying
 from rollout.grading.tasks.literal import Literal
 
@@ -26,7 +27,9 @@ class Choice(Literal):
             raise RequestError(reason)
         if answer is None:
             return "unanswered"
-        return "correct" if answer == _gold_letters(problem.gold, problem.text) else "wrong"
+        if answer == _gold_letters(problem.gold, problem.text):
+            return "correct"
+        return "undecided" if is_foreign(answer) else "wrong"
 
 
 def _gold_letters(gold: str, problem: str) -> str | None:

@@ -13,6 +13,8 @@ from rollout.grading.tasks.math import Math
 
 
 class Custom(Math):
+    reads_text = True
+
     def __init__(self, config: GraderConfig) -> None:
         super().__init__(config)
         self._function = Sandbox(config.name, config)

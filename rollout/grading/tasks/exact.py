@@ -7,6 +7,7 @@ from rollout.core.grading import Output, Verdict
 from rollout.core.problem import Problem
 from rollout.grading.contract import Found
 from rollout.grading.extraction import Style, extract
+from rollout.grading.gold_text import STAND_IN
 from rollout.grading.notation import unwrap
 from rollout.grading.sentences import last_line
 from rollout.grading.tasks.literal import Literal
@@ -27,6 +28,10 @@ def _stated(sentence: str) -> str:
     return text.replace("**", "") if text.count("**") == 1 else text
 
 
+def _others(found: Found, answer: str) -> tuple[str, ...]:
+    return tuple(rival for rival in map(_tidy, found.rivals) if rival != answer)
+
+
 STYLE = Style(_stated, last_line)
 
 
@@ -34,9 +39,11 @@ class Exact(Literal):
     def extract(self, output: Output, problem: str) -> Found | None:
         found = extract(output, STYLE)
         answer = found and _tidy(found.answer)
-        return Found(answer, found.rule) if found and answer else None
+        return Found(answer, found.rule, _others(found, answer)) if found and answer else None
 
     def ungradable(self, problem: Problem) -> str | None:
+        if problem.gold is not None and STAND_IN.fullmatch(_tidy(problem.gold)):
+            return f"the gold {problem.gold[:80]!r} is a placeholder, and no answer"
         if problem.gold is not None and len(_tidy(problem.gold)) > MAX_ANSWER:
             return f"the gold is longer than any answer may be, which is {MAX_ANSWER:,} characters"
         return None

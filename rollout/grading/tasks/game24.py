@@ -51,7 +51,10 @@ class Game24(Literal):
     def extract(self, output: Output, problem: str) -> Found | None:
         found = extract(output, STYLE)
         answer = found and expression(found.answer)
-        return Found(answer, found.rule) if found and answer else None
+        if not (found and answer):
+            return None
+        rivals = (one for one in map(expression, found.rivals) if one and one != answer)
+        return Found(answer, found.rule, tuple(rivals))
 
     def ungradable(self, problem: Problem) -> str | None:
         try:

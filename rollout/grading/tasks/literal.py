@@ -4,6 +4,7 @@ from rollout.config.grader import GraderConfig
 
 
 class Literal:
+    reads_text = False
     progress = 0
 
     def __init__(self, config: GraderConfig) -> None:
