@@ -1,17 +1,20 @@
 """A run's progress on standard error: live on a terminal, and plain lines anywhere else."""
 
+import contextlib
 import sys
 import time
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from rich.console import Console, Group
+from rich.console import Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from rollout_actors.driver.driver import Progress
 from rollout_actors.driver.rates import TokenRates
+from rollout_jobs.console import Console
+from rollout_jobs.streams import guarded_streams
 
 if TYPE_CHECKING:
     from rollout.training.output import TrainingProgress
@@ -24,6 +27,7 @@ class ProgressDisplay:
         self._simulated = simulated
         self._console = Console(stderr=True, soft_wrap=True)
         self._live = Live(console=self._console, transient=True, auto_refresh=False)
+        self._shown = contextlib.ExitStack()
         self._rates = TokenRates()
         self._first_work: tuple[float, Progress] | None = None
         self._printed = -_LINE_SECONDS
@@ -31,11 +35,13 @@ class ProgressDisplay:
 
     def __enter__(self) -> "ProgressDisplay":
         if self._console.is_terminal:
-            self._live.start()
+            self._shown.enter_context(self._live)
+            # The display takes over both streams, and would obey the codes in what they are given.
+            self._shown.enter_context(guarded_streams())
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._live.stop()
+        self._shown.close()
 
     def update(self, progress: Progress) -> None:
         now = time.monotonic()

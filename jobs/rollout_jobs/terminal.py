@@ -69,14 +69,17 @@ def _collecting_seldom() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _interrupting(driver: Driver) -> Iterator[None]:
-    """The first Ctrl-C or SIGTERM commits what is finished. A second Ctrl-C does not wait."""
+    """Ctrl-C, SIGTERM and SIGHUP commit what is finished. A second Ctrl-C does not wait."""
 
     def interrupt(number: int, frame: object) -> None:
         driver.interrupt("interrupted")
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # `nohup` asks the run to go on.
+        numbers.append(signal.SIGHUP)
     with contextlib.ExitStack() as restore:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in numbers:
                 restore.callback(signal.signal, number, signal.signal(number, interrupt))
         yield

@@ -7,6 +7,7 @@ from typing import Any
 from rollout.base.checks import BadValue, one_of, real_line_breaks, within
 from rollout.config.fields import added, operational
 from rollout.config.model import ModelConfig
+from rollout.config.secrets import refuse_secrets
 from rollout.config.simulation import SimulatedGeneratorConfig
 from rollout.core.reasoning import Own, with_family
 
@@ -63,6 +64,7 @@ class GeneratorConfig(ModelConfig):
             if tags is not None and (len(tags) != 2 or len({"", *map(str.strip, tags)}) != 3):
                 raise BadValue(key, "give two different tags: the opening one, and the closing one")
         one_of("server", self.server, ("generic", "vllm"))
+        refuse_secrets("template_options", self.template_options)
         # Neither message repeats the value, which may be the key itself.
         if self.api_key_env is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.api_key_env):
             raise BadValue("api_key_env", "must be a variable's name, in capitals, and not the key")

@@ -1,11 +1,11 @@
 """The keys that generators and verifiers share: which model, and the replicas that host it."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from rollout.base.checks import BadValue, one_of, within
 from rollout.config.fields import operational
+from rollout.config.secrets import refuse_secrets
 
 OPERATIONAL_ENGINE_ARGS = frozenset(
     {
@@ -22,14 +22,6 @@ OPERATIONAL_ENGINE_ARGS = frozenset(
     }
 )
 """vLLM arguments that change speed or memory, and results no more than another batch size does."""
-
-_SECRET = re.compile(
-    r"""
-    (^|_) (token | secret | password | credentials? | authorization | (api|access)_?key) $
-    # hf_token or api_key, but not max_tokens
-    """,
-    re.VERBOSE,
-)
 
 
 @dataclass(frozen=True)
@@ -73,7 +65,7 @@ class ModelConfig:
             raise BadValue("gpus", f"more than one GPU must be a whole number, not {self.gpus}")
         if self.gpus and self.tensor_parallel > 1 and self.gpus != self.tensor_parallel:
             raise BadValue("gpus", f"must equal tensor_parallel ({self.tensor_parallel})")
-        _refuse_secrets("engine_args", self.engine_args)
+        refuse_secrets("engine_args", self.engine_args)
 
     @property
     def shares_gpu(self) -> bool:
@@ -83,12 +75,3 @@ class ModelConfig:
     def most_replicas(self) -> int:
         """A pool grows only where `max_replicas` asks it to."""
         return self.max_replicas or max(self.min_replicas, 1)
-
-
-def _refuse_secrets(key: str, value: Any) -> None:
-    """A run records its config, so a secret must not get into it."""
-    for name, inner in value.items() if isinstance(value, dict) else ():
-        if _SECRET.search(str(name).lower()):
-            fix = "pass it through the environment (HF_TOKEN, for the hub)"
-            raise BadValue(f"{key}.{name}", f"a secret would be saved with the run; {fix}")
-        _refuse_secrets(f"{key}.{name}", inner)

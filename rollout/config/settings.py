@@ -5,6 +5,7 @@ into 83 or `1:30` into 90.
 """
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,15 +14,16 @@ import yaml
 from rollout.base.errors import UsageError
 from rollout.base.locations import is_local, locate
 from rollout.base.plugins import Inline
+from rollout.config.yaml_limits import BoundedLoader
 
 Settings = dict[str, Any]
 
 
-class _TextLoader(yaml.SafeLoader):
+class _TextLoader(BoundedLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for key in keys:
-            if keys.count(key) > 1:
+        keys = Counter(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
+        for key, count in keys.items():
+            if count > 1:
                 raise yaml.MarkedYAMLError(None, None, f'"{key}" is given twice', node.start_mark)
         return super().construct_mapping(node, deep)
 
@@ -99,10 +101,7 @@ def _read_recipe(url: str) -> Settings:
         raise UsageError(f"{url}: cannot read the recipe: {error}") from error
     if not isinstance(content, dict | None):
         raise UsageError(f"{url}: a recipe holds `key: value` lines")
-    try:
-        settings = merge({}, content or {})
-    except RecursionError:
-        raise UsageError(f"{url}: an anchor refers to itself") from None
+    settings = merge({}, content or {})
 
     def beside_recipe(file: Any) -> Any:
         if isinstance(file, str) and is_local(file):

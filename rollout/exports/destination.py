@@ -67,6 +67,8 @@ class Destination:
     @contextlib.contextmanager
     def writing(self, schema: pa.Schema, card: Callable[[], str]) -> Iterator["SplitWriter"]:
         """Nothing appears, and an earlier export stays, unless the block ends without an error."""
+        for name in (*self._earlier, self.card):
+            self.folder.discard_unfinished(name)
         with contextlib.ExitStack() as train, contextlib.ExitStack() as validation:
             stacks = dict(zip(SPLITS, (train, validation), strict=True))
             contents = contextlib.ExitStack()

@@ -1,13 +1,18 @@
 """What an export kept and dropped, and its dataset card."""
 
 import json
+import posixpath
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import yaml
 
+from rollout.base.locations import is_local
 from rollout.config.run import MODEL_ROLES
+from rollout.config.secrets import holds_secret
 from rollout.exports.destination import CARD_MARK, Destination
 from rollout.exports.options import ExportOptions
 from rollout.store.run import Run
@@ -18,6 +23,17 @@ _LABELS = (
     "and step labels come from a model's rollouts. Nobody checked them, and a right answer may "
     "rest on wrong reasoning. The problems and golds keep their source's credit and licence."
 )
+_PATH_KEYS = ("run", "taken_from", "problems", "to", "exclude", "revise_prompt", "source")
+"""These hold a path, however it is written."""
+_LOCAL_PATH = re.compile(
+    r"""
+    (?P<before> ^ | [\s=] ) (?: file:// | ~\w* | \.\.? )? (?: / [^/\s] [^/\n]* )* /
+    (?= [^/\s] [^/\n]* /? $ )
+    # The folders of /home/me/model, alone or at the end of a phrase, but not of s3://bucket/model
+    """,
+    re.VERBOSE,
+)
+_URL_SECRETS = re.compile(r"(?<=://)[^/]*@|\?.*")
 
 
 @dataclass
@@ -92,5 +108,22 @@ def card(
         "\n".join(f"- {line}" for line in summary.lines()),
     ]
     for title, content in sections.items():
-        parts += [f"## {title}", f"```json\n{json.dumps(content, indent=2)}\n```"]
+        parts += [f"## {title}", f"```json\n{json.dumps(_public(content), indent=2)}\n```"]
     return "\n\n".join(parts) + "\n"
+
+
+def _public(value: Any, key: str = "") -> Any:
+    """A card is published, so it has no secret, and of a local path only the last name."""
+    if key.startswith(("prompts.", "verifier.prompt_text")):
+        return value
+    if isinstance(value, dict):
+        return {name: _public(inner, name) for name, inner in value.items()}
+    if isinstance(value, str) and key in _PATH_KEYS:
+        if is_local(value):
+            return posixpath.basename(value.rstrip("/"))
+        return _URL_SECRETS.sub("", value)
+    if holds_secret(key, value):
+        return "[secret]"
+    if isinstance(value, list | tuple):
+        return [_public(item, key) for item in value]
+    return _LOCAL_PATH.sub(r"\g<before>", value) if isinstance(value, str) else value

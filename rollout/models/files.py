@@ -133,6 +133,12 @@ def _checked(config: ModelConfig, version: str) -> str:
     return version
 
 
+class _NotOnHub(BadValue):
+    """The hub has answered, so this is no outage."""
+
+    is_final = True
+
+
 def _download(config: ModelConfig, patterns: Sequence[str]) -> Path:
     assert config.model
     constants.HF_HUB_DISABLE_TELEMETRY = True  # The caller may have imported the library first.
@@ -146,16 +152,16 @@ def _download(config: ModelConfig, patterns: Sequence[str]) -> Path:
             ignore_patterns=list(_UNUSED),
         )
     except errors.RevisionNotFoundError as error:
-        raise BadValue("revision", f'{config.model} has no "{config.revision}"') from error
+        raise _NotOnHub("revision", f'{config.model} has no "{config.revision}"') from error
     except errors.RemoteEntryNotFoundError as error:
         cause = f"{config.model} has no config.json; name a transformers model"
-        raise BadValue("model", cause) from error
+        raise _NotOnHub("model", cause) from error
     except errors.GatedRepoError as error:
         fix = "accept its terms on the hub, and set HF_TOKEN"
-        raise BadValue("model", f"{config.model} is gated; {fix}") from error
+        raise _NotOnHub("model", f"{config.model} is gated; {fix}") from error
     except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
         cause = "is neither a folder nor a model on the hub; if it is private, set HF_TOKEN"
-        raise BadValue("model", f'"{config.model}" {cause}') from error
+        raise _NotOnHub("model", f'"{config.model}" {cause}') from error
     except Exception as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         problem = f'"{config.model}" is not a folder or in the cache, and the hub did not supply it'

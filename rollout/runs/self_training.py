@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from rollout.base.errors import RunStopped, UsageError
+from rollout.base.errors import FinalCause, RunStopped, UsageError, reworded
 from rollout.config.fingerprint import fingerprint
 from rollout.config.generator import GeneratorConfig
 from rollout.config.run import MODEL_ROLES, RunConfig
@@ -63,7 +63,8 @@ class SelfTraining:
             try:
                 rounds.append(self._round(len(rounds)))
             except EmptyExport as error:
-                raise RunStopped(f"round {len(rounds)} has nothing to train on: {error}") from None
+                cause = FinalCause(f"round {len(rounds)} has nothing to train on: {error}")
+                raise RunStopped(cause) from None
         return rounds
 
     def _round(self, number: int) -> Round:
@@ -141,7 +142,8 @@ class SelfTraining:
         for _ in range(2):
             prepared = prepare(replace(config, output=output), keep)
             if stopped := self._execute(prepared):
-                raise RunStopped(f"{output} stopped: {stopped}; run the same command to resume")
+                said = f"{output} stopped: {stopped}; run the same command to resume"
+                raise RunStopped(reworded(stopped, said))
             if not prepared.writer.failed:
                 break
         run = Run(output)

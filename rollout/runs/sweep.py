@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from rollout.analysis.policy_fit import Fit
 from rollout.analysis.policy_outcomes import check_baseline, check_enough, independent_samples
-from rollout.base.errors import RunStopped, UsageError
+from rollout.base.errors import FinalCause, RunStopped, UsageError, reworded
 from rollout.config.run import BudgetConfig, RunConfig
 from rollout.runs.fit import fit_policy
 from rollout.runs.plan import Plan, make_plan
@@ -61,10 +61,11 @@ def sweep(
             check_enough(prepared.todo.with_gold, f"{run.problems.path} has")
         if prepared.todo.remaining:
             if share is None:
-                raise RunStopped("the sweep's budget is spent; raise it to go on")
+                raise RunStopped(FinalCause("the sweep's budget is spent; raise it to go on"))
             announce(number, len(runs), describe(choice_of(run.strategy)))
             if cause := execute(replace(prepared, config=replace(prepared.config, budget=share))):
-                raise RunStopped(f"stopped: {cause}; run the same command again to resume")
+                said = f"stopped: {cause}; run the same command again to resume"
+                raise RunStopped(reworded(cause, said))
         failed += len(prepared.writer.failed)
 
     settings = _settings(config)

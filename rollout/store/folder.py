@@ -6,10 +6,12 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 from rollout.base.errors import RolloutError, StorageError, UsageError
+from rollout.base.hashing import digest
 from rollout.base.locations import absolute, is_local, is_s3, locate
 from rollout.base.transfer import download_rest
 
@@ -73,6 +75,22 @@ class Folder:
                 with contextlib.suppress(Exception):
                     upload.discard()
                 raise
+
+    def discard_unfinished(self, name: str) -> None:
+        """Remove what a killed writer of this file left: a hidden file, or an upload's parts."""
+        if self.local:
+            final = Path(self._path, name)
+            with self._reporting(name):
+                for staged in final.parent.glob(f"{_staging_prefix(final)}*.tmp"):
+                    staged.unlink(missing_ok=True)
+        elif is_s3(self.url):
+            bucket, key, _ = self._filesystem.split_path(f"{self._path}/{name}")
+            call = partial(self._filesystem.call_s3, Bucket=bucket)
+            # A role may write without the right to list uploads, and an upload may end meanwhile.
+            with self._reporting(name), contextlib.suppress(PermissionError, FileNotFoundError):
+                for upload in call("list_multipart_uploads", Prefix=key).get("Uploads", ()):
+                    if upload["Key"] == key:
+                        call("abort_multipart_upload", Key=key, UploadId=upload["UploadId"])
 
     def upload(self, name: str, source: Path) -> None:
         with open(source, "rb") as file, self.writing(name) as copy:
@@ -146,7 +164,7 @@ class Folder:
     def _staged(self, name: str, publish: Callable[[Path, Path], None]) -> Iterator[BinaryIO]:
         final = Path(self._path, name)
         final.parent.mkdir(parents=True, exist_ok=True)
-        staged = final.with_name(f".{uuid.uuid4().hex}.tmp")
+        staged = final.with_name(f"{_staging_prefix(final)}{uuid.uuid4().hex}.tmp")
         try:
             with open(staged, "xb") as file:
                 yield file
@@ -164,6 +182,10 @@ class Folder:
             raise
         except Exception as error:  # botocore, aiohttp and pyarrow share no base class.
             raise StorageError(f"{self.url}/{name}: {error}") from error
+
+
+def _staging_prefix(final: Path) -> str:
+    return f".{digest(os.fsencode(final.name), size=4)}-"
 
 
 def _sync(path: Path) -> None:

@@ -14,6 +14,7 @@ from rollout.base.errors import UsageError
 from rollout.base.locations import locate
 from rollout.config.build import build
 from rollout.config.strategy import MAX_N, StrategyConfig
+from rollout.config.yaml_limits import BoundedLoader
 from rollout.core.sample import Sample
 from rollout.core.stopping import top_two
 from rollout.strategies import find_strategy
@@ -118,7 +119,7 @@ def read_policy(url: str) -> Policy:
     filesystem, path = locate(url)
     try:
         path += f"/{FILE_NAME}" if filesystem.isdir(path) else ""
-        content = yaml.safe_load(filesystem.read_text(path, encoding="utf-8-sig"))
+        content = yaml.load(filesystem.read_text(path, encoding="utf-8-sig"), BoundedLoader)
     except (OSError, UnicodeDecodeError, yaml.YAMLError) as error:
         cause = " ".join(str(error).split())
         raise UsageError(f"strategy.policy: cannot read {url}: {cause}") from error

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 import transformers
 
-from rollout.base.errors import RunStopped
+from rollout.base.errors import FinalCause, RunStopped
 from rollout.models.files import fetch
 from rollout.models.loading import pick_device
 from rollout.models.machine import cores, cpu_has_bfloat16
@@ -128,10 +128,11 @@ class _Keeper(transformers.TrainerCallback):  # type: ignore[misc]
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any, **_: Any) -> None:
         if not all(math.isfinite(logs.get(key, 0)) for key in ("loss", "grad_norm")):
-            raise RunStopped(
+            cause = FinalCause(
                 f"the loss or its gradient is not finite at step {state.global_step}; start again "
                 "with a lower training.learning_rate, or with training.bfloat16=false"
             )
+            raise RunStopped(cause)
         if state.is_world_process_zero and time.monotonic() - self._reported >= _REPORT_SECONDS:
             self._reported = time.monotonic()
             self.output.report(self.progress(state))

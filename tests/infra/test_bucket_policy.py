@@ -28,6 +28,7 @@ from tests.support.toy import byte_model, train_config
 ACTIONS = {
     **dict.fromkeys(("GetObject", "HeadObject"), "s3:GetObject"),
     **dict.fromkeys(("ListObjectsV2", "HeadBucket"), "s3:ListBucket"),
+    "ListMultipartUploads": "s3:ListBucketMultipartUploads",
     **dict.fromkeys(("PutObject", "UploadPart"), "s3:PutObject"),
     **dict.fromkeys(("CreateMultipartUpload", "CompleteMultipartUpload"), "s3:PutObject"),
     "DeleteObject": "s3:DeleteObject",

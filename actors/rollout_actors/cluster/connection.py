@@ -5,6 +5,7 @@ import functools
 import logging
 import os
 import secrets
+import signal
 import site
 import sys
 import tempfile
@@ -19,10 +20,13 @@ import ray
 
 from rollout.base.environment import environment_with
 from rollout.base.errors import UsageError
+from rollout.base.scratch import check_space
 from rollout_actors.background import Background
 from rollout_actors.cluster import ray_private
 from rollout_actors.cluster.autoscaler import MOST_NODES, possible_nodes
 
+_RAY_MEGABYTES = 16
+"""For its sockets and logs."""
 _LOOPBACK = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
@@ -121,6 +125,10 @@ def private_environment() -> Iterator[Mapping[str, str]]:
 
 @contextlib.contextmanager
 def _start_private() -> Iterator[None]:
+    check_space(os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp", _RAY_MEGABYTES)
+    # A closing terminal signals Ray's daemons too. They inherit this thread's mask, so they last
+    # until the run has stopped.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     # Ray reads the token once in a process, so it must outlast this cluster.
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     variables = {

@@ -1,6 +1,5 @@
 """`rollout grade`."""
 
-import io
 import sys
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
@@ -53,7 +52,7 @@ def print_graded(path: str, config: "GraderConfig") -> int:
             print(f"{row.where}: {row.error}", file=sys.stderr)
         print(to_json(row.values))
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
+    if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8")  # JSONL is UTF-8 in every locale.
     verdicts = grade_file(path, config, print_row)
     counts = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.most_common())

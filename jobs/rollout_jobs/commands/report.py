@@ -58,11 +58,11 @@ def main(options: Namespace) -> int:
 
 def _print(made: "Report") -> None:
     from rich import box
-    from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
     from rollout.analysis import tables
+    from rollout_jobs.console import Console
 
     # A pipe has no width, and a figure must never be cut short to fit one.
     console = Console(highlight=False, width=None if sys.stdout.isatty() else 200)

@@ -48,11 +48,11 @@ def _filtered(summary: "ExportSummary") -> None:
 
 
 def print_rounds(rounds: Sequence["Round"], as_json: bool) -> None:
-    from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
     from rollout.training.rounds import best
+    from rollout_jobs.console import Console
 
     winner = best(rounds)
     if as_json:

@@ -30,15 +30,16 @@ def main(options: Namespace) -> int:
     return 0
 
 
-def print_status(run: "Run", as_json: bool = False) -> None:
-    from rich.console import Console
+def print_status(run: "Run", as_json: bool = False) -> "Status":
     from rich.table import Table
     from rich.text import Text
+
+    from rollout_jobs.console import Console
 
     status = run.status()
     if as_json:
         print(json.dumps(asdict(status), indent=2))
-        return
+        return status
     console = Console(highlight=False)
     simulated = ", simulated" if status.simulated else ""
     console.print(Text(f"{status.run} ({status.strategy}{simulated})", "bold"), soft_wrap=True)
@@ -54,10 +55,12 @@ def print_status(run: "Run", as_json: bool = False) -> None:
         console.print(Text(f"failed: {said[1:-1]}"), soft_wrap=True)
     if status.problems_failed > _FAILURES_SHOWN:
         console.print(Text(f"The other failures are in {status.run}/errors/"), soft_wrap=True)
+    return status
 
 
 def _rows(status: "Status") -> Iterator[tuple[str, str]]:
-    yield "State", status.state + (f": {status.stopped}" if status.stopped else "")
+    why = status.stopped or status.incomplete
+    yield "State", status.state + (f": {why}" if why else "")
     done = f"{status.problems_done:,} of {status.problems_total:,} done"
     yield "Problems", f"{done}, {status.problems_failed:,} failed"
     for method, accuracy in status.accuracy.items():
