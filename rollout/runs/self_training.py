@@ -47,7 +47,8 @@ class SelfTraining:
         self._on_filtered = on_filtered
         self._stages = Stages(folder)
         stored = self._stages.settings
-        pins = {r: {k: stored.get(f"{r}.{k}") for k in ("model", "revision")} for r in MODEL_ROLES}
+        kept = ("model", "revision", "chat")
+        pins = {role: {key: stored.get(f"{role}.{key}") for key in kept} for role in MODEL_ROLES}
         resolved = resolve(config, pins, has_gpus)
         if resolved.generator.engine in ("openai", "simulated"):
             raise UsageError("generator.engine: self-train needs a model's weights, to train them")
