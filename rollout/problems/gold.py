@@ -11,12 +11,13 @@ from rollout.problems.layout import Layout
 from rollout.problems.row import Row, fold
 from rollout.problems.values import MISSING, cell_text, gold_text, nested
 
+FAILED_FORMULA = re.compile(r"#(NAME\?|VALUE!|REF!|DIV/0!|NUM!|N/A|#{3,})")
 # What a spreadsheet makes of 1/2, of a number of twelve digits or more, and of a failed formula.
 _MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _SPREADSHEET_DAMAGE = re.compile(
     rf"\d\d?(-|\. ){_MONTH}(-\d+)?|{_MONTH}-\d\d|\d\d?/\d\d?/(20)?\d\d"
     r"|-?\d[.,]\d{4,5}E\+[1-9]\d+"
-    r"|#(NAME\?|VALUE!|REF!|DIV/0!|NUM!|N/A|#{3,})"
+    rf"|{FAILED_FORMULA.pattern}"
 )
 _ACCOUNTING_NEGATIVE = re.compile(r"\((\d+|\d{1,3}(,\d{3})+(?=\.))(\.\d+)?\)|\d[\d.,]*-")
 _PLACEHOLDER = re.compile(

@@ -22,6 +22,8 @@ class Numbering:
             fits = self._as_in_the_file(gold, fits)
         meanings = sorted(set(fits.values()))
         if len(meanings) == 1 and meanings[0]:
+            if not all(options.texts[ord(one) - ord("A")] for one in meanings[0].split(", ")):
+                raise UsageError(f'the gold "{gold[:60]}" names an option that is empty')
             return meanings[0]
         if len(fits) == 1:
             raise UsageError(f'the gold "{gold[:60]}" is the text of two options; give a letter')

@@ -12,7 +12,7 @@ from rollout.core.problem import Problem, Solution
 from rollout.problems.choices import Options, read_options
 from rollout.problems.conversation import conversation, is_conversation, is_transcript
 from rollout.problems.fields import as_text, field_text
-from rollout.problems.gold import is_placeholder, row_gold
+from rollout.problems.gold import FAILED_FORMULA, is_placeholder, row_gold
 from rollout.problems.ids import content_id
 from rollout.problems.layout import PROBLEM_COLUMNS, Layout, Layouts
 from rollout.problems.numbering import Numbering
@@ -77,6 +77,8 @@ class RowParser:
         return layout
 
     def _problem(self, row: Row, layout: Layout, gold: str | None) -> Problem:
+        if row.delimiter:
+            _refuse_spreadsheet_debris(row, layout)
         if self._config.template:
             text, earlier = self._from_template(row, layout, gold)
         else:
@@ -190,6 +192,18 @@ def _options(row: Row, layout: Layout) -> Options | None:
         listed = (cell if isinstance(cell, list) else [cell] for cell in cells)
         cells = [option for options in listed for option in options if cell_text(option)]
     return read_options(cells) if cells else None
+
+
+def _refuse_spreadsheet_debris(row: Row, layout: Layout) -> None:
+    for column in (*layout.problems, *layout.before, *layout.options):
+        cell = str(row.get(column)).strip()
+        if FAILED_FORMULA.fullmatch(cell):
+            raise UsageError(
+                f'"{column}" holds {cell}, from a failed formula; format the column as text and '
+                "enter it again"
+            )
+        if column in layout.problems and cell.lower().rstrip(":") in ("total", "grand total"):
+            raise UsageError("this is a row of totals, and no problem; remove it")
 
 
 def _refuse_over(what: str, size: int, limit: int) -> None:

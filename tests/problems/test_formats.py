@@ -86,10 +86,37 @@ def test_a_merged_passage_belongs_to_each_row(load):
     assert [problem.text for problem in problems] == ["P\n\nQ", "P\n\nR"]
 
 
-def test_a_second_sheet_is_not_dropped(load):
-    content = workbook([["problem"], ["Q"]], lambda sheet: sheet.parent["empty"].append(["R"]))
+def test_a_second_sheet_is_never_dropped_silently(load, caplog):
+    def beside(cell):
+        return workbook([["problem"], ["Q"]], lambda sheet: sheet.parent["empty"].append([cell]))
+
+    assert [problem.text for problem in load(beside("Read me first."), "p.xlsx")] == ["Q"]
+    assert 'read only the sheet "Sheet"' in caplog.text
     with pytest.raises(UsageError, match="several sheets"):
-        load(content, "p.xlsx")
+        load(beside("question"), "p.xlsx")
+
+
+@pytest.mark.parametrize("end", ["B", "b", "B,"])
+def test_a_csv_with_no_header(load, end):
+    problems = load(f"Which one?,x,y,{end}\nR,y,x,{end}\n", "p.csv")
+    assert [(p.text, p.gold) for p in problems] == [
+        ("Which one?\n\nA. x\nB. y", "B"),
+        ("R\n\nA. y\nB. x", "B"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("```csv\nquestion\nQ\n```\n", "Markdown fence"),
+        ("question,answer\nQ,1\nTotal,1\n", "row 3: .*totals"),
+        ("question,A,B,C,answer\nQ,#NAME?,y,z,A\n", 'row 2: "A" .*failed formula'),
+        ("question,A,B,C,answer\nQ,,y,z,A\n", "row 2: .*option that is empty"),
+    ],
+)
+def test_what_is_no_problem_is_named(load, content, cause):
+    with pytest.raises(UsageError, match=cause):
+        load(content, "p.csv")
 
 
 @pytest.mark.parametrize(

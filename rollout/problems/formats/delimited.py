@@ -51,9 +51,10 @@ def headed_rows(records: Iterable[tuple[list[str], str, str]]) -> Iterator[Row]:
 
 def _implied_header(first: list[str]) -> list[str]:
     """MMLU's files have no header: a row is a question, its options and the right one's letter."""
-    letters = list(ascii_uppercase[: max(len(first) - 2, 0)])
+    width = max(place for place, cell in enumerate(first, 1) if cell)
+    letters = list(ascii_uppercase[: max(width - 2, 0)])
     is_name = first[0].isascii() and " " not in first[0]
-    if len(letters) >= 2 and first[-1] in letters and not is_name:
+    if len(letters) >= 2 and first[width - 1].upper() in letters and not is_name:
         return ["question", *(f"option_{letter}" for letter in letters), "answer"]
     return []
 

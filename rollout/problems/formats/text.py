@@ -29,6 +29,8 @@ class TextSource:
             raise UsageError(f"{where}: the row is over the limit of {self._max_row:,} characters")
 
     def _checked(self, text: str) -> str:
+        if self._line == 1 and re.match(r"```\w*\n", text):
+            raise UsageError(f"{self.name}: starts with a Markdown fence; remove the ``` lines")
         if (not text.isascii() or "\0" in text) and (bad := _NOT_UTF8.search(text)):
             line = self._line + text.count("\n", 0, bad.start())
             cause = "holds a zero byte, or " if bad[0] == "\0" else ""

@@ -1,6 +1,7 @@
 """Excel workbooks, read as the CSV that shows the same cells."""
 
 import datetime
+import logging
 from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
@@ -11,6 +12,7 @@ import openpyxl
 
 from rollout.base.errors import UsageError
 from rollout.problems.formats.delimited import headed_rows
+from rollout.problems.layout import problem_columns
 from rollout.problems.row import Row
 from rollout.problems.values import cell_text
 
@@ -20,16 +22,27 @@ _DIGITS = 15
 
 def workbook_rows(binary: BinaryIO, name: str) -> Iterator[Row]:
     book = openpyxl.load_workbook(binary, data_only=True)
-    visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-    sheets = [sheet for sheet in visible if any(any(row) for row in sheet.values)]
-    if len(sheets) > 1:
-        titles = ", ".join(f'"{sheet.title}"' for sheet in sheets)
-        raise UsageError(f"{name}: has several sheets ({titles}); hide all but the one to read")
-    for sheet in sheets:
+    for sheet in _sheets(book, name):
         if sheet._images:
             raise UsageError(f"{name}: holds pictures, which no model would get; remove them")
         _refuse_uncomputed(sheet, openpyxl.load_workbook(binary)[sheet.title], name)
         yield from headed_rows(_records(sheet, name))
+
+
+def _sheets(book: Any, name: str) -> list[Any]:
+    """The one sheet to read, unless all are empty."""
+    headers = {}
+    for sheet in book.worksheets:
+        header = next(filter(any, sheet.values), None)
+        if header and sheet.sheet_state == "visible":
+            headers[sheet] = Row(dict.fromkeys(map(cell_text, header)), name)
+    sheets = [sheet for sheet in headers if problem_columns(headers[sheet])] or list(headers)
+    if len(sheets) > 1:
+        titles = ", ".join(f'"{sheet.title}"' for sheet in sheets)
+        raise UsageError(f"{name}: has several sheets ({titles}); hide all but the one to read")
+    if len(headers) > 1:
+        logging.getLogger("rollout").warning('%s: read only the sheet "%s"', name, sheets[0].title)
+    return sheets
 
 
 def _refuse_uncomputed(values: Any, formulas: Any, name: str) -> None:
