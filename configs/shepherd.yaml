@@ -14,4 +14,4 @@ generator:
   max_tokens: 320
 steps:
   separator: "\n" # this model writes a step on each line; larger ones leave a blank line
-  max_count: 4 # join neighbours beyond this, since each step costs rollouts
+  max_count: 4 # join neighbours beyond this, since each step costs rollouts (default 16)

@@ -86,6 +86,10 @@ class StrategyConfig:
     def needs(self) -> Needs:
         return Needs(parallel=self.n > 1)
 
+    def step_defaults(self) -> dict[str, Any]:
+        """The keys of `steps` that a new run gets unless the user sets them."""
+        return {}
+
     def bounds(self, steps: int) -> Bounds:
         """For solutions of at most `steps` steps."""
         return Bounds(self.n, self.n)

@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rollout.base.checks import BadValue, one_of, within
-from rollout.config.fields import operational
+from rollout.config.fields import bookkeeping, operational
 from rollout.config.model import ModelConfig
+from rollout.config.secrets import refuse_secrets
 from rollout.config.verifier import VerifierConfig
+from rollout.core.steps import StepRule
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,8 @@ class TrainConfig:
     discount: float = 0.99
     expectile: float = 0.9
     training: TrainingConfig = field(default_factory=TrainingConfig)
+    step_rule: StepRule | None = bookkeeping(None)  # noqa: RUF009
+    """How the data divided thinking into steps, if it did."""
 
     def __post_init__(self) -> None:
         one_of("kind", self.kind, ("orm", "prm", "generator"))
@@ -89,6 +93,7 @@ class TrainConfig:
         within("probe_rows", self.probe_rows, 0, 20_000)
         within("discount", self.discount, 0, 1)
         within("expectile", self.expectile, 0.5, 0.999)
+        refuse_secrets("template_options", self.template_options)
         VerifierConfig(aggregate=self.aggregate, separator=self.separator)
 
     @property

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rollout.base.checks import BadValue, real_line_breaks, within
 from rollout.base.errors import RequestError
+from rollout.core.boxes import boxes
 from rollout.core.reasoning import Own, any_tag, dissect
 
 _BLANK_LINES = re.compile(r"(?:[^\S\n]*\n)*")
@@ -28,6 +29,11 @@ class StepRule:
     """Neighbours are joined evenly until no more than this many steps remain."""
     reasoning: bool = False
     """Whether the steps cover the reasoning as well as the response."""
+    join_answer: bool = field(default=False, metadata={"before": False})  # See config's `added`.
+    """Once the reasoning boxes an answer or comes to its last piece, the rest is one step.
+
+    So no step but the last leaves a completer with an answer to copy.
+    """
 
     def __post_init__(self) -> None:
         if not self.separator:
@@ -44,32 +50,40 @@ class StepRule:
         start: int = 0,
         paused: bool = False,
         settled: int = 0,
+        earlier: int = 0,
         own: Own = (),
     ) -> list[Step]:
         """The steps of a model's `output`, from the character `start` on.
 
         A `paused` output will go on, so its text after the last separator is no step yet. The
         first `settled` steps were already scored by a search, and `max_count` leaves them alone.
+        With `join_answer`, the `earlier` steps before `start` count towards `max_count`.
         """
+        answered, most = len(output), self.max_count
         if not self.reasoning:
             (_, response), markup = dissect(output, opened, own)
             output = output.removesuffix(markup.after) if markup else output
             start = max(start, len(output) - len(response))
+        elif self.join_answer:
+            answered = _answer_in_reasoning(output, opened, own)
+            most = most and max(1, most - earlier)
         steps: list[Step] = []
         first = end = start
         while (found := output.find(self.separator, end)) >= 0:
             blank = _BLANK_LINES.match(output, found + len(self.separator))
             assert blank is not None
             end = blank.end()
+            if end > answered and len(steps) >= settled:
+                break
             if len(text := self._clean(output[start:end], own)) >= self.min_characters:
                 steps.append(Step(text, end))
                 start = end
         if not paused and (text := self._clean(output[start:], own)):
             steps.append(Step(text, len(output)))
-        if self.max_count is None or len(steps) <= self.max_count:
+        if most is None or len(steps) <= most:
             return steps
-        settled = min(settled, self.max_count - 1)
-        merged, rest, count = steps[:settled], steps[settled:], self.max_count - settled
+        settled = min(settled, most - 1)
+        merged, rest, count = steps[:settled], steps[settled:], most - settled
         for index in range(1, count + 1):
             start = merged[-1].end if merged else first
             end = rest[len(rest) * index // count - 1].end
@@ -78,6 +92,17 @@ class StepRule:
 
     def _clean(self, piece: str, own: Own) -> str:
         return (any_tag(own).sub("", piece) if self.reasoning else piece).strip()
+
+
+def _answer_in_reasoning(output: str, opened: bool, own: Own) -> int:
+    """Where the reasoning first boxes an answer, or else ends. Without either, the output's end."""
+    (reasoning, _), markup = dissect(output, opened, own)
+    if not reasoning or markup is None:
+        return len(output)
+    if starts := [box.start for box in boxes(reasoning) if box.content]:
+        return len(markup.before) + min(starts)
+    is_closed = bool(markup.between.strip())
+    return len(markup.before) + len(reasoning) if is_closed else len(output)
 
 
 def locate_steps(output: str, texts: Sequence[str]) -> list[Step]:

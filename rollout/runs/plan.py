@@ -66,10 +66,12 @@ def make_plan(config: RunConfig, pilot: str | None, has_gpus: HasGpus = assume_g
         prepared = prepare(replace(config, output=config.output or unused), has_gpus=has_gpus)
     writer, problems = prepared.writer, prepared.todo.total
     config, manifest, strategy = prepared.config, writer.manifest, prepared.config.strategy
-    if strategy.needs().rollouts and prepared.todo.most_solutions:
-        strategy = replace(strategy, n=prepared.todo.most_solutions)
+    steps, todo = config.steps.max_count or ASSUMED_STEPS, prepared.todo
+    if strategy.needs().rollouts and todo.most_solutions:
+        sampled = strategy.n if todo.with_solutions < todo.total else 0
+        strategy = replace(strategy, n=max(todo.most_solutions, sampled))
+        steps = max(steps, todo.most_steps)
 
-    steps = config.steps.max_count or ASSUMED_STEPS
     bounds = strategy.bounds(steps)
     guessed = not config.steps.max_count and bounds != strategy.bounds(steps * 4)
     lengths = [_longest(model) for model in config.generators.values()]

@@ -16,6 +16,7 @@ from rollout.grading.graders import check_grader
 from rollout.models.files import on_hub
 from rollout.models.resolve import vllm_needs_gpu
 from rollout.prompts import read_templates
+from rollout.runs.step_rule import settled_steps
 from rollout.verifiers import resolve_verifier
 
 Model = TypeVar("Model", bound=ModelConfig)
@@ -28,7 +29,10 @@ def assume_gpus() -> bool:
 
 
 def resolve(
-    config: RunConfig, stored: Mapping[str, Any], has_gpus: HasGpus = assume_gpus
+    config: RunConfig,
+    stored: Mapping[str, Any],
+    has_gpus: HasGpus = assume_gpus,
+    is_new: bool = False,
 ) -> RunConfig:
     """`stored` is the config in the run's manifest, whose pinned revisions a resume keeps."""
     config = replace(config, strategy=config.strategy.resolve())
@@ -71,6 +75,8 @@ def resolve(
                 f"endpoint is vLLM's server, set {role}.server=vllm"
             )
     config = replace(config, **generators, verifier=verifier, prompts=prompts)
+    if is_new:
+        config = replace(config, steps=settled_steps(config))
     config.strategy.check(fingerprint(config))
     return config
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rollout.context.context import Context
 from rollout.core.sample import Sample
-from rollout.strategies.prefixes import Counts, Prefixes
+from rollout.strategies.prefixes import Counts, Prefixes, is_wrong
 
 ALPHA, BETA, LENGTH, EXPLORATION = 0.5, 0.9, 500, 0.125
 
@@ -25,7 +25,7 @@ async def omega(
     root = Counts()
     for solution in solutions:
         root.add(solution)
-    wrong = [s for s in solutions if s.correct is False and not s.cut_off and s.steps]
+    wrong = [s for s in solutions if is_wrong(s)]
     states = [_State(0, root.successes / root.rollouts, wrong)]
     seen: set[int] = set()
     searched = []

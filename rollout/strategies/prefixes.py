@@ -19,20 +19,21 @@ class Counts:
     ungraded: int = 0
     wrong: list[Sample] = field(default_factory=list)
 
-    def add(self, rollout: Sample) -> None:
+    def add(self, rollout: Sample, given: int = 0) -> None:
+        """Count a rollout that was `given` that many steps."""
         if rollout.verdict == "no_gold":
             raise RequestError("the problem has no gold answer, so its steps cannot be labelled")
         self.rollouts += 1
         if rollout.cut_off:
             self.truncated += 1
-        elif rollout.correct is None:
+        elif rollout.correct is None or _is_empty(rollout, given):
             self.ungraded += 1
         elif rollout.correct:
             self.successes += 1
 
     @property
     def label(self) -> bool | None:
-        """Whether any rollout succeeded. None if one that was cut off or ungraded might have."""
+        """Whether any rollout succeeded. None if a cut-off, empty or ungraded one might have."""
         if self.successes:
             return True
         return False if self.decided else None
@@ -40,6 +41,20 @@ class Counts:
     @property
     def decided(self) -> bool:
         return not self.truncated and not self.ungraded
+
+    @property
+    def graded(self) -> int:
+        return self.rollouts - self.truncated - self.ungraded
+
+
+def is_wrong(rollout: Sample, given: int = 0) -> bool:
+    """Whether the model itself failed, and no limit, engine or grader."""
+    return rollout.correct is False and not rollout.cut_off and not _is_empty(rollout, given)
+
+
+def _is_empty(rollout: Sample, given: int) -> bool:
+    """It has no response, or added nothing, so that a verdict would be one on its prefix."""
+    return not rollout.text.strip() or len(rollout.steps) <= given
 
 
 class Prefixes:
@@ -109,8 +124,8 @@ class Prefixes:
             rollouts = await self._ctx.roll_out(owner, steps, range(counts.rollouts, end))
             await self._ctx.grade(rollout for rollout in rollouts if not rollout.cut_off)
             for rollout in rollouts:
-                counts.add(rollout)
-                if self._keep_wrong and rollout.correct is False and not rollout.cut_off:
+                counts.add(rollout, steps)
+                if self._keep_wrong and is_wrong(rollout, steps):
                     counts.wrong.append(rollout)
         return counts
 

@@ -3,13 +3,17 @@
 import asyncio
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from rollout.base.checks import BadValue, one_of, within
+from rollout.config.fields import added
 from rollout.config.strategy import MAX_N, Bounds, Needs, StrategyConfig, Structure
 from rollout.context.context import Context
 from rollout.core.sample import Sample
 from rollout.strategies.omega import omega
-from rollout.strategies.prefixes import Prefixes
+from rollout.strategies.prefixes import Prefixes, is_wrong
+
+MAX_STEPS = 16
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class ShepherdConfig(StrategyConfig):
     """By default, on when there is a completer and every step gets a soft label."""
     prover_k: int = 1
     """Advantages are those of a prover who takes the best of this many of the completer's tries."""
+    give_up: bool = added(True, before=False)
+    """Leave a problem whose solutions are all cut off, if one prefix's rollouts fare no better."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,6 +56,10 @@ class ShepherdConfig(StrategyConfig):
     def needs(self) -> Needs:
         return Needs(gold=True, rollouts=self.rollouts, parallel=self.n > 1)
 
+    def step_defaults(self) -> dict[str, Any]:
+        """Behind finished thinking, a rollout only copies the answer. Every step is paid for."""
+        return {"reasoning": True, "join_answer": True, "max_count": MAX_STEPS}
+
     def structure(self) -> Structure:
         searches = self.search != "all"
         return Structure(independent="sample", labels_steps=True, infers_labels=searches)
@@ -65,7 +75,7 @@ async def shepherd(ctx: Context, cfg: ShepherdConfig) -> list[Sample]:
     solutions = ctx.supplied() or await ctx.sample(cfg.n)
     await ctx.grade(solutions)
     skip = cfg.search == "omega" if cfg.skip_uniform is None else cfg.skip_uniform
-    decided = [s.correct for s in solutions if not s.cut_off and s.correct is not None]
+    decided = [s.correct for s in solutions if is_wrong(s) or (s.correct and not s.cut_off)]
     if skip and len(decided) > 1 and len(set(decided)) == 1:
         for solution in solutions:
             solution.notes += ("skipped_uniform",)
@@ -82,8 +92,10 @@ async def shepherd(ctx: Context, cfg: ShepherdConfig) -> list[Sample]:
     if cfg.search == "omega":
         searched = await omega(ctx, prefixes, solutions, cfg.searches)
     elif cfg.search == "binary":
-        wrong = [s for s in solutions if s.correct is False and not s.cut_off]
-        await asyncio.gather(*map(prefixes.first_wrong, wrong))
+        await asyncio.gather(*map(prefixes.first_wrong, filter(is_wrong, solutions)))
+    elif cfg.give_up and await _cannot_finish(prefixes, solutions):
+        for solution in solutions:
+            solution.notes += ("gave_up",)
     else:
         first = 0 if advantages else 1
         await asyncio.gather(
@@ -92,3 +104,11 @@ async def shepherd(ctx: Context, cfg: ShepherdConfig) -> list[Sample]:
     for solution in solutions + searched:
         prefixes.write_labels(solution, cfg.search != "all", cfg.prover_k if advantages else None)
     return solutions
+
+
+async def _cannot_finish(prefixes: Prefixes, solutions: list[Sample]) -> bool:
+    """Spends one step's rollouts to find out, where every step's might be cut off."""
+    divided = [solution for solution in solutions if len(solution.steps) > 1]
+    if not divided or not all(solution.cut_off for solution in solutions):
+        return False
+    return not (await prefixes.measure(divided[0], 1)).graded

@@ -8,6 +8,7 @@ from typing import Any
 from rollout.base.errors import RequestError
 from rollout.base.hashing import digest
 from rollout.config.training import TrainConfig
+from rollout.core.steps import StepRule
 from rollout.exports.overlap import normalised
 from rollout.problems.rows import Row, read_rows
 from rollout.training import examples
@@ -32,8 +33,13 @@ class DataReading:
         self.problems: set[int] = set()
         self.digest = ""
         """Of the examples and not their tokens, since some chat templates print today's date."""
+        self.step_rule: StepRule | None = None
         builder, first = DatasetBuilder(), dict[str, str]()
         for row in read_rows(path):
+            if rule := examples.read_step_rule(row):
+                if self.step_rule not in (None, rule):
+                    raise row.error('"step_rule" differs from earlier rows\'; train on one rule')
+                self.step_rule = rule
             for example in _examples(config, row, self.skipped):
                 try:
                     tokens = encode(example)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rollout.base.errors import suggest
+from rollout.config.build import build
 from rollout.core.messages import Message
 from rollout.core.steps import StepRule
 from rollout.problems.row import Row
@@ -101,6 +102,12 @@ def read_steps(row: Row, labels: str) -> Iterator[LabelledSteps]:
         raise row.error(f'"{column}" must be a list with an entry for each of {len(steps)} steps')
     targets = tuple(None if value is None else _target(row, column, value) for value in given)
     yield LabelledSteps(_problem(row), steps, targets, _weight(row))
+
+
+def read_step_rule(row: Row) -> StepRule | None:
+    """An export names the rule where its steps cover thinking."""
+    rule = nested(_cell(row, "step_rule"))
+    return None if rule is None else build(StepRule, rule, f"{row.where}: step_rule.")
 
 
 def _target(row: Row, column: str, value: Any) -> float:

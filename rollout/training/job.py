@@ -73,6 +73,7 @@ def prepare_job(config: TrainConfig) -> TrainingJob:
             "or set these back to resume it:\n  " + "\n  ".join(changed)
         )
     held_back = validation.dataset if validation else None
+    config = replace(config, step_rule=train.step_rule)
     return TrainingJob(config, train.dataset, held_back, dict(train.skipped), settings)
 
 

@@ -4,7 +4,7 @@ import json
 import math
 import shutil
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -87,7 +87,9 @@ class Learner(nn.Module):
             prompting = {"chat": config.chat, "template_options": config.template_options}
             setattr(self.model.config, PROMPTING, prompting)
         else:
-            record = {"separator": config.separator, "aggregate": config.aggregate}
+            record: dict[str, Any] = {"separator": config.separator, "aggregate": config.aggregate}
+            if config.step_rule:
+                record["steps"] = asdict(config.step_rule)
             self.model.config.rollout = {"format": VERIFIER_FORMAT, **record}
         dtype = getattr(torch, base.get("dtype") or base.get("torch_dtype") or "float32")
         self.model.to(dtype).save_pretrained(target)

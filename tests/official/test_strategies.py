@@ -33,7 +33,7 @@ SUM = {
 SMALL = {
     "best_of_n": ["strategy.n=4"],
     "revision": ["strategy.chains=1", "strategy.length=2"],
-    "shepherd": ["strategy.n=1", "strategy.rollouts=2", "steps.max_count=3"],
+    "shepherd": ["strategy.n=1", "strategy.rollouts=2", "steps.max_count=4"],
     "beam": ["strategy.n=2", "strategy.width=2", "strategy.depth=4"],
 }
 """The strategies that also run on real traces."""
@@ -83,7 +83,11 @@ def test_real_traces_come_out_whole_and_graded(name, solve, data):
         assert whole in written[row["problem"]]
         assert (row["finish_reason"], row["verdict"]) == ("stop", "correct")
         assert len(row["step_scores"]) == len(row["steps"])
-        assert name != "shepherd" or row["step_labels"] == [True] * len(row["steps"])
+        if name == "shepherd":
+            assert row["step_labels"] == [True] * 4
+            assert row["step_rollouts"] == [2, 2, 2, 1]
+            assert all(step in row["reasoning"] for step in row["steps"][:-1])
+            assert row["steps"][-1].endswith(row["text"].strip())
     count = f"select count(*) from '{run.path}/samples/*.parquet' where candidate and correct"
     assert duckdb.sql(count).fetchall() == [(len(finished),)]
     assert run.status().cached_tokens > 0

@@ -27,6 +27,7 @@ from rollout.store.tally import Tally
 from rollout.store.writer import Writer
 from rollout_actors.driver.breaker import Breaker
 from rollout_actors.driver.flushing import Flusher
+from rollout_actors.driver.rollout_watch import RolloutWatch
 from rollout_actors.driver.spending import GRACE, Spending
 from rollout_actors.pool.stats import PoolStats
 from rollout_actors.scheduler import SchedulerReport
@@ -80,6 +81,7 @@ class Driver:
         self._unfinished: dict[str, Task] = {}
         self._replay: dict[str, dict[str, Result]] = {}
         self._breaker = Breaker(set(read_failures(writer.folder)))
+        self._watch = RolloutWatch(config, writer.log.tally)
         earlier = read_attempts(writer.folder)
         self._spending = Spending(config.budget, earlier)
         self._draining: str | None = None
@@ -141,12 +143,16 @@ class Driver:
                 report = await scheduler.exchange(batch)
                 self._take(report, before)
                 await self._save_logs(report.logs)
+                if cause := self._watch.tripped:
+                    raise RunStopped(cause)
                 if self._remaining:
                     self._check(report.stopped)
                     await self._wind_down(scheduler, report)
                     writer_is_behind = self._writer.backlog > MAX_BACKLOG_SHARDS
                     wanted = 0 if writer_is_behind else INBOX - report.waiting
                     batch = await self._prepare(self._next_tasks(wanted))
+            if complaint := self._watch.complaint:
+                log.warning("%s", complaint)
         finally:
             await scheduler.end()
 
@@ -191,6 +197,8 @@ class Driver:
             problem = self._unfinished.pop(outcome.problem_id).problem
             if isinstance(outcome, Solved):
                 self._writer.add(Record(problem, outcome.samples))
+                if self._stage == "generate":
+                    self._watch.add(outcome.samples)
             else:
                 self._writer.fail(outcome)
             self._breaker.settle(outcome)
