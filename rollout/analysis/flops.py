@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from rollout.analysis.scaling import Cost
 from rollout.base.errors import UsageError
 from rollout.base.locations import absolute
+from rollout.base.options import flag
 from rollout.store.run import Run
 
 _SIZE = re.compile(
@@ -31,11 +32,13 @@ def model_sizes(runs: Sequence[Run], given: Sequence[str]) -> list[dict[str, int
         size = round(float(match["number"]) * _UNITS[match["unit"].lower()]) if match else 0
         if not match or size < _SMALLEST:
             raise UsageError(
-                f'--parameters: "{text}" is not [RUN:]ROLE=SIZE, such as generator=1.5B or '
+                f'{flag("parameters")}: "{text}" is not [RUN:]ROLE=SIZE, such as generator=1.5B or '
                 "runs/big:verifier=7e9"
             )
         if match["run"] and absolute(match["run"]) not in particular:
-            raise UsageError(f"--parameters: {match['run']} is not one of this report's runs")
+            raise UsageError(
+                f"{flag('parameters')}: {match['run']} is not one of this report's runs"
+            )
         sizes = particular[absolute(match["run"])] if match["run"] else general
         sizes[match["role"].lower()] = size
     return [general | run.manifest.parameters | particular[run.path] for run in runs]

@@ -15,6 +15,7 @@ from rollout.analysis.intervals import Bootstrap
 from rollout.analysis.rows import Array, MeasuredRun
 from rollout.analysis.scaling import METHODS, ORACLES, Outcome, Scaling
 from rollout.base.errors import UsageError
+from rollout.base.options import flag
 
 BINS = 5
 INFERENCE_RATIOS = (0.16, 0.79, 22.0)
@@ -140,7 +141,9 @@ def make_report(
 ) -> Report:
     """`budgets` are values of n beside the usual ones. `larger` is the path of one of the runs."""
     if larger and len(runs) == 1:
-        raise UsageError(f"--larger: {larger} is the only run; name the smaller model's run too")
+        raise UsageError(
+            f"{flag('larger')}: {larger} is the only run; name the smaller model's run too"
+        )
     shared = len(shared_keys(runs, graded=False))
     if not shared:
         raise UsageError("the runs have no problem in common; report on them one at a time")
@@ -156,7 +159,7 @@ def make_report(
     outcomes = {part: part.scaling.curve(budgets) for part in parts}
     curves = [figures.point(part, o) for part in parts for o in _by_method(outcomes[part])]
     if missing := set(budgets) - {point.n for point in curves}:
-        raise UsageError(f"--n: no run can be subsampled to n={min(missing)}")
+        raise UsageError(f"{flag('n')}: no run can be subsampled to n={min(missing)}")
     ratios = [figures.point(part, o) for part in parts for o in part.scaling.ratios()]
     matched = list(_matches(figures, outcomes, larger, inference_ratios)) if larger else []
     return Report(len(keys), simulated, summaries, curves, ratios, figures.difficulty, matched)
@@ -254,13 +257,16 @@ def _matches(
         ours = [(figures.point(part, o), o) for o in outcomes[part] if o.method not in ORACLES]
         priced = [(point.flops, point, o) for point, o in ours if point.flops is not None]
         if not priced or not price.flops:
+            unpriced = larger if priced else part.summary.run
             raise UsageError(
-                f"--larger: the FLOPs of {larger if priced else part.summary.run} are not known; "
-                "they need token counts, and sizes as in --parameters RUN:generator=7B"
+                f"{flag('larger')}: the FLOPs of {unpriced} are not known; "
+                f"they need token counts, and sizes as in {flag('parameters', 'RUN:generator=7B')}"
             )
         scale = rival.summary.parameters["generator"] / part.summary.parameters["generator"]
         if scale <= 1:
-            raise UsageError(f"--larger: {larger} has no larger model than {part.summary.run}")
+            raise UsageError(
+                f"{flag('larger')}: {larger} has no larger model than {part.summary.run}"
+            )
         for ratio in (*ratios, None):
             budget = price.flops / scale * allowance(scale, ratio)
             for method in dict.fromkeys(point.method for _, point, _ in priced):

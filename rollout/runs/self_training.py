@@ -25,7 +25,7 @@ from rollout.strategies.rise import RiseConfig
 from rollout.training.holdout import Holdout
 from rollout.training.job import TrainingJob, row_limit
 from rollout.training.rounds import Round, best, validation_figures
-from rollout.training.stages import Stages
+from rollout.training.stages import OnStage, Stages
 from rollout.training.train import check_installed, train
 
 Figures = dict[str, Any]
@@ -39,13 +39,14 @@ class SelfTraining:
         fit: Callable[[TrainingJob], None],
         has_gpus: HasGpus = assume_gpus,
         on_filtered: Callable[[ExportSummary], None] = lambda summary: None,
+        on_stage: OnStage = lambda round, name, was_done: None,
     ) -> None:
         """Raises `UsageError` for what is wrong with any stage's settings, before one starts."""
         check_installed()
         folder = output_folder(config)
         self._execute, self._fit, self._url = execute, fit, folder.url
         self._on_filtered = on_filtered
-        self._stages = Stages(folder)
+        self._stages = Stages(folder, on_stage)
         stored = self._stages.settings
         kept = ("model", "revision", "chat")
         pins = {role: {key: stored.get(f"{role}.{key}") for key in kept} for role in MODEL_ROLES}

@@ -1,7 +1,6 @@
 """The finished stages of a self-training. Each has a file, so none is ever done twice."""
 
 import json
-import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -10,6 +9,9 @@ from rollout.base.errors import UsageError
 from rollout.config.fingerprint import differences
 from rollout.store.folder import Folder
 from rollout.training.output import VERSION, read_record
+
+OnStage = Callable[[int, str, bool], None]
+"""Hears of each stage as it is reached: its round, its name, and whether it was done before."""
 
 _BINDS = {
     "1-train": ("training.", "growth"),
@@ -26,8 +28,9 @@ class Stage:
 
 
 class Stages:
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, on_stage: OnStage) -> None:
         self._folder = folder
+        self._on_stage = on_stage
         found = {name: self._read(f"stages/{name}.json") for name in (*_BINDS, "0-evaluate")}
         self._free = tuple(key for name in _BINDS if not found[name] for key in _BINDS[name])
         self.settings = next((stage.settings for stage in found.values() if stage), {})
@@ -50,8 +53,7 @@ class Stages:
         """The figures that `work` gives, or gave before."""
         file = f"stages/{round}-{name}.json"
         stage = self._read(file)
-        remark = ", done before" if stage else ""
-        print(f"round {round}: {name}{remark}", file=sys.stderr)
+        self._on_stage(round, name, stage is not None)
         if stage is None:
             stage = Stage(self.settings, work())
             self._folder.put(file, json.dumps(asdict(stage), indent=2).encode() + b"\n")

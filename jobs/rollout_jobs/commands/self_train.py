@@ -37,10 +37,17 @@ def main(options: Namespace) -> int:
 
     config = load_self_training(read_settings(options.settings))
     with TerminalRuntime() as runtime:
-        loop = SelfTraining(config, runtime.execute, runtime.train, runtime.has_gpus, _filtered)
+        loop = SelfTraining(
+            config, runtime.execute, runtime.train, runtime.has_gpus, _filtered, _reached
+        )
         rounds = loop.run()
     print_rounds(rounds, options.json)
     return int(any(round.failed for round in rounds))
+
+
+def _reached(round: int, name: str, was_done: bool) -> None:
+    remark = ", done before" if was_done else ""
+    print(f"round {round}: {name}{remark}", file=sys.stderr)
 
 
 def _filtered(summary: "ExportSummary") -> None:
