@@ -36,6 +36,8 @@ class RunConfig:
     """An earlier run, whose samples and scores are taken where the request is the same."""
     storage_seconds: float = operational(900.0)
     """How long storage may be down before the run stops."""
+    accept_edit: str | None = operational(None)
+    """Names an edit of the user's own code, with which a run that the old code began goes on."""
     problems: ProblemsConfig = field(default_factory=ProblemsConfig)
     strategy: StrategyConfig = field(default_factory=StrategyConfig)
     generator: GeneratorConfig = field(default_factory=GeneratorConfig)

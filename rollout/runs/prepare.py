@@ -1,12 +1,12 @@
 """Checks a run that is to start or resume, and reads its problems."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from rollout.base.errors import StorageError, UsageError
-from rollout.config.run import RunConfig
+from rollout.config.run import GENERATOR_ROLES, RunConfig
 from rollout.config.settings import merge, read_overrides, read_settings
 from rollout.core.outcome import Stage, Task
 from rollout.core.problem import Problem
@@ -17,7 +17,9 @@ from rollout.problems.fields import PromptColumns
 from rollout.prompts import prompt_columns
 from rollout.runs.gold_check import GoldCheck
 from rollout.runs.resolve import HasGpus, assume_gpus, resolve
-from rollout.runs.resume import check_reads_as_begun, resumed_config, write_start
+from rollout.runs.resume import check_reads_as_begun, resumed_config, source_of_copy, write_start
+from rollout.runs.user_code import check_unedited, edited, pin_code
+from rollout.store.attempts import PartialSource
 from rollout.store.folder import Folder
 from rollout.store.manifest import (
     Manifest,
@@ -29,7 +31,13 @@ from rollout.store.manifest import (
 from rollout.store.problems_copy import ProblemsCopy, is_copy
 from rollout.store.reuse import REUSE_NEEDS, Reuse, as_reused
 from rollout.store.run import Run
-from rollout.store.run_as_input import inherited, input_problems, named_run_path
+from rollout.store.run_as_input import (
+    inherited,
+    input_problems,
+    is_run,
+    named_run_path,
+    partial_source,
+)
 from rollout.store.spool import Spool
 from rollout.store.writer import Writer
 
@@ -71,11 +79,12 @@ def prepare(
         config = as_reused(config, _earlier_run(config.reuse).manifest)
     own_prompt = not {"prompts.solve", "prompts.system"}.isdisjoint(config.chosen)
     asked = config
-    config = resolve(config, stored.config if stored else pins, has_gpus)
+    config = resolve(config, stored.config if stored else pins, has_gpus, is_new=not stored)
     columns = prompt_columns(config.prompts)
     if stored and stored.format_version == 1:
         columns = {}  # Its prompts could show none.
         check_reads_as_begun(config, folder)
+    source = _partial_source(config, folder)
     copy = ProblemsCopy()
     given = input_problems(config.problems, config.seed, own_prompt, columns)
     problems = copy.recording(filter(keep, given))
@@ -83,11 +92,12 @@ def prepare(
         problems = map(PromptColumns(columns, config.problems).added_to, problems)
     tasks = map(Task, problems)
     prepared = prepare_tasks(config, "generate", folder, Manifest.of(config), tasks)
-    prepared.writer.write_start = partial(write_start, folder, config, asked, copy)
+    prepared.writer.write_start = partial(write_start, folder, config, asked, copy, source)
+    prepared.writer.source = source
 
-    todo = prepared.todo
+    config, todo = prepared.config, prepared.todo
     if stored and not is_copy(config.problems.path):
-        _check_same_input(prepared)
+        _check_same_input(prepared, columns)
     prepared.golds.refuse_if_none_is_gradable(todo.total)
     if config.needs_gold and prepared.golds.left_out and not todo.total:
         raise UsageError(
@@ -113,7 +123,9 @@ def prepare_tasks(
     golds = GoldCheck(config)
     try:
         check_resumable(folder, manifest)
-        writer = Writer(folder, manifest)
+        config, code = pin_code(config, stage)
+        check_unedited(folder, config, code)
+        writer = Writer(folder, replace(manifest, code=code))
         todo = Spool(tasks if stage == "score" else golds.checked(tasks, writer.log), writer.log)
         golds.warn()
         if todo.remaining:
@@ -125,16 +137,22 @@ def prepare_tasks(
         end_checks()
 
 
-def _check_same_input(prepared: Prepared) -> None:
+def _partial_source(config: RunConfig, folder: Folder) -> PartialSource | None:
+    path = config.problems.path
+    if is_copy(path):
+        return source_of_copy(folder, config.problems)
+    return partial_source(Run(path), config.problems) if path and is_run(path) else None
+
+
+def _check_same_input(prepared: Prepared, columns: Collection[str]) -> None:
     """Ids may come from content, so an edited problem would otherwise stand beside its old rows."""
     problems, todo = prepared.config.problems, prepared.todo
     committed = prepared.writer.log.count(*problems.share())
     missing = committed - (todo.total - todo.remaining)
-    if missing and todo.remaining and problems.limit and problems.path != ARITHMETIC:
-        columns = prompt_columns(prepared.config.prompts)
+    if missing and problems.limit and problems.path != ARITHMETIC:
         whole = input_problems(replace(problems, limit=None), prepared.config.seed, False, columns)
         missing = committed - sum(problem.id in prepared.writer.log for problem in whole)
-    if missing and todo.remaining and (problems.path != ARITHMETIC or missing == committed):
+    if missing and (problems.path != ARITHMETIC or missing == committed):
         raise UsageError(
             f"output: {prepared.writer.folder.url} holds {missing:,} problems that {problems.path} "
             "lacks, so the input was edited or is another one; restore them, or name a new output "
@@ -151,7 +169,13 @@ def _reuse(config: RunConfig, manifest: Manifest) -> Reuse | None:
             f"reuse: no sample of {earlier.path} can be reused, as its settings differ:\n  "
             + "\n  ".join(changed)
         )
-    return Reuse(earlier)
+    stale = edited(earlier.folder, manifest.code)
+    if engines := [key for key in stale if key.partition(".")[0] in GENERATOR_ROLES]:
+        raise UsageError(
+            f"reuse: the samples of {earlier.path} cannot be reused, as your code for "
+            f"{engines[0]} has been edited since; undo the edit, or set reuse=null"
+        )
+    return Reuse(earlier, scores=not any(key.startswith("verifier.") for key in stale))
 
 
 def _earlier_run(path: str) -> Run:

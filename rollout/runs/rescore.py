@@ -13,9 +13,11 @@ from rollout.grading.graders import check_grader
 from rollout.loading.load import load, restore
 from rollout.runs.prepare import Prepared, output_folder, prepare_tasks
 from rollout.runs.resolve import HasGpus, assume_gpus, check_selection, pinned, placed
+from rollout.runs.step_rule import check_stored_steps
+from rollout.runs.user_code import edited, pin_code
 from rollout.store.manifest import Manifest, as_begun, read_manifest
 from rollout.store.run import Run
-from rollout.store.run_as_input import records_of
+from rollout.store.run_as_input import partial_source, records_of
 from rollout.verifiers import resolve_verifier
 
 log = logging.getLogger("rollout")
@@ -38,6 +40,7 @@ def prepare_revisit(
         old,
         output=given.output,
         budget=given.budget,
+        accept_edit=given.accept_edit,
         problems=replace(old.problems, limit=problems.limit, partition=problems.partition),
         grader=given.grader,
         chosen=given.chosen,
@@ -49,7 +52,9 @@ def prepare_revisit(
             raise UsageError("score needs a verifier; set verifier.model")
         asked = placed(given.verifier, has_gpus)
         verifier = pinned(asked, stored.config["verifier"] if stored else None)
-        config = replace(config, verifier=resolve_verifier(verifier))
+        verifier = resolve_verifier(verifier)
+        check_stored_steps(source, verifier)
+        config = replace(config, verifier=verifier)
     check_grader(config.grader)
     check_selection(config)
 
@@ -57,18 +62,36 @@ def prepare_revisit(
     kept = {role: size for role, size in sizes if role != "verifier" or stage == "grade"}
     structure = source.manifest.structure  # The user's code may since declare another.
     manifest = replace(Manifest.of(config, source.path), parameters=kept, structure=structure)
-    stale = bool(source.manifest.differences(manifest, "grader"))
+    is_edited = bool(edited(source.folder, pin_code(config, "grade")[1]))
+    stale = is_edited or bool(source.manifest.differences(manifest, "grader"))
     if stale and config.strategy.needs().rollouts:
         log.warning("step labels came from the old grader, so the new run has none")
     tasks = (
         Task(problem, stored=[_reset(sample, stage, stale) for sample in samples])
         for problem, samples in records_of(source, config.problems)
     )
-    return prepare_tasks(config, stage, folder, manifest, tasks)
+    partial = partial_source(source, config.problems)
+    prepared = prepare_tasks(config, stage, folder, manifest, tasks)
+    prepared.writer.source = partial
+    _check_same_source(prepared, source)
+    return prepared
+
+
+def _check_same_source(prepared: Prepared, source: Run) -> None:
+    shards, todo = prepared.writer.log, prepared.todo
+    if shards.count(*prepared.config.problems.share()) == todo.total - todo.remaining:
+        return
+    held = sum(problem.id in shards for problem, _ in source.records(["problem_id"]))
+    if missing := shards.tally.problems - held:
+        raise UsageError(
+            f"output: {prepared.writer.folder.url} holds {missing:,} problems that {source.path} "
+            "lacks, so that run has lost them or is another one; finish it, or name a new output"
+        )
 
 
 def _check_keys(stage: Stage, settings: Mapping[str, Any]) -> None:
     allowed = ["output", "grader", "strategy.select", "problems.limit", "problems.partition"]
+    allowed += ["accept_edit"]
     allowed += ["verifier", "budget.gpu_hours"] if stage == "score" else []
     for section, value in settings.items():
         keys = [f"{section}.{key}" for key in value] if isinstance(value, dict) else [section]

@@ -17,7 +17,7 @@ from rollout.config.run import SECONDARY_GENERATOR_ROLES, RunConfig
 from rollout.config.settings import merge
 from rollout.loading.load import restore, with_added_keys
 from rollout.problems import ARITHMETIC, read_problems
-from rollout.store.attempts import RunAttempt, read_attempts
+from rollout.store.attempts import PartialSource, RunAttempt, read_attempts
 from rollout.store.folder import Folder
 from rollout.store.manifest import Manifest, as_stored, check_resumable
 from rollout.store.problems_copy import ProblemsCopy, is_copy
@@ -35,9 +35,17 @@ class Start:
     """Resolved, and with absolute paths."""
     problems: str | None = None
     """The name of the copy of exactly the problems that it was asked to solve."""
+    source: PartialSource | None = None
+    """The run that those came from, if it had more to give."""
 
 
-def write_start(folder: Folder, config: RunConfig, asked: RunConfig, copy: ProblemsCopy) -> None:
+def write_start(
+    folder: Folder,
+    config: RunConfig,
+    asked: RunConfig,
+    copy: ProblemsCopy,
+    source: PartialSource | None,
+) -> None:
     """`config` is `asked`, resolved."""
     path = config.problems.path
     if is_copy(path) and (earlier := _read_start(folder, _name(config.problems))):
@@ -50,8 +58,13 @@ def write_start(folder: Folder, config: RunConfig, asked: RunConfig, copy: Probl
     for name, section in vars(asked).items():
         if isinstance(section, ModelConfig):
             stored[name]["gpus"] = section.gpus  # The next machine may have what this one lacks.
-    start = Start(stored, copy.store(folder))
+    start = Start(stored, copy.store(folder), source)
     folder.put(_name(problems), json.dumps(asdict(start), indent=2).encode() + b"\n")
+
+
+def source_of_copy(folder: Folder, problems: ProblemsConfig) -> PartialSource | None:
+    start = _read_start(folder, _name(problems))
+    return start.source if start else None
 
 
 def resumed_config(run: Run, overrides: Mapping[str, Any]) -> RunConfig:
@@ -80,7 +93,7 @@ def resumed_config(run: Run, overrides: Mapping[str, Any]) -> RunConfig:
     config = replace(config, output=run.path, chosen=config.chosen | set(run.manifest.chosen))
 
     problems = config.problems
-    if "path" in given:
+    if "path" in given or (start.source and is_run(problems.path or "")):
         return config
     if start.problems and problems.limit == stored["problems"]["limit"]:
         return replace(config, problems=replace(problems, path=f"{run.path}/{start.problems}"))
@@ -123,8 +136,10 @@ def _read_start(folder: Folder, name: str) -> Start | None:
     if data is None:
         return None
     try:
-        start = from_stored(Start, json.loads(data))
-        return replace(start, config=with_added_keys(start.config))
+        stored = json.loads(data)
+        start = from_stored(Start, stored)
+        source = stored.get("source") and from_stored(PartialSource, stored["source"])
+        return replace(start, config=with_added_keys(start.config), source=source)
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise UsageError(
             f"{folder.url}/{name} is damaged ({error}); run the command that began the run"

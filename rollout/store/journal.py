@@ -1,17 +1,21 @@
 """Finished requests of problems that are not committed yet, kept so that a crash costs seconds."""
 
+import logging
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 
 from rollout.core.generation import Completion
 from rollout.core.outcome import Result
 from rollout.core.scoring import Scores
+from rollout.store.checksums import UNREADABLE, encode, open_checked, read_columns
 from rollout.store.folder import Folder
 from rollout.store.stored_records import from_stored
+
+log = logging.getLogger("rollout")
 
 # A new field of `Completion` or `Scores` goes here too. Older segments give it its default.
 _COMPLETION = pa.struct(
@@ -45,17 +49,22 @@ class Entry(NamedTuple):
 
 
 class Journal:
-    """Segments are immutable. Each is deleted once all its problems are committed or failed."""
+    """A segment is deleted once all its problems are committed, and otherwise only shrinks."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._segments: dict[str, list[str]] = {}
+        """For each, the problems that may still be in progress."""
+        self._failed: dict[str, set[str]] = {}
+        """Of each segment's other problems, those that failed."""
+        self._mixed: set[str] = set()
+        """Segments that hold results of committed problems."""
 
     def load(self, wanted: Callable[[str], bool]) -> dict[str, dict[str, Result]]:
         """Results by problem and key, from the segments of every writer."""
         replay: dict[str, dict[str, Result]] = {}
         for name, data in self._folder.read_all("journal", _SUFFIX):
-            rows = pq.ParquetFile(pa.BufferReader(data)).read().to_pylist()
+            rows = self._decode(name, data).to_pylist()
             self._segments[name] = list({row["problem_id"] for row in rows})
             for row in rows:
                 if wanted(row["problem_id"]):
@@ -69,20 +78,51 @@ class Journal:
         completions = [vars(r) if isinstance(r, Completion) else None for r in results]
         scores = [vars(r) if isinstance(r, Scores) else None for r in results]
         table = pa.table([problem_ids, keys, completions, scores], schema=_SCHEMA)
-        sink = pa.BufferOutputStream()
-        pq.write_table(table, sink, compression="zstd", write_statistics=False)
         name = f"journal/{uuid.uuid4().hex}{_SUFFIX}"
         # Noted first: the write may land although it reports a failure.
         self._segments[name] = list(set(problem_ids))
-        self._folder.put(name, bytes(sink.getvalue()))
+        self._folder.put(name, encode(table, write_statistics=False))
 
-    def sweep(self, settled: Callable[[str], bool]) -> None:
+    def sweep(self, committed: Container[str], failed: Container[str]) -> None:
+        """Of a segment with no problem in progress, keep only the results of those that failed."""
         for name, problem_ids in list(self._segments.items()):
-            while problem_ids and settled(problem_ids[-1]):
+            while problem_ids:
+                if problem_ids[-1] in committed:
+                    self._mixed.add(name)
+                elif problem_ids[-1] in failed:
+                    self._failed.setdefault(name, set()).add(problem_ids[-1])
+                else:
+                    break
                 problem_ids.pop()
-            if not problem_ids:
+            if problem_ids:
+                continue
+            if name not in self._failed:
                 self._folder.delete(name)
-                del self._segments[name]
+            elif name in self._mixed:
+                self._shrink(name, self._failed[name])
+            del self._segments[name]
+            self._failed.pop(name, None)
+            self._mixed.discard(name)
+
+    def _shrink(self, name: str, problem_ids: set[str]) -> None:
+        if (data := self._folder.read(name)) is not None:
+            table = self._decode(name, data)
+            kept = table.filter(pc.field("problem_id").isin(problem_ids))
+            self._folder.put(name, encode(kept, write_statistics=False))
+
+    def _decode(self, name: str, data: bytes) -> pa.Table:
+        try:
+            return read_columns(open_checked(pa.BufferReader(data)))
+        except UNREADABLE:
+            log.warning(
+                "%s/%s is damaged and is skipped, so its requests are made again",
+                *(self._folder.url, name),
+            )
+            return _SCHEMA.empty_table()
+
+
+def has_journal(folder: Folder) -> bool:
+    return bool(folder.names("journal", _SUFFIX))
 
 
 def _result(row: dict[str, Any]) -> Result:

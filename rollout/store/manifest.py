@@ -4,13 +4,15 @@ import json
 import logging
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
 from rollout.base.errors import StorageError, UsageError
 from rollout.base.plugins import is_plugin
 from rollout.config.fingerprint import differences, fingerprint, identity
-from rollout.config.run import RunConfig
+from rollout.config.run import MODEL_ROLES, RunConfig
+from rollout.config.secrets import FREE_FORM_KEYS, without_secrets
 from rollout.config.strategy import StrategyConfig, Structure
 from rollout.grading.graders import GRADER_VERSION
 from rollout.loading.load import with_added_keys
@@ -43,6 +45,8 @@ class Manifest:
     structure: Structure = field(default_factory=Structure)
     own_selection: bool = False
     """The user's strategy selects in a way that none of a report's methods stands for."""
+    code: dict[str, str] = field(default_factory=dict)
+    """The version of each piece of the user's code that the run began with, by its key."""
     format_version: int = FORMAT_VERSION
     rollout_version: str = field(default_factory=lambda: version("rollout"))
     created: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
@@ -113,12 +117,33 @@ def read_manifest(folder: Folder) -> Manifest | None:
             stored["structure"] = from_stored(Structure, stored["structure"])
         else:
             stored["structure"] = format_1.structure(stored["config"]["strategy"])
-        manifest = from_stored(Manifest, stored)
+        manifest = _without_secrets(from_stored(Manifest, stored), folder.url)
         if manifest.format_version == 1:
             manifest = replace(manifest, chosen=format_1.chosen_keys(manifest.fingerprint))
         return replace(manifest, config=with_added_keys(manifest.config))
     except (ValueError, TypeError, KeyError) as error:
         raise UsageError(f"{folder.url}/{_NAME} is not the manifest of a run: {error}") from error
+
+
+def _without_secrets(manifest: Manifest, url: str) -> Manifest:
+    """Format 1's release let some through. Nothing that is made from its run may repeat one."""
+    config, dropped = dict(manifest.config), set[str]()
+    for role in filter(config.get, MODEL_ROLES):
+        for key in filter(config[role].get, FREE_FORM_KEYS):
+            options, where = config[role][key], f"{role}.{key}"
+            if (kept := without_secrets(options)) != options:
+                _warn_of_secret(url, where)
+                config[role] = {**config[role], key: kept}
+                dropped |= fingerprint(options, f"{where}.").keys() - fingerprint(kept, f"{where}.")
+    rest = {key: value for key, value in manifest.fingerprint.items() if key not in dropped}
+    return replace(manifest, config=config, fingerprint=rest)
+
+
+@cache  # A command reads a manifest several times.
+def _warn_of_secret(url: str, key: str) -> None:
+    log.warning(
+        "%s/%s holds a secret in %s, which is ignored; do not share that file", url, _NAME, key
+    )
 
 
 def check_resumable(folder: Folder, manifest: Manifest) -> None:

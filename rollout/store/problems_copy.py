@@ -4,7 +4,6 @@ import gzip
 import hashlib
 import json
 import shutil
-import tempfile
 import weakref
 import zlib
 from collections.abc import Iterable, Iterator
@@ -12,6 +11,7 @@ from typing import Any
 
 from rollout.base.errors import UsageError
 from rollout.base.locations import locate
+from rollout.base.scratch import ScratchFile
 from rollout.core.messages import Message
 from rollout.core.problem import Problem, Solution
 from rollout.store.folder import Folder
@@ -19,24 +19,26 @@ from rollout.store.stored_records import from_stored
 
 SUFFIX = ".problems.gz"
 """JSON lines, under a name that no glob for samples or for problem files finds."""
+_GZIP_FORMAT = 16 + zlib.MAX_WBITS
 
 
 class ProblemsCopy:
     """Named by its content, so that a resume with the same input stores nothing more."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._file = ScratchFile()
         weakref.finalize(self, self._file.close)
         self._hash = hashlib.blake2b(digest_size=8)
 
     def recording(self, problems: Iterable[Problem]) -> Iterator[Problem]:
         """Pass `problems` on. The copy is whole once the last has been taken."""
-        with gzip.GzipFile(fileobj=self._file, mode="wb", compresslevel=1, mtime=0) as packed:
-            for problem in problems:
-                line = json.dumps(problem, default=vars).encode() + b"\n"
-                self._hash.update(line)
-                packed.write(line)
-                yield problem
+        packer = zlib.compressobj(level=1, wbits=_GZIP_FORMAT)
+        for problem in problems:
+            line = json.dumps(problem, default=vars).encode() + b"\n"
+            self._hash.update(line)
+            self._file.write(packer.compress(line))
+            yield problem
+        self._file.write(packer.flush())
 
     def store(self, folder: Folder) -> str:
         """Gives the copy's name in the folder."""
@@ -58,10 +60,12 @@ def read_copy(url: str) -> Iterator[Problem]:
         with filesystem.open(path, "rb") as file, gzip.GzipFile(fileobj=file) as lines:
             for line in lines:
                 yield _problem(json.loads(line))
-    except (OSError, EOFError, zlib.error, ValueError) as error:
+            if lines.mtime is None:  # Even a copy of no problems has a header.
+                raise EOFError("it is empty")
+    except (OSError, EOFError, zlib.error, ValueError, KeyError, TypeError) as error:
         raise UsageError(
             f"{url}: cannot read the run's copy of its problems ({error}); "
-            "name the input with problems.path"
+            "delete the copy, and name the input with problems.path"
         ) from error
 
 

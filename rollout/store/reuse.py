@@ -5,6 +5,7 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rollout.base.errors import DamagedFile, RunStopped
 from rollout.base.hashing import HashIndex, hash63
 from rollout.config.run import RunConfig
 from rollout.context.calls import score_key
@@ -31,8 +32,9 @@ def as_reused(config: RunConfig, earlier: Manifest) -> RunConfig:
 class Reuse:
     """Only whole samples of a single request qualify: a search's steps need their token ids."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, scores: bool = True) -> None:
         self._run = run
+        self._scores = scores
         self._verifier = run.manifest.identity("verifier")
         self._shards = HashIndex()
         for number, summary in read_summaries(run.folder, shard_numbers(run.folder), ids=True):
@@ -61,7 +63,7 @@ class Reuse:
                     opened=s.opened,
                     controls=s.controls,
                 )
-            if s.score is not None and s.kind == "solution":
+            if self._scores and s.score is not None and s.kind == "solution":
                 request = ScoreRequest(problem.text, s.steps, not s.cut_off)
                 tokens = s.verifier_tokens or 0, s.verifier_cached_tokens or 0
                 scores = Scores("scored", s.score, s.step_scores, *tokens)
@@ -69,4 +71,7 @@ class Reuse:
         return results
 
     def _read(self, number: int) -> pa.Table:
-        return read_shard(self._run.folder, number, None)
+        try:
+            return read_shard(self._run.folder, number, None)
+        except DamagedFile as error:  # Found in mid-run, when finished work must still be kept.
+            raise RunStopped(f"reuse: {error}") from error

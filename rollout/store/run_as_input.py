@@ -1,9 +1,11 @@
 """A stored run as the input of a new one."""
 
 import itertools
+import logging
 import os
+from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from rollout.base.hashing import hash63
@@ -12,7 +14,9 @@ from rollout.config.problems import ProblemsConfig
 from rollout.core.problem import Problem, Solution
 from rollout.core.reasoning import join_reasoning, split_reasoning
 from rollout.core.sample import Sample
+from rollout.core.steps import StepRule
 from rollout.problems import read_problems
+from rollout.store.attempts import PartialSource
 from rollout.store.folder import Folder
 from rollout.store.manifest import read_manifest
 from rollout.store.problems_copy import is_copy, read_copy
@@ -44,14 +48,32 @@ def records_of(run: Run, config: ProblemsConfig) -> Iterator[Record]:
     return (record for record in records if hash63(record.problem.id) % count == index)
 
 
+def partial_source(run: Run, config: ProblemsConfig) -> PartialSource | None:
+    """Call it before reading the run, which may be finished in the meantime."""
+    status = run.status()
+    if status.state == "complete":
+        return None
+    logging.getLogger("rollout").warning(
+        "%s is not complete (%s), so neither is a run made from its %d finished problems of %d",
+        *(run.path, status.state, status.problems_done, status.problems_total),
+    )
+    wanted = min(status.problems_total, config.limit or status.problems_total)
+    return PartialSource(status.state, max(wanted - status.problems_done, 0))
+
+
 def inherited(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Where the input is a run, its grader and step rule are the defaults."""
+    """Where the input is a run, its grader and its user's changes to `steps` are the defaults."""
     problems = settings.get("problems")
     path = problems.get("path") if isinstance(problems, Mapping) else None
     if not isinstance(path, str | os.PathLike) or not is_run(os.fspath(path)):
         return {}
-    config = Run(path).config
-    return {"grader": config["grader"], "steps": config["steps"]}
+    manifest, usual = Run(path).manifest, asdict(StepRule())
+    steps = {
+        key: value
+        for key, value in manifest.config["steps"].items()
+        if f"steps.{key}" in manifest.chosen and value != usual.get(key)
+    }
+    return {"grader": manifest.config["grader"], "steps": steps}
 
 
 def input_problems(
@@ -66,8 +88,10 @@ def input_problems(
     """
     if config.path and is_copy(config.path):
         index, count = config.share()
-        first = itertools.islice(read_copy(config.path), config.limit)
+        copy = read_copy(config.path)
+        first = itertools.islice(copy, config.limit)
         yield from (problem for problem in first if hash63(problem.id) % count == index)
+        deque(copy, maxlen=0)  # Its checksum is at its end.
         return
     if not config.path or not is_run(config.path):
         yield from read_problems(config, seed, in_prompts)
@@ -86,4 +110,4 @@ def _solution(sample: Sample) -> Solution:
         # Only its own model's files explain its tags, and the new run may have another model.
         text, opened = join_reasoning(sample.reasoning, sample.text), False
     steps = sample.steps if given else None
-    return Solution(text, steps, not sample.cut_off, opened, sample.controls)
+    return Solution(text, steps, not sample.may_be_cut_off, opened, sample.controls)

@@ -5,23 +5,27 @@ exclusive. So any number of writers are safe with no lock, and a plain glob neve
 Every shard has the columns of the first, so such a glob also reads a run that two releases wrote.
 """
 
+import contextlib
 import json
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rollout.base.errors import StorageError
+from rollout.base.errors import DamagedFile, StorageError
 from rollout.base.hashing import HashIndex, hash63
+from rollout.store.checksums import UNREADABLE, encode, open_checked, read_columns
 from rollout.store.folder import READERS, Folder
 from rollout.store.schema import SCHEMA, Record, conform, to_table
 from rollout.store.stored_records import from_stored
 from rollout.store.tally import Tally
+
+T = TypeVar("T")
 
 _NAME = re.compile(r"samples/part-(\d+)\.parquet")
 _TALLY_KEY = b"rollout.tally"
@@ -48,24 +52,39 @@ def shard_numbers(folder: Folder) -> range:
 def read_shard(folder: Folder, number: int, columns: Sequence[str] | None) -> pa.Table | None:
     """In today's schema, whichever release wrote the shard."""
     schema = SCHEMA if columns is None else pa.schema(map(SCHEMA.field, columns))
-    with folder.open(shard_name(number)) as file:
-        if file is None:
-            return None
-        shard = pq.ParquetFile(file, pre_buffer=True)
+
+    def rows(shard: pq.ParquetFile) -> pa.Table:
         stored = set(shard.schema_arrow.names)
-        return conform(shard.read([name for name in schema.names if name in stored]), schema)
+        return conform(read_columns(shard, [n for n in schema.names if n in stored]), schema)
+
+    return _read(folder, number, rows)
 
 
 def read_summary(folder: Folder, number: int, ids: bool = True) -> ShardSummary | None:
-    with folder.open(shard_name(number)) as file:
-        if file is None:
-            return None
-        shard = pq.ParquetFile(file, pre_buffer=True)
+    def summary(shard: pq.ParquetFile) -> ShardSummary:
         tally = from_stored(Tally, json.loads(shard.metadata.metadata[_TALLY_KEY]))
         if not ids:
             return ShardSummary(tally, {}, shard.schema_arrow)
-        columns = shard.read(["problem_id", "problem_hash"]).to_pydict().values()
+        columns = read_columns(shard, ["problem_id", "problem_hash"]).to_pydict().values()
         return ShardSummary(tally, dict(zip(*columns, strict=True)), shard.schema_arrow)
+
+    return _read(folder, number, summary)
+
+
+def _read(folder: Folder, number: int, take: Callable[[pq.ParquetFile], T]) -> T | None:
+    name = shard_name(number)
+    with contextlib.suppress(StorageError), folder.open(name) as file:
+        return None if file is None else take(open_checked(file))
+    # A failed transfer and a damaged file raise alike. In memory, only damage can.
+    data = folder.read(name)
+    try:
+        return None if data is None else take(open_checked(pa.BufferReader(data)))
+    except UNREADABLE as error:
+        raise DamagedFile(
+            f"{folder.url}/{name} is damaged ({str(error).strip()!a}). Restore it from a copy. Or, "
+            "while nothing writes to that run, delete the file and run the command that began "
+            "the run, which solves the file's problems again"
+        ) from error
 
 
 def read_summaries(folder: Folder, numbers: range, ids: bool) -> Iterator[tuple[int, ShardSummary]]:
@@ -135,11 +154,8 @@ class ShardLog:
 
 
 def _encode(table: pa.Table, tally: Tally) -> bytes:
-    sink = pa.BufferOutputStream()
     rows = max(1, table.num_rows * _ROW_GROUP_BYTES // max(table.nbytes, 1))
     # Statistics of free text are of no use, and would swell the footer that `status` reads.
     indexed = [f.name for f in table.schema if pa.types.is_primitive(f.type)] + ["problem_id"]
-    with pq.ParquetWriter(sink, table.schema, compression="zstd", write_statistics=indexed) as out:
-        out.write_table(table, row_group_size=min(rows, table.num_rows))
-        out.add_key_value_metadata({_TALLY_KEY: json.dumps(asdict(tally))})
-    return bytes(sink.getvalue())
+    metadata = {_TALLY_KEY: json.dumps(asdict(tally))}
+    return encode(table, metadata, min(rows, table.num_rows), write_statistics=indexed)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rollout.store.attempts import RunAttempt
+from rollout.store.attempts import PartialSource, RunAttempt
 from rollout.store.manifest import Manifest
 from rollout.store.tally import Tally
 
@@ -16,8 +16,11 @@ class Status:
     strategy: str
     simulated: bool
     state: str
-    """`complete`, `failed problems`, `stopped`, or `unfinished` for a run that is going or died."""
+    """`complete`, `failed problems`, `stopped`, `unfinished` for a run that is going or died, or
+    `incomplete` for one that ended and yet lacks problems."""
     stopped: str | None
+    incomplete: str | None
+    """Why the run is `incomplete`, and the cure."""
     problems_total: int
     problems_done: int
     problems_failed: int
@@ -58,13 +61,21 @@ class Status:
     ) -> "Status":
         last = attempts[-1] if attempts else RunAttempt(problems=0)
         shares = (last.partition or "0/1").partition("/")[2]
-        latest = {a.partition: a for a in attempts if (a.partition or "/1").endswith(f"/{shares}")}
-        total = max(sum(attempt.problems for attempt in latest.values()), tally.problems + failed)
+        by_partition = {attempt.partition or "0/1": attempt for attempt in attempts}
+        latest = {name: a for name, a in by_partition.items() if name.endswith(f"/{shares}")}
+        asked = sum(attempt.problems for attempt in latest.values())
+        total = max(asked, tally.problems + failed, *(attempt.committed for attempt in attempts))
+        lost = total - tally.problems - failed
+        sources = [attempt.source for attempt in latest.values() if attempt.source]
+        total += max((source.lacking for source in sources), default=0)
+        incomplete = None
         stopped = next((attempt.stopped for attempt in latest.values() if attempt.stopped), None)
         if len(latest) < int(shares) or not all(attempt.ended for attempt in latest.values()):
             state = "unfinished"
         elif stopped:
             state = "stopped"
+        elif lost or sources:
+            state, incomplete = "incomplete", _why_incomplete(lost, sources)
         elif failed:
             state = "failed problems"
         else:
@@ -75,6 +86,7 @@ class Status:
             simulated=manifest.simulated,
             state=state,
             stopped=stopped,
+            incomplete=incomplete,
             problems_total=total,
             problems_done=tally.problems,
             problems_failed=failed,
@@ -108,6 +120,18 @@ class Status:
             replica_requests=next((a.requests for a in reversed(attempts) if a.requests), {}),
             contexts=_least_contexts(attempts),
         )
+
+
+def _why_incomplete(lost: int, sources: Sequence[PartialSource]) -> str:
+    if lost:
+        return (
+            f"{lost:,} problems are in no shard, so a file of the run is lost; restore it, or run "
+            "the command that began the run, which solves them again"
+        )
+    return (
+        f"its problems come from a run that was not complete ({sources[0].state}); finish that "
+        "one, and then run this one's command again"
+    )
 
 
 def _least_contexts(attempts: Sequence[RunAttempt]) -> dict[str, int]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from rollout.core.outcome import Failure, Result
-from rollout.store.attempts import RunAttempt, write_attempt
+from rollout.store.attempts import PartialSource, RunAttempt, write_attempt
 from rollout.store.failures import sweep_failures, write_failures
 from rollout.store.folder import Folder
 from rollout.store.journal import Entry, Journal
@@ -33,6 +33,7 @@ class Writer:
         self.has_written = False
         self.write_start: Callable[[], None] | None = None
         """Stores what a resume from the folder needs, once the manifest is there."""
+        self.source: PartialSource | None = None
         self._records: deque[Record] = deque()
         self._failures: deque[Failure] = deque()
         self._entries: deque[Entry] = deque()
@@ -57,7 +58,7 @@ class Writer:
         self._entries.extend(entries)
 
     def load_journal(self) -> dict[str, dict[str, Result]]:
-        return self._journal.load(lambda problem_id: not self._settled(problem_id))
+        return self._journal.load(lambda i: i not in self.failed and i not in self.log)
 
     def flush(self, attempt: RunAttempt, commit: bool) -> None:
         """Make all that was handed in durable: in shards if `commit`, and otherwise journalled.
@@ -73,7 +74,7 @@ class Writer:
         # The journal goes first, so that a slow or failing shard does not hold it up. It skips the
         # problems about to be committed, unless the last commit failed.
         self._write_journal({r.problem.id for r in records if self._commits_work})
-        write_attempt(self.folder, replace(attempt, ended=False))
+        self._write_attempt(replace(attempt, ended=False))
         failures = self._failures.copy()
         write_failures(self.folder, attempt.id, failures)
         _drop(self._failures, failures)
@@ -88,21 +89,23 @@ class Writer:
             _drop(self._records, shard)
             self._bytes_out += size
         self._commits_work, self._skipped = True, []
-        self._journal.sweep(self._settled)
+        self._journal.sweep(self.log, self.failed)
         if attempt.ended:
             sweep_failures(self.folder, lambda problem_id: problem_id in self.log)
-            write_attempt(self.folder, attempt)
+            self._write_attempt(attempt)
+
+    def _write_attempt(self, attempt: RunAttempt) -> None:
+        committed, code = self.log.tally.problems, self.manifest.code
+        attempt = replace(attempt, committed=committed, source=self.source, code=code)
+        write_attempt(self.folder, attempt)
 
     def _write_journal(self, skip: set[str]) -> None:
         new = self._entries.copy()
         entries = [*self._skipped, *new]
-        ids = {i for i in {entry.problem_id for entry in entries} - skip if not self._settled(i)}
+        ids = {i for i in {entry.problem_id for entry in entries} - skip if i not in self.log}
         self._journal.append([entry for entry in entries if entry.problem_id in ids])
         self._skipped = [entry for entry in entries if entry.problem_id in skip]
         _drop(self._entries, new)
-
-    def _settled(self, problem_id: str) -> bool:
-        return problem_id in self.failed or problem_id in self.log
 
 
 def _size(record: Record) -> int:

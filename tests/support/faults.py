@@ -120,3 +120,16 @@ class FaultyStorage:
             return result
 
         return call
+
+
+def _flipped(data, rng):
+    """Eight bytes in a row, anywhere."""
+    start = rng.randrange(4, len(data) - 8)
+    return data[:start] + bytes(byte ^ 0xFF for byte in data[start : start + 8]) + data[start + 8 :]
+
+
+DAMAGES = {
+    "truncated": lambda data, rng: data[: rng.randrange(1, len(data) - 1)],
+    "flipped": _flipped,
+    "empty": lambda data, rng: b"",
+}

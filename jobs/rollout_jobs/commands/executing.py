@@ -3,6 +3,7 @@
 import logging
 import os
 
+from rollout.base.errors import RunStopped, reworded
 from rollout.runs.prepare import Prepared
 from rollout.store.run import Run
 from rollout_jobs.commands.status import print_status
@@ -24,12 +25,16 @@ def execute(prepared: Prepared) -> int:
     needs_no_ray = prepared.stage == "grade" and not os.environ.get("RAY_ADDRESS")
     with TerminalRuntime(local=needs_no_ray) as runtime:
         stopped = runtime.execute(prepared)
+    if stopped and not writer.has_written:
+        raise RunStopped(reworded(stopped, f"stopped: {stopped}"))
     if stopped:
         log.warning("stopped: %s", stopped)
+    is_incomplete = False
     if writer.has_written:
-        print_status(Run(writer.folder.url))
-    if stopped and writer.has_written:
-        log.warning("what is finished is kept; run the same command again to resume")
-    elif writer.failed:
+        is_incomplete = print_status(Run(writer.folder.url)).incomplete is not None
+    if stopped:
+        advice = "what is finished is kept; run the same command again to resume"
+        raise RunStopped(reworded(stopped, advice))
+    if writer.failed:
         log.warning("run the same command again to retry the problems that failed")
-    return 1 if stopped or writer.failed else 0
+    return 1 if writer.failed or is_incomplete else 0

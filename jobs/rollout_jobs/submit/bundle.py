@@ -16,6 +16,7 @@ from rollout import engines, verifiers
 from rollout.base import plugins
 from rollout.base.errors import RolloutError, UsageError
 from rollout.base.locations import absolute, is_local
+from rollout.base.modules import module_files
 from rollout.config.build import build
 from rollout.config.run import MODEL_ROLES, RunConfig
 from rollout.config.settings import merge, read_overrides, read_settings, split_recipe
@@ -29,7 +30,6 @@ from rollout.store.run_as_input import is_run, named_run_path
 from rollout.training.splits import find_export
 from rollout.verifiers.formats import find_format
 from rollout_jobs.commands import parse
-from rollout_jobs.submit.modules import module_files
 
 MAX_BYTES = 64 << 20
 """Every node downloads the bundle, and Ray's dashboard takes no upload beyond 100 MiB."""

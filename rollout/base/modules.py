@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rollout.base.errors import UsageError
 
-_PRODUCT = ("rollout", "rollout_actors", "rollout_jobs")
+PRODUCT = ("rollout", "rollout_actors", "rollout_jobs")
 
 
 def module_files(names: Iterable[str]) -> dict[str, Path]:
@@ -36,17 +36,23 @@ def module_files(names: Iterable[str]) -> dict[str, Path]:
     return files
 
 
+def is_installed(path: Path) -> bool:
+    libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    return any(path.resolve().is_relative_to(Path(library).resolve()) for library in libraries)
+
+
 def _roots(name: str) -> list[Path]:
     """The folders from which the top-level package of `name` loads, unless it is installed."""
     top = name.partition(".")[0]
-    spec = None if top in (*_PRODUCT, "__main__") else find_spec(top)
+    if top in (*PRODUCT, "__main__"):
+        return []
+    spec = getattr(sys.modules[top], "__spec__", None) if top in sys.modules else find_spec(top)
     if spec is None:
         return []
     places: Iterable[str | None]
     places = spec.submodule_search_locations or [spec.origin if spec.has_location else None]
     roots = [Path(place).parent.resolve() for place in places if place]
-    libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    return [r for r in roots if not any(r.is_relative_to(Path(p).resolve()) for p in libraries)]
+    return [root for root in roots if not is_installed(root)]
 
 
 def _parts(root: Path, name: str) -> Iterator[Path]:

@@ -1,0 +1,64 @@
+"""Parquet files that show any damage: each page has a checksum, and so has the footer.
+
+The footer's is among its own metadata, and covers it with the checksum's digits blanked. Files
+from before there were checksums are read without them.
+"""
+
+import os
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rollout.base.hashing import digest
+
+UNREADABLE = (pa.ArrowException, OSError, ValueError, KeyError, TypeError)
+"""What reading a damaged file may raise."""
+
+_KEY = b"rollout.footer"
+_BLANK = b"-" * 32
+_TRAILER_BYTES = 8  # The footer's length, and "PAR1".
+
+
+def encode(
+    table: pa.Table,
+    metadata: Mapping[bytes, str] = {},
+    group_rows: int | None = None,
+    **options: Any,
+) -> bytes:
+    sink = pa.BufferOutputStream()
+    options |= {"compression": "zstd", "write_page_checksum": True}
+    with pq.ParquetWriter(sink, table.schema, **options) as out:
+        out.write_table(table, row_group_size=group_rows)
+        out.add_key_value_metadata({**metadata, _KEY: _BLANK})
+    data = bytes(sink.getvalue())
+    footer = _read_footer(pa.BufferReader(data))
+    return data[: -len(footer)] + digest(footer).encode().join(footer.rsplit(_BLANK, 1))
+
+
+def open_checked(file: BinaryIO) -> pq.ParquetFile:
+    footer = _read_footer(file)
+    metadata = pq.read_metadata(pa.BufferReader(footer))
+    checksum = (metadata.metadata or {}).get(_KEY)
+    if checksum and digest(footer.replace(checksum, _BLANK)).encode() != checksum:
+        raise ValueError("its footer fails its checksum")
+    return pq.ParquetFile(file, metadata=metadata, pre_buffer=True, page_checksum_verification=True)
+
+
+def read_columns(file: pq.ParquetFile, columns: list[str] | None = None) -> pa.Table:
+    table = file.read(columns)
+    if table.num_rows != file.metadata.num_rows:  # No checksum covers the header of a page.
+        raise ValueError("it lacks some of its rows")
+    return table
+
+
+def _read_footer(file: BinaryIO) -> bytes:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(size - _TRAILER_BYTES, 0))
+    trailer = file.read(_TRAILER_BYTES)
+    length = int.from_bytes(trailer[:4], "little") + _TRAILER_BYTES
+    if not trailer.endswith(b"PAR1") or length > size:
+        raise ValueError("it does not end as a Parquet file does")
+    file.seek(size - length)
+    return file.read(length)
