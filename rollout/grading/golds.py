@@ -1,5 +1,8 @@
 """Whether a problem's gold can be graded at all, which a run asks before it pays for samples."""
 
+import threading
+
+from rollout.base.errors import RequestError
 from rollout.base.plugins import is_plugin, load
 from rollout.config.grader import GraderConfig
 from rollout.core.problem import Problem
@@ -7,6 +10,7 @@ from rollout.grading.contract import GradingTask
 from rollout.grading.graders import GRADERS
 
 _tasks: dict[GraderConfig, GradingTask] = {}
+_lock = threading.Lock()  # A session prepares its concurrent runs in threads.
 
 
 def ungradable(config: GraderConfig, problem: Problem) -> str | None:
@@ -18,12 +22,17 @@ def ungradable(config: GraderConfig, problem: Problem) -> str | None:
     """
     if is_plugin(config.name):
         return None
-    if config not in _tasks:
-        _tasks[config] = load("grader.name", config.name, GRADERS)(config)
-    return _tasks[config].ungradable(problem)
+    with _lock:
+        if config not in _tasks:
+            _tasks[config] = load("grader.name", config.name, GRADERS)(config)
+        try:
+            return _tasks[config].ungradable(problem)
+        except RequestError as error:  # It would fail the problem in the same way later.
+            return str(error)
 
 
 def end_checks() -> None:
     """End the child processes that `ungradable` started. It starts new ones if it needs them."""
-    while _tasks:
-        _tasks.popitem()[1].close()
+    with _lock:
+        while _tasks:
+            _tasks.popitem()[1].close()

@@ -1,9 +1,9 @@
 """Finds the problems that cannot be graded, before anything is paid for."""
 
 import logging
+import re
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
-from functools import lru_cache
 
 from rollout.base.errors import UsageError
 from rollout.config.run import RunConfig
@@ -13,7 +13,10 @@ from rollout.grading.golds import ungradable
 
 log = logging.getLogger("rollout")
 
-_REMEMBERED_GOLDS = 200_000
+_EXACT_GOLDS = 5_000
+"""Parsing a formula takes milliseconds. So after this many different golds, one is taken as
+readable if it differs from a readable one only in its small whole numbers."""
+_SMALL_NUMBER = re.compile(r"(?<![\d.])[1-9]\d{0,5}(?!\d)")
 
 
 class GoldCheck:
@@ -26,7 +29,8 @@ class GoldCheck:
         """Problems that are no part of the run, since nothing could come of them."""
         self._gradable = 0
         self._first = ""
-        self._reads_alone = lru_cache(_REMEMBERED_GOLDS)(self._is_readable)
+        self._readable: set[str] = set()
+        self._readable_shapes: set[str] = set()
 
     def reason(self, problem: Problem) -> str | None:
         """Why the problem cannot be graded, if it cannot. It is counted."""
@@ -71,8 +75,18 @@ class GoldCheck:
         if self.left_out:
             log.warning("%d problem(s) are left out, as this run must grade them", self.left_out)
 
-    def _is_readable(self, gold: str) -> bool:
-        return ungradable(self._config.grader, Problem("", "", gold)) is None
+    def _reads_alone(self, gold: str) -> bool:
+        if gold in self._readable:
+            return True
+        shape = _SMALL_NUMBER.sub("1", gold)
+        if len(self._readable) >= _EXACT_GOLDS and shape in self._readable_shapes:
+            return True
+        if ungradable(self._config.grader, Problem("", "", gold)):
+            return False
+        if len(self._readable) < _EXACT_GOLDS:
+            self._readable.add(gold)
+        self._readable_shapes.add(shape)
+        return True
 
     def _is_in_vain(self, problem: Problem, reason: str | None) -> bool:
         if self._config.needs_gold and (reason or problem.gold is None):

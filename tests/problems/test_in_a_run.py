@@ -8,6 +8,7 @@ import pytest
 
 from rollout.base.errors import UsageError
 from rollout.models.resolve import settings_folder
+from rollout.runs import gold_check
 from rollout.runs.first_prompt import first_prompt
 from rollout.runs.plan import make_plan
 from rollout.runs.prepare import read_run
@@ -55,6 +56,15 @@ def test_a_strategy_that_needs_golds_spends_nothing_on_the_rest(save, tmp_path):
 def test_a_run_with_no_gradable_gold_does_not_start(save, tmp_path):
     with pytest.raises(UsageError, match=r"none of the problems can be graded.*grader\.name"):
         prepared(tmp_path / "run", *on(save(PLAIN[1:])))
+
+
+def test_a_large_input_is_checked_by_the_shapes_of_its_golds(save, tmp_path, monkeypatch):
+    asked, ungradable = [], gold_check.ungradable
+    monkeypatch.setattr(gold_check, "_EXACT_GOLDS", 3)
+    monkeypatch.setattr(gold_check, "ungradable", lambda *a: asked.append(a) or ungradable(*a))
+    rows = [{"problem": "Q", "answer": rf"\sqrt{{{n}}} + x"} for n in range(2, 500)]
+    assert prepared(tmp_path / "run", *on(save(rows + PLAIN))).golds.ungradable == 1
+    assert len(asked) < 10
 
 
 def test_the_problems_command_marks_ungradable_golds(save, capsys):
