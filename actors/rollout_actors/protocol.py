@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+from rollout.base.errors import FinalCause
 from rollout.core.serving import Capacity
 
 GC_ALLOCATIONS = 50_000
@@ -19,6 +20,8 @@ class Fault(NamedTuple):
     message: str
     cures: Sequence[str] = ()
     """As in `EngineError`."""
+    is_final: bool = False
+    """As in `RolloutError`."""
 
 
 class Ready(NamedTuple):
@@ -45,7 +48,8 @@ class ReplicaLost(Exception):
 
     def explain(self, role: str) -> str:
         cures = [f"{role}.{cure}" for cure in self.fault.cures] if self.fault else []
-        return f"{self}; try {' or '.join(cures)}" if cures else str(self)
+        cause = f"{self}; try {' or '.join(cures)}" if cures else str(self)
+        return FinalCause(cause) if self.fault and self.fault.is_final else cause
 
 
 class Handle(Protocol):

@@ -24,6 +24,7 @@ from rollout.engines import build_generator
 from rollout.runs.specs import Spec
 from rollout.verifiers import build_verifier
 from rollout_actors.protocol import Batch, Collected, Fault, Ready
+from rollout_actors.results import checked_capacity, checked_result
 
 log = logging.getLogger("rollout")
 
@@ -80,7 +81,7 @@ class Replica:
 
     async def _serve(self, ticket: int, request: Request[Any]) -> None:
         try:
-            result = await self._engine.run(request)
+            result = checked_result(request, await self._engine.run(request))
         except asyncio.CancelledError as error:
             if ticket in self._running:
                 result = Fault(Exception, "the engine cancelled the request")
@@ -112,7 +113,7 @@ class Replica:
             self._phase = "loading"
             self._engine = _build(spec, folder)
         self._phase = "serving"
-        return Ready(self._engine.capacity, parameters)
+        return Ready(checked_capacity(self._engine.capacity), parameters)
 
 
 def _build(spec: Spec, folder: Path | None) -> Engine[Any, Any]:
@@ -135,8 +136,8 @@ def _turn_on_gpu(shared: bool) -> contextlib.AbstractContextManager[object]:
 
 def _fault(error: Exception) -> Fault:
     known = [kind for kind in type(error).__mro__ if kind in vars(errors).values()]
-    if known and issubclass(known[0], errors.RolloutError):
+    if isinstance(error, errors.RolloutError):
         cures = error.cures if isinstance(error, errors.EngineError) else ()
-        return Fault(known[0], str(error), cures)
+        return Fault(known[0], str(error), cures, error.is_final)
     log.error("the engine failed", exc_info=error)
     return Fault(Exception, f"{type(error).__name__}: {error}")

@@ -5,10 +5,10 @@ metadata: {name: reasoning-32b, namespace: rollout}
 spec:
   jobId: rollout
   # KubeRay retries every job that fails, whatever its exit status, but none that was stopped. So
-  # the job stops itself when Rollout gives up, with status 1 or 2. It waits first: a head that is
-  # being shut down may also end Rollout so, and is gone within its 30 seconds of grace.
+  # the job asks Rollout for status 78 where no retry can succeed, and stops itself on that alone.
   entrypoint: >-
-    sh -c '"$@"; status=$?; case $status in 1|2) sleep 45; ray job stop rollout;; esac; exit $status' sh
+    sh -c 'ROLLOUT_FINAL_STATUS=78 "$@"; status=$?;
+    case $status in 78) ray job stop rollout;; esac; exit $status' sh
     rollout run /opt/rollout/configs/reasoning_32b.yaml
     problems.path=s3://my-bucket/problems/train.jsonl output=s3://my-bucket/runs/reasoning-32b
     budget.gpu_hours=1000

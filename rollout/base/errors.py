@@ -7,7 +7,7 @@ from typing import Any
 
 from yaml import YAMLError
 
-_BAD_PATHS = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
+_BAD_PATHS = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
 _BAD_CONTENT = (ValueError, TypeError, LookupError, AttributeError, ImportError, SyntaxError)
 
 

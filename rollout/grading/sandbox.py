@@ -25,6 +25,12 @@ WALL_PER_CPU_SECOND = 20
 """The backstop for a function that sleeps. A busy machine alone should never reach it."""
 START_SECONDS = 300
 POLL_SECONDS = 0.05
+TRIES = 2
+
+
+def longest_call_seconds(config: GraderConfig) -> float:
+    """Each try may wait for its child to load, and then reach the backstop."""
+    return TRIES * (START_SECONDS + config.cpu_seconds * WALL_PER_CPU_SECOND)
 
 
 class Child:
@@ -126,7 +132,7 @@ class Sandbox:
 
     def _call(self, slot: int, arguments: tuple[Any, ...]) -> Any:
         # A child may have been killed from outside, so one death is not blamed on the arguments.
-        for _ in range(2):
+        for _ in range(TRIES):
             child = self._child(slot)
             try:
                 result = child.call(arguments)

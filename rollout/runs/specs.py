@@ -10,8 +10,10 @@ from rollout.config.run import RunConfig
 from rollout.config.verifier import VerifierConfig
 from rollout.core.generation import Sampling
 from rollout.core.outcome import Stage
+from rollout.grading.sandbox import longest_call_seconds
 
 _PER_REQUEST = {field.name for field in fields(Sampling)}
+_SPARE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ class Spec:
         """How many replicas there are, what each asks of Ray, and how long to wait for one."""
         if isinstance(self.config, GraderConfig):
             least, most = self.config.min_replicas, self.config.max_replicas
-            return ModelConfig(gpus=0, min_replicas=least, max_replicas=most)
+            stall = longest_call_seconds(self.config) + _SPARE_SECONDS
+            return ModelConfig(gpus=0, min_replicas=least, max_replicas=most, stall_seconds=stall)
         return self.config
 
     @property

@@ -10,6 +10,8 @@ import pytest
 from tests.support.autoscaler import ask
 from tests.support.cluster import BIN, user_environment, wait_until
 
+FINAL = "$ROLLOUT_FINAL_STATUS"
+
 
 def stand_ins(folder, **scripts):
     for name, body in scripts.items():
@@ -17,24 +19,26 @@ def stand_ins(folder, **scripts):
         (folder / name).chmod(0o755)
 
 
-@pytest.mark.parametrize(("status", "stops"), [(0, False), (1, True), (2, True), (137, False)])
-def test_a_job_stops_itself_only_if_rollout_gave_up(infra, tmp_path, status, stops):
+@pytest.mark.parametrize(
+    ("status", "stops"), [(0, False), (1, False), (2, False), (137, False), (FINAL, True)]
+)
+def test_a_job_stops_itself_only_if_no_retry_can_succeed(infra, tmp_path, status, stops):
     job, says = infra("kuberay/job.yaml")["spec"], 'echo "${0##*/} $*"'
-    stand_ins(tmp_path, rollout=f"{says}; exit {status}", sleep=says, ray=f"{says}; exit 9")
+    stand_ins(tmp_path, rollout=f"{says}; exit {status}", ray=f"{says}; exit 9")
     (tmp_path / "sh").symlink_to(shutil.which("sh"))
     words = shlex.split(job["entrypoint"])
     ended = subprocess.run(words, env={"PATH": str(tmp_path)}, capture_output=True, text=True)
     command, *rest = ended.stdout.splitlines()
     assert command.startswith("rollout run ") and job["entrypoint"].endswith(command)
-    assert rest == (["sleep 45", f"ray job stop {job['jobId']}"] if stops else [])
-    assert ended.returncode == status, "where the head is gone, the job fails and is tried again"
+    assert rest == ([f"ray job stop {job['jobId']}"] if stops else [])
+    assert ended.returncode == (78 if stops else status)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("status", "state"), [(0, "SUCCEEDED"), (2, "STOPPED"), (137, "FAILED")])
+@pytest.mark.parametrize(("status", "state"), [(0, "SUCCEEDED"), (FINAL, "STOPPED"), (2, "FAILED")])
 def test_the_state_that_kuberay_reads_from_a_real_ray(infra, jobs_head, tmp_path, status, state):
     job, name = infra("kuberay/job.yaml")["spec"], tmp_path.name
-    stand_ins(tmp_path, rollout=f"echo the cause; exit {status}", sleep="true")
+    stand_ins(tmp_path, rollout=f"echo the cause; exit {status}")
     path = os.pathsep.join([str(tmp_path), str(BIN), os.environ["PATH"]])
     entrypoint = job["entrypoint"].replace(f"stop {job['jobId']}", f"stop {name}")
     # As the submitter pod does it: the entrypoint is pasted into a script for bash.

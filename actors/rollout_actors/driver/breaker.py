@@ -3,7 +3,7 @@
 from collections import Counter, OrderedDict, deque
 from collections.abc import Container
 
-from rollout.base.errors import ContextOverflow
+from rollout.base.errors import ContextOverflow, FinalCause
 from rollout.core.outcome import Failure, Solved
 
 WINDOW = 40
@@ -46,6 +46,6 @@ class Breaker:
         causes = Counter(failure.message for failure in self._window if failure)
         if causes.total() >= LIMIT and not self.tripped:
             [(cause, _)] = causes.most_common(1)
-            self.tripped = (
+            self.tripped = FinalCause(
                 f"{causes.total()} of the last {len(self._window)} problems failed: {cause}"
             )

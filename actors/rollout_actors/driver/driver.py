@@ -109,7 +109,7 @@ class Driver:
         try:
             await self._outlive_schedulers(scheduler)
         except RunStopped as error:
-            stopped = str(error)
+            stopped = error.cause
         if self.started:
             self._attempt = replace(self._attempt, ended=True, stopped=stopped)
             try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from rollout.base.errors import FinalCause
 from rollout.config.run import BudgetConfig
 from rollout.store.attempts import RunAttempt
 from rollout_actors.pool.stats import PoolStats
@@ -39,5 +40,5 @@ class Spending:
             if limit is not None:
                 cause = f"the budget of {limit:,} {unit} is spent; raise budget.{key}"
                 if 0 < used >= limit * (1 + grace) or cause in self._stopped_before:
-                    return cause
+                    return FinalCause(cause)
         return None

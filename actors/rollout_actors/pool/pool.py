@@ -11,7 +11,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from rollout.base.errors import CannotLoad, EngineDied, RequestError, RolloutError
+from rollout.base.errors import (
+    CannotLoad,
+    EngineDied,
+    FinalCause,
+    RequestError,
+    RolloutError,
+    reworded,
+)
 from rollout.context.calls import Submitted
 from rollout.core.generation import GenerateRequest
 from rollout.core.serving import Capacity, Request, Usage
@@ -204,19 +211,26 @@ class Pool:
             pending = replica.take(ticket)
             if pending is None:
                 continue
-            if pending.future.cancelled():
-                self._charge_cancelled(replica, pending, usage_of(result))
-                continue
-            pending.lease.served[replica] += 1
-            if type(result) is Fault:
-                self._fail(replica, pending, result)
-                if len(replica.failing) >= MAX_FAILING_PROBLEMS:
-                    lost = ReplicaLost(f"it fails every request: {result.message}", blameless=True)
-            else:
-                self._succeed(replica, pending, result)
+            try:
+                self._answer(replica, pending, result)
+            except Exception as error:  # No replica has the request now, so it must end here.
+                cause = f"{type(error).__name__}: {error}"
+                pending.abandon(RequestError(f"the {self._name}'s result is unusable: {cause}"))
+            if type(result) is Fault and len(replica.failing) >= MAX_FAILING_PROBLEMS:
+                lost = ReplicaLost(f"it fails every request: {result.message}", blameless=True)
         if lost:
             raise lost
         self._dispatch_soon()
+
+    def _answer(self, replica: ReplicaState, pending: PendingRequest, result: object) -> None:
+        if pending.future.cancelled():
+            self._charge_cancelled(replica, pending, usage_of(result))
+            return
+        pending.lease.served[replica] += 1
+        if type(result) is Fault:
+            self._fail(replica, pending, result)
+        else:
+            self._succeed(replica, pending, result)
 
     def _succeed(self, replica: ReplicaState, pending: PendingRequest, result: Any) -> None:
         self._has_served = True
@@ -242,7 +256,7 @@ class Pool:
         if issubclass(fault.error, RequestError):
             pending.future.set_exception(fault.error(fault.message))
         elif issubclass(fault.error, RolloutError):
-            self._stop(fault.message)
+            self._stop(FinalCause(fault.message) if fault.is_final else fault.message)
         else:
             replica.failing.add(pending.affinity.priority)
             pending.failures += 1
@@ -345,8 +359,8 @@ class Pool:
             self._resize(self._scaling.update(now, self._backlog(), held), now)
             if placed or not self._replicas:
                 self._placed_at = now
-            if self._backoff.hopeless and not placed:
-                self._stop(f"the {self._name} cannot start: {self._backoff.hopeless}")
+            if (cause := self._backoff.hopeless) and not placed:
+                self._stop(reworded(cause, f"the {self._name} cannot start: {cause}"))
             elif self.loading and now - self._placed_at > self._config.start_seconds:
                 self._stop(
                     f"the cluster found no room for a {self._name} replica ({self._config.gpus:g} "

@@ -71,6 +71,13 @@ class PendingRequest:
         self._usage = self._usage or self.future.get_loop().create_future()
         self._usage.set_result(usage)
 
+    def abandon(self, error: Exception) -> None:
+        """End it with this error or, if it was cancelled, at a cost that is not known."""
+        if self.future.cancelled():
+            self.settle(Usage(generated_tokens=None))
+        else:
+            self.future.set_exception(error)
+
 
 class ReplicaState:
     def __init__(self, handle: Handle, config: ModelConfig, fill: Fill) -> None:
