@@ -56,7 +56,9 @@ def print_graded(path: str, config: "GraderConfig") -> int:
         sys.stdout.reconfigure(encoding="utf-8")  # JSONL is UTF-8 in every locale.
     verdicts = grade_file(path, config, print_row)
     counts = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.most_common())
-    judged = verdicts.total() - verdicts["no_gold"] - verdicts["error"]
+    judged = verdicts.total() - sum(verdicts[name] for name in ("no_gold", "no_reply", "error"))
     accuracy = f"; accuracy {verdicts['correct'] / judged:.1%}" if judged else ""
+    if verdicts["undecided"]:
+        accuracy += f", undecided {verdicts['undecided'] / judged:.1%}"
     print(f"{verdicts.total():,} graded: {counts}{accuracy}", file=sys.stderr)
     return 1 if verdicts["error"] else 0
