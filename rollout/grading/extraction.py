@@ -23,6 +23,10 @@ DEBRIS = re.compile(
     r"<(?:\|\w{1,20}\||/s|/?(?:strong|em)|/b|(?<=[ \n]<)b|eos|end_of_turn)>"
     r"|\x1b\[[\d;]{0,9}m|\0"
 )
+# A prompt may ask for thinking in tags of its own, which belong to no model's family.
+END_OF_THINKING = re.compile(
+    r"(?i)[<\[◁]/(?:think(?:ing)?|thoughts?|reason(?:ing)?|scratch_?pad|analysis)[>\]▷](?=\s*+\S)(?!`)"
+)
 # A model may echo the prompt's empty box, or fill it with a placeholder.
 PLACEHOLDER = r" ?(?:\.\.\.|\\l?dots|\?|(?:your |final )?answer)? ?"
 BLANK_BOX = re.compile(rf"(?i)\\boxed ?\{{(?:{PLACEHOLDER}| ?\\text ?\{{{PLACEHOLDER}\}} ?)\}}")
@@ -44,10 +48,10 @@ DENIED = re.compile(
     r"(?i)(?:\b(?:can)?not|n't|\bnever|\\neq?|≠|rather than|instead of)(?: be| equal(?: to)?)?"
     r"[\s$*]*+(?:\\[(\[]\s*)?$"
 )
-WRONG = r"(?:is|'s|was) (?:wrong|incorrect|not (?:right|correct|the answer)|a mistake)"
+WRONG = r"(?:is|'s|was) (?:\w+ly )?(?:wrong|incorrect|not (?:right|correct|the answer)|a mistake)"
 REJECTED = re.compile(rf"(?:[ $*]|\\[)\]])*+{WRONG}")
 FAULT = (
-    rf"(?:that|this) ?(?:{WRONG}|missed|overcount)|(?:i )?made an? (?:mistake|error)"
+    rf"(?:that|this)(?: answer)? ?(?:{WRONG}|missed|overcount)|(?:i )?made an? (?:mistake|error)"
     r"|i (?:mis(?!sed no)[a-z]|forgot|overlooked|double.counted)"
 )
 DISOWNED = re.compile(rf"(?i)\W*+(?:(?:but|wait|no|oops|hmm|actually|however)\W++)*+(?:{FAULT})")
@@ -84,15 +88,20 @@ NEW_QUESTION = re.compile(
     )"""
 )
 REPLY = re.compile(r"\?|\n\W*(?:A|Answer|Solution|Assistant)\b")
-REMARK = re.compile(
-    rf"""(?x) (?!(?:\w+ly\ |about\ |either\ |equal\ to\ |then\ |thus\ |therefore\ |still\ |just\ )
-        (?![a-z]{{2}}) | (?:{"|".join(WORDS)}|that|option|choice|letter|sqrt|pi|minus|yes|no|none
-        |true|false|undefined|impossible|infinit[ey])\b | [a-z]+\() (?:[a-z]{{2}}|a\ [a-z]{{2}})"""
+DESCRIPTION = re.compile(
+    rf"""(?x) \**(?!(?:{"|".join(WORDS)}|option|choice|letter|sqrt|pi|minus|yes|no|none|true|false
+                    |undefined|impossible|infinit[ey])\b | [a-z]+\()
+    (?:a\ )?[a-z]{{2}}"""
 )
-"""After "the answer is", words that describe an answer and do not give one: "an integer"."""
+"""After "the answer is", a word that describes an answer and is none itself: "an integer"."""
+GIVES_A_VALUE = re.compile(
+    r"""(?x) (?:(?!\b(?:than|between|with(?:in)?|because|since|as|close|near|rounded|accurate
+                  |correct|divisible|multiple|not|for|when|of|and)\b)[^.,\n]){0,60}?(?:[\d\\]|\b[A-Z]\b)"""
+)
+"""Such words may still lead up to an answer, as "in fact 14" does, and "less than 20" does not."""
 APPRAISAL = re.compile(
     r"(?:\w+ly |indeed )?(?:correct|reasonable|unique|exact|consistent"
-    r"|plausible|sensible|confirmed|\w+ified)"
+    r"|plausible|sensible|confirmed|wrong|incorrect|\w+ified)"
 )
 CONSEQUENCE = re.compile(
     r"(?i)\b(?:so|therefore|thus|hence)\b[^.=\n]{0,80}\b(?:is|are|option)\b(?:[^.\n]|\.\d)*\W*$"
@@ -114,6 +123,8 @@ MATH = Style(stated_answer, closing_answers)
 def extract(output: Output, style: Style = MATH) -> Found | None:
     """The final answer of the response. The reasoning before it is never read."""
     text = split_reasoning(output.text).response
+    if "</" in text or "[/" in text or "◁" in text:
+        text = END_OF_THINKING.split(text)[-1]
     if "<" in text or "\x1b" in text or "\0" in text:
         text = DEBRIS.sub("", text)
     if not text.isascii() or "&" in text:
@@ -210,7 +221,8 @@ def _may_be_remark(text: str, start: int) -> bool:
     if not marker.endswith((" is ", " be ")):
         return False
     points_back = marker in ("this answer is ", "that answer is ")
-    return points_back or bool(REMARK.match(text, start))
+    describes = DESCRIPTION.match(text, start) and not GIVES_A_VALUE.match(text, start)
+    return points_back or bool(describes)
 
 
 def _first_stated(text: str, starts: Iterable[int], finished: bool, style: Style) -> Found | None:

@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 
+from rollout.core.boxes import last_box
 from rollout.core.grading import Output
 from rollout.grading.extraction import extract
 from rollout.grading.prose import sole_number
@@ -28,9 +29,9 @@ HEDGED = re.compile(r"(?i)\b(?:yes|no|not|true|false|if|because|since|than|least
 def final_gold(gold: str) -> str:
     """A gold may be a whole solution, with its answer in a box or after a marker, or a
     sentence with one number."""
-    if "box" in gold and (marked := marked_answer(gold)):
-        return marked
-    found = extract(Output(gold)) if re.search(r"####|nswer", gold) else None
+    found = extract(Output(gold)) if re.search(r"box|####|nswer", gold) else None
+    if found and found.rule == "box" and found.answer == last_box(gold):
+        return marked_answer(gold) or found.answer  # A gold's sentence may box each of its parts.
     if found and found.rule != "sentence":
         return found.answer
     is_statement = gold[:1].isupper() and PROSE.search(gold) and not HEDGED.search(gold)

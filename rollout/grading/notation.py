@@ -21,6 +21,7 @@ SYMBOLS = {
     "ZERO WIDTH SPACE": "", "ZERO WIDTH NO-BREAK SPACE": "", "WORD JOINER": "",
 }  # fmt: skip
 GREEK = ("pi", "alpha", "beta", "gamma", "delta", "theta", "phi", "omega", "sigma", "tau", "rho")
+GREEK += ("mu", "eta", "epsilon", "psi", "xi")
 FUNCTIONS = r"(?:arc?)?(?:sin|cos|tan|cot|sec|csc)h?|log|ln|exp"
 FOREIGN = re.compile("[\u0400-\u1cff\u3040-\ud7af]")
 TRANSLATION = {ord(unicodedata.lookup(name)): latex for name, latex in SYMBOLS.items()} | {
@@ -67,6 +68,10 @@ RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\\(?:displaystyle|textstyle|rm|bf)(?![a-zA-Z])|\\color\{\w+\}", ""),
     (r"\\\\(?:\[\w+\])?|(\\[,;: ]|\\q?quad|\\thinspace|~)", lambda m: " " if m[1] else r"\\ "),
     (r"\\[dtc]frac", r"\\frac"),
+    (r"\\(sin|cos|tan|ln)([a-gi-z])\b", r"\\\1 \2"),
+    (r"\\(vec|hat) ([a-zA-Z])", r"\\\1{\2}"),
+    (r"\\AA\b|Å", r"\\text{ angstrom}"),
+    (r"^(\w) ?: ?(\w) ?\\mapsto", r"\1(\2) ="),
     (r"\\lg(?![a-z])", r"\\log_{10}"),
     (r"\\[dt]binom", r"\\binom"),
     (r"\\([lg])eq(?:slant)?(?![a-z])", r"\\\1e "),

@@ -26,11 +26,12 @@ BRACED = r"\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}"
 ROUND = r"\((?:[^()]|\([^()]*\))*\)"
 COMMANDS = (
     rf"{FUNCTIONS}|frac|sqrt|binom|choose|over|pi|infty|cdot|times|div|sum|prod|max|min|gcd|lcm"
-    r"|[lr](?:floor|ceil|vert)|[lg]e|neq?|in|notin|cup|cap|setminus|emptyset|det"
+    r"|[lr](?:floor|ceil|vert)|[lg]e|neq?|in|notin|cup|cap|setminus|emptyset|det|Gamma(?=\()"
 )
 OPERATORS = (
     r"[bp]?mod|equiv|[lc]?dots|i*o?int|lim|to|[a-zA-Z]*arrow|partial|nabla|approx|sim|propto|ll|gg"
     r"|pm|mp|mid|circ|o(?:plus|times)|subset(?:eq)?|perp|parallel|land|lor|neg|forall|exists"
+    r"|Re|Im|arg|sgn|erf|zeta(?=\()"
 )
 """Commands that are no symbol, and that the parser would drop or misread."""
 TOKEN = re.compile(
@@ -42,7 +43,7 @@ TOKEN = re.compile(
     | (?P<symbol>
         (?: \\(?:text|hat|bar|vec|tilde|overline|math[a-z]+|operatorname)\ ?{BRACED}
           | (?:\\Delta\ ?)?[^\W\d_] | \\[a-zA-Z]+ )              # \hat{{x}}, \Delta v, \hbar
-        '* (?:_\ ?(?:{BRACED}|\\[a-zA-Z]+(?:{BRACED})?|\w))? '*               # x'_0, M_{{\odot}}
+        '* (?:_\ ?(?:{BRACED}|\\[a-zA-Z]+(?:{BRACED})?|[\w*]))? '*               # x'_0, M_{{\odot}}
       )
     """,
     re.VERBOSE,
@@ -63,6 +64,7 @@ Rewrites = list[tuple[str | re.Pattern[str], str | Callable[[re.Match[str]], str
 DERIVATIVES: Rewrites = [
     (r"\^ ?(?:\{((?: ?\\prime)+) ?\}|(\\prime))", lambda m: "'" * (m[1] or m[2]).count("prime")),
     (rf"\\(d+)ot(?![a-z]) ?(?:\{{{ONE}\}}|{ONE})", lambda m: f" {m[2] or m[3]}" + "'" * len(m[1])),
+    (r"\^(?:\{ ?(?:\*|\\ast|\\star) ?\}|\*)", "_*"),  # No derivative, but part of a name too.
     (LEIBNIZ, lambda m: f" {m[2]}" + "'" * int(m[1] or 1)),
     (r"(?<=[a-zA-Z])\^\{\((\d)\)\}", lambda m: "'" * int(m[1])),
 ]
@@ -116,7 +118,7 @@ def parse(latex: str) -> Any:
     latex = re.sub(rf"(?<=[a-zA-Z])(\^{BRACED})(_(?:{BRACED}|\w))", r"\2\1", latex)
     tokens = list(TOKEN.finditer(latex))
     names = list(dict.fromkeys(_name(token) for token in tokens if token["symbol"]))
-    if len(names) > len(STAND_INS) or any(token["operator"] for token in tokens):
+    if len(names) > len(STAND_INS) or any(map(_is_unknown_operator, tokens)):
         return None
     letters = dict(zip(names, STAND_INS, strict=False))
     parsed = _parse(TOKEN.sub(lambda m: f" {letters[_name(m)]} " if m["symbol"] else m[0], latex))
@@ -131,6 +133,11 @@ def parse(latex: str) -> Any:
     if isinstance(parsed, Relational):  # Left alone, sympy would reduce x^2 = -1 to False.
         return parsed.func(*(side.xreplace(renamed) for side in parsed.args), evaluate=False)
     return parsed.xreplace(renamed)
+
+
+def _is_unknown_operator(token: re.Match[str]) -> bool:
+    is_command = token["symbol"] and token[0].startswith("\\") and token[0][1:].isalpha()
+    return bool(token["operator"] or (is_command and token.string.startswith("{", token.end())))
 
 
 def _as_variables(match: re.Match[str]) -> str:

@@ -15,6 +15,7 @@ ASKED_SCALE = re.compile(
 )
 POSITIVE = re.compile(
     r"""(?ix) (?:>|\\g(?:t|eq?)|≥)\ ?\d | (?<![-\d])\d\ ?(?:<|\\l(?:t|eq?)|≤)\ ?\\?[a-z]  # 0 < p
+    | [(\[]\ ?\d,\ ?\+?\\infty
     | \b(?:positive|non-?negative|natural|radi(?:us|i)|side|edge|length|height|distance|mass)"""
 )
 NEGATIVE = re.compile(r"(?i)(?:<|\\l(?:t|eq?)|≤) ?(?:0(?!\.\d)|-)|-\d+ ?<|(?<!non-)\bnegative")

@@ -75,7 +75,8 @@ QUALIFIER = re.compile(
         (?:\\text\{[ ,(]*|\(|(?<=\ ))
         (?=(?:for|where|when(?:ever)?|if|with|provided|assuming)\b|\\forall)  # for odd k
       | (?<=[,;( ])\(?(?=(?:\w,\ ?)*\w\ ?\\in\ ?\\mathbb)                     # , k \in \mathbb{Z}
-      | (?<=[,;(])\ ?(?=(?:\\text\{\ ?)?\w\ ?(?:\\text\{)?\ (?:is|an|any)\ )    # , C is a constant
+      | (?<=[,;(])\ ?(?=(?:\\text\{\ ?)?\w\ ?(?:\\text\{)?\ (?:is|an?|any)\ )   # , C is a constant
+      | ,\ ?(?=\w\ ?=[^=]*(?:dots|\.\.\.)$)                                   # , n = 0, 1, ...
       | (?:\ \(|,\ )(?=\w\ ?(?:[<>]|\\in\b|\\[lgn]eq?\b)[^,]*$)                  # (x > 0)
     )"""
 )

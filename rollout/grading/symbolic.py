@@ -231,6 +231,8 @@ def _some_function(call: Any) -> Any:
 
 def _relations(one: Any, other: Any) -> bool | None:
     one, other = (r.reversed if r.rel_op in (">", ">=") else r for r in (one, other))
+    if ("'" in str(one.free_symbols)) != ("'" in str(other.free_symbols)):
+        return None  # The other may write its derivatives as Dy or u_t.
     if one.rel_op != other.rel_op or one.free_symbols != other.free_symbols:
         return False
     ratio = ((one.lhs - one.rhs) / (other.lhs - other.rhs)).doit()

@@ -6,7 +6,7 @@ from string import ascii_lowercase
 from typing import NamedTuple
 
 from rollout.grading.notation import bare
-from rollout.grading.numerals import MAGNITUDES, PARTS, WORDS
+from rollout.grading.numerals import MAGNITUDES, PARTS, WORDS, read_number
 
 SPELLINGS = """
     m meter metre, km kilometer kilometre, cm centimeter centimetre, mm millimeter millimetre,
@@ -91,12 +91,13 @@ def measure_of(word: str) -> str | None:
 def _unbracketed(text: str) -> str:
     r"""`14 (trees)` as `14\text{ trees}`. But `2(ab)` and `2 (x)` are products."""
     match = BRACKETED.search(text) if text.endswith(")") else None
-    if not match:
+    if not match or read_number(text[: match.start()].lstrip(CURRENCIES)) is None:
         return text
     words = re.findall("[a-zA-Z]+", bare(match[2]))
     is_known = all(measure_of(word) or word in POWERS for word in words)
-    is_measure = is_known and (match[1] or len(match[2]) > 1 or not words)
-    if is_measure or not all(map(is_product, words)):
+    is_measure = is_known and (match[1] or not words)
+    is_noun = not all(map(is_product, words)) or re.fullmatch("[A-Z]{2,}s", match[2])  # CDs
+    if is_measure or is_noun:
         return rf"{text[: match.start()]}\text{{ {bare(match[2])}}}"
     return text
 

@@ -159,6 +159,14 @@ def test_a_timeout_counts_against_accuracy_and_no_gold_is_outside_it(tmp_path):
     assert (run.problems_without_gold, run.grader_timeouts, run.verifier.samples) == (1, 1, 1)
 
 
+def test_an_undecided_output_counts_against_accuracy_and_its_share_is_shown(tmp_path):
+    undecided = [solution(0, 0, 0.9, verdict="undecided", correct=None)]
+    report = report_on(stored(tmp_path, [solutions([0], [0.5]), undecided]))
+    assert {(point.accuracy, point.problems) for point in report.curves} == {(0.5, 2)}
+    [run] = report.runs
+    assert (run.problems_without_gold, run.undecided_rate, run.verifier.samples) == (0, 0.5, 1)
+
+
 def test_flops_count_a_cached_prompt_once_and_the_verifier_only_where_it_is_used(tmp_path):
     cached = [5, 96, 96, 96]
     samples = [

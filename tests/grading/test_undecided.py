@@ -24,6 +24,7 @@ RELATIONS = "Which holds?\n(A) first\n(B) second\n(C) third\n(D) fourth"
         (r"Find \(\left(m_2, m_1\right)\).", "(1, 2)", "m_1=2, m_{2}=1", RIGHT),
         ("Give (\u03c1, φ, θ).", "(1, 2, 3)", r"\rho=1, \theta=3, \phi=2", RIGHT),
         ("With k + n = 7, find n and k.", "6, 1", "k=1, n=6", RIGHT),
+        ("Find the pair (\u03bc, \u03c3).", "(10, 3)", r"\sigma=3, \mu=10", RIGHT),
         ("Find the width and the height.", "(9, 4)", "w=9, h=4", UNDECIDED),
         ("Find all (p, q).", "(1,2), (3,4)", "p=1, q=2; p=3, q=4", UNDECIDED),
         ("List the roots in increasing order.", "1, 2", "2, 1", UNDECIDED),
@@ -73,6 +74,12 @@ def test_the_problem_settles_what_it_can(math, problem, gold, answer, verdict):
         ("So she has 14 pens. The answer is plausible.", RIGHT),
         ("The answer is 15. This answer is close to 14.", WRONG),
         ("The answer is 14. Wait, no. The answer is undefined.", WRONG),
+        ("The answer is 14. The answer is **unique**.", RIGHT),
+        ("The answer is 14. The answer is between 10 and 20.", RIGHT),
+        ("The answer is 14. Recounting, the answer is in fact 12.", WRONG),
+        ("The answer is 12. The correct answer is given by 14.", RIGHT),
+        ("The answer is 14. But this answer is wrong.", "unanswered"),
+        (r"\boxed{14} is the side. The final answer is given by 196.", UNDECIDED),
         # Closing remarks.
         ("The minimum is **14**. Equality holds when $x = 2$.", UNDECIDED),
         ("The minimum is **15**. Equality holds when $x = 14$.", UNDECIDED),
@@ -105,9 +112,9 @@ def test_the_problem_settles_what_it_can(math, problem, gold, answer, verdict):
         ("答えは14です。", RIGHT),
         # Thinking, in each family's tags.
         ("[THINK]\\boxed{4}[/THINK]The answer is 14.", RIGHT),
-        ("<thinking>\\boxed{4}</thinking>The answer is 14.", UNDECIDED),
-        ("<reasoning>\\boxed{14}</reasoning>\nThe answer is 4.", UNDECIDED),
-        ("◁think▷\\boxed{4}◁/think▷So there are 14.", UNDECIDED),
+        ("<thinking>\\boxed{4}</thinking>The answer is 14.", RIGHT),
+        ("<reasoning>\\boxed{14}</reasoning>\nThe answer is 4.", WRONG),
+        ("◁think▷\\boxed{4}◁/think▷So there are 14.", RIGHT),
     ],
 )
 def test_an_output_is_judged_only_where_its_readings_agree(math, text, verdict):

@@ -52,3 +52,7 @@ def two_arguments(output, gold):
 
 async def asynchronous(attempt):
     return True
+
+
+def abstain_on_odd(attempt):
+    return None if int(attempt.answer) % 2 else attempt.answer == attempt.gold

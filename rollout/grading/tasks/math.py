@@ -43,8 +43,8 @@ class Math:
     def extract(self, output: Output, problem: str) -> Found | None:
         options = listed_options(problem)
         found = extract_choice(output, options) if options else extract(output)
-        if found and "=" in found.answer and _answers(problem, found.answer):
-            return found._replace(answer=found.answer.rpartition("=")[2].strip())
+        if found and "=" in found.answer:
+            return found._replace(answer=_as_asked(problem, found.answer))
         return found
 
     async def group(self, answers: list[str]) -> list[int]:
@@ -106,7 +106,10 @@ class Math:
             return "wrong"
         if not looks_like_answer(gold) or await self._works_out(gold) == "wrong":
             raise RequestError(unreadable(gold))
-        return await self._compare(gold, options.get(answer, answer), problem.text)
+        if answer == problem.gold.strip():
+            return "correct"
+        gold, answer = _as_asked(problem.text, gold), options.get(answer, answer)
+        return await self._compare(gold, answer, problem.text)
 
     async def _judge_choice(self, options: dict[str, str], gold: str, answer: str) -> Verdict:
         """An answer that is no letter must equal the gold's option, and no other."""
@@ -155,7 +158,9 @@ class Math:
         return future
 
 
-def _answers(problem: str, equation: str) -> bool:
-    """Whether the problem ends by asking for the left side, so that `m + n = 7` answers 7."""
-    is_relation = isinstance(read_value(equation), Relation)
-    return is_relation and asks_for(problem, equation.partition("=")[0])
+def _as_asked(problem: str, answer: str) -> str:
+    """If the problem ends by asking for m + n, then `m + n = 7` is 7."""
+    is_equation = "=" in answer and isinstance(read_value(answer), Relation)
+    if is_equation and asks_for(problem, answer.partition("=")[0]):
+        return answer.rpartition("=")[2].strip(" $")
+    return answer

@@ -1,0 +1,44 @@
+"""Names for the columns that grading adds to a file, so that none replaces one of the user's."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import get_args
+
+from rollout.core.grading import Verdict
+from rollout.problems.row import Row, fold
+
+ADDED = ("answer", "correct", "answer_rule", "verdict", "grading_error")
+
+_PREFIX = "rollout_"
+_VERDICTS = (*get_args(Verdict), "error")
+
+
+def users_own(row: Row) -> Row:
+    """`row` without the columns that an earlier grading added."""
+    columns = {fold(column): column for column in row.values}
+    earlier = {name: _last_taken(name, columns) for name in ADDED}
+    verdict = row.values[earlier["verdict"]] if earlier["verdict"] else None
+    if not earlier["answer_rule"] or verdict not in _VERDICTS:
+        return row
+    if verdict != "error" and row.values.get(earlier["grading_error"] or ""):
+        del earlier["grading_error"]  # Ours is filled only beside that verdict.
+    own = {column: cell for column, cell in row.values.items() if column not in earlier.values()}
+    return replace(row, values=own)
+
+
+def free_names(columns: Iterable[str]) -> dict[str, str]:
+    """For each added column, its own name, or that with a prefix if `columns` has it."""
+    taken = set(map(fold, columns))
+    names = {}
+    for name in ADDED:
+        names[name] = name
+        while fold(names[name]) in taken:
+            names[name] = _PREFIX + names[name]
+    return names
+
+
+def _last_taken(name: str, columns: dict[str, str]) -> str | None:
+    """The name that `free_names` gave, in a row that has been graded."""
+    if prefixed := columns.get(fold(_PREFIX + name)):
+        return _last_taken(prefixed, columns)
+    return columns.get(fold(name))
