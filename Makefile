@@ -13,7 +13,8 @@ test: .venv/.installed-dev
 
 test-slow: test-long test-vllm test-official
 
-test-long: .venv/.installed-dev .tools/seaweedfs/bin/weed .tools/peers/.installed
+test-long: .venv/.installed-dev .tools/seaweedfs/bin/weed .tools/peers/.installed \
+		.tools/verl/.installed
 	$(BIN)/pytest -m "slow and not vllm"
 
 test-vllm: .tools/seaweedfs/bin/weed .tools/vllm/.installed
@@ -58,6 +59,10 @@ $(BIN)/pip:
 
 .tools/seaweedfs/bin/weed:
 	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/seaweedfs --channel conda-forge seaweedfs
+
+.tools/verl/.installed: | $(BIN)/pip
+	$(BIN)/pip download --quiet --no-deps --dest .tools/verl verl==0.9.1
+	touch $@
 
 .tools/vllm/.installed: .ci/vllm-env pyproject.toml
 	PYTHON=$(PYTHON) .ci/vllm-env

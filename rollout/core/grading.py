@@ -49,7 +49,7 @@ class Grouped(NamedTuple):
 
 
 Verdict = Literal[
-    "correct", "wrong", "unanswered", "undecided", "timeout", "no_gold", "special_token"
+    "correct", "wrong", "unanswered", "no_reply", "undecided", "timeout", "no_gold", "special_token"
 ]
 
 

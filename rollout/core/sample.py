@@ -6,6 +6,7 @@ from typing import Literal
 from rollout.core.generation import Completion
 from rollout.core.messages import Message
 from rollout.core.reasoning import Markup, join_reasoning
+from rollout.core.replies import ends_a_sentence, is_no_reply
 from rollout.core.trace import Trace
 
 Position = tuple[int, ...]
@@ -18,6 +19,10 @@ HINTED = "hinted"
 
 DEPTH_LIMIT = "depth_limit"
 """The note on a solution that a strategy ended because it had no rounds left."""
+NO_REPLY = "no_reply"
+"""The note on a sample whose request failed elsewhere, or a rollout that added nothing."""
+END_UNKNOWN = "end_unknown"
+"""The note on an imported text that has no finish reason, and does not end on its answer."""
 CANCELLED = "cancelled"
 """The origin of the empty row that pays for a problem's cancelled requests."""
 
@@ -106,6 +111,23 @@ class Sample:
     @property
     def cut_off(self) -> bool:
         return self.finish_reason == "length"
+
+    @property
+    def may_be_cut_off(self) -> bool:
+        """Also where nobody said. A whole last sentence vouches for a right answer only."""
+        if END_UNKNOWN in self.notes:
+            return not (self.correct and ends_a_sentence(self.text))
+        return self.cut_off
+
+    @property
+    def is_no_reply(self) -> bool:
+        """Whether nothing was attempted. Reasoning that was never closed is an attempt."""
+        if NO_REPLY in self.notes:
+            return True
+        closed = self.finish_reason == "stop" and self.markup and self.markup.between.strip()
+        if self.reasoning and not self.text.strip() and not closed:
+            return False
+        return is_no_reply(self.text)
 
     @property
     def last_line(self) -> str:

@@ -59,7 +59,11 @@ def _export(run: Run, options: ExportOptions) -> ExportSummary:
             solutions = _solutions(problem, samples)
             summary.problems_read += 1
             summary.solutions_read += len(solutions)
-            if reason := exclusions.match(problem.text) or _unsuited(solutions, format, options):
+            if reason := (
+                exclusions.match(problem.text)
+                or _unsuited(solutions, format, options)
+                or format.unsuited(problem, solutions)
+            ):
                 summary.problems_dropped[reason] += 1
                 continue
             split = "validation" if held_out(problem.text, share, options.seed) else "train"
@@ -68,6 +72,7 @@ def _export(run: Run, options: ExportOptions) -> ExportSummary:
                     writer.add(split, format.placed(row, problem, split, index))
                 summary.rows[split] += len(rows)
                 summary.problems[split] += 1
+        summary.trainer_settings = format.trainer_settings()
         if not summary.rows["train"]:
             why = "\n  ".join(summary.lines())
             if summary.rows["validation"]:

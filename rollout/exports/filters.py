@@ -26,6 +26,10 @@ _HINT = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+_END_UNKNOWN = (
+    "imported with no finish reason, and may be cut off; "
+    "import with --finish-reasons or --all-finished"
+)
 
 
 class Filters:
@@ -50,14 +54,19 @@ class Filters:
     def outcomes(self, samples: Iterable[Sample], hinted: bool = False) -> list[Sample]:
         """Whole solutions that are known to be right or wrong. No failure passes for wrong."""
         samples = self.drop(samples, "cut off", lambda s: s.finish_reason != "stop")
-        samples = self.drop(samples, "not graded", lambda s: s.correct is None)
-        samples = self.drop(samples, "no final answer", _unanswered)
+        samples = self.drop(self.judged(samples), _END_UNKNOWN, lambda s: s.may_be_cut_off)
         if hinted:
             samples = self.drop(samples, "mentions its hint", _mentions_hint)
         else:
             samples = self.drop(samples, "written with a hint", lambda s: s.origin == HINTED)
         samples = self.drop(samples, "right, but loops", lambda s: s.correct and loops(_output(s)))
         return self.plain(self.sized(samples))
+
+    def judged(self, samples: Iterable[Sample]) -> list[Sample]:
+        """Drops whole solutions that are neither right nor wrong. Others have no outcome yet."""
+        samples = self.drop(samples, "empty, refused or failed", _no_reply)
+        samples = self.drop(samples, "not graded", lambda s: not s.cut_off and s.correct is None)
+        return self.drop(samples, "no final answer", lambda s: not s.cut_off and _unanswered(s))
 
     def sized(self, samples: Iterable[Sample]) -> list[Sample]:
         least, most = self._options.min_tokens, self._options.max_tokens
@@ -103,6 +112,11 @@ def _output(sample: Sample) -> str:
 
 def _contents(prompt: Sequence[Message] | None) -> list[str]:
     return [content for _, content in prompt or ()]
+
+
+def _no_reply(sample: Sample) -> bool:
+    """By its text too, for runs from before there was such a verdict."""
+    return not sample.correct and sample.is_no_reply
 
 
 def _unanswered(sample: Sample) -> bool:

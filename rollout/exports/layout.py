@@ -4,6 +4,7 @@ Many chat templates drop the reasoning from an assistant's turn, so a trainer th
 would never see it. Text is rendered only up to the start of that turn, and the output follows.
 """
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
@@ -54,7 +55,7 @@ _BY_ANOTHER_MODEL = ("supplied", "imported", "teacher", "rollout")
 class Layout(Protocol):
     type: pa.DataType
     description: str
-    constants: Mapping[str, str]
+    constants: Mapping[str, Any]
     """Columns that every row gets."""
 
     def prompt(self, messages: Sequence[Message]) -> Any: ...
@@ -68,7 +69,12 @@ class Layout(Protocol):
 class Messages:
     type = MESSAGES
     description = "chat messages"
-    constants: Mapping[str, str] = {}
+
+    def __init__(self, template_options: Mapping[str, Any] | None = None) -> None:
+        """TRL hands the column `chat_template_kwargs` to the template."""
+        self.constants: Mapping[str, Any] = (
+            {"chat_template_kwargs": template_options} if template_options else {}
+        )
 
     def prompt(self, messages: Sequence[Message]) -> list[dict[str, str]]:
         return [message._asdict() for message in messages]
@@ -97,7 +103,7 @@ class TextLayout:
         self._tags = tokenizer.tags if tokenizer else ()
         self._template = (tokenizer.template if tokenizer else None) or ""
         self.description = f"text in the chat template of {model}" if self._template else "text"
-        self.constants: Mapping[str, str] = (
+        self.constants: Mapping[str, Any] = (
             {"template": template_id(self._template)} if self._template else {}
         )
 
@@ -141,7 +147,7 @@ def choose_layout(run: Run, options: ExportOptions) -> Layout:
     """Messages, unless they would lose something that the model saw or wrote."""
     generator = run.config["generator"]
     if options.messages:
-        return Messages()
+        return Messages(generator["template_options"])
     if options.model:
         return _rendered(ModelConfig(options.model), generator)
     if generator["chat"] is False:
@@ -173,6 +179,12 @@ def _rendered(model: ModelConfig, generator: Mapping[str, Any]) -> TextLayout:
         cure = "name the model that you will train"
         raise UsageError(f"{flag('model')}: {cure}; {error.cause}") from error
     known = template_variables(tokenizer.template or "")  # Another model may have no use for one.
+    if unread := sorted(options.keys() - known):
+        logging.getLogger("rollout").warning(
+            "the chat template of %s does not read the run's template options %s",
+            model.model,
+            unread,
+        )
     options = {key: options[key] for key in options.keys() & known}
     # A generic endpoint gives the reasoning apart, so the tags in its rows are ours.
     has_own_tags = generator["engine"] != "openai" or generator["server"] == "vllm"

@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from rollout.base.locations import is_local
+from rollout.base.printable import printable
 from rollout.config.run import MODEL_ROLES
 from rollout.config.secrets import holds_secret
 from rollout.exports.destination import CARD_MARK, Destination
@@ -52,6 +53,8 @@ class ExportSummary:
     solutions_shortened: Counter[str] = field(default_factory=Counter)
     files: dict[str, str] = field(default_factory=dict)
     """Where each split was written."""
+    trainer_settings: str | None = None
+    """What TRL or verl must be told, in order to read these rows as the run did."""
 
     def filters(self) -> Iterator[str]:
         for verb, noun, counts in (
@@ -75,7 +78,7 @@ class ExportSummary:
 def card(
     run: Run, status: Status, options: ExportOptions, to: Destination, summary: ExportSummary
 ) -> str:
-    """Names and prompts appear only as JSON in a code block, where they cannot become markup."""
+    """Names and prompts appear only in code blocks, where they cannot become markup."""
     files = [{"split": split, "path": to.files[split]} for split in sorted(summary.rows)]
     header = {
         "tags": ["rollout", "synthetic"],
@@ -107,6 +110,8 @@ def card(
         "## Counts",
         "\n".join(f"- {line}" for line in summary.lines()),
     ]
+    if summary.trainer_settings:
+        parts += ["## Trainer settings", f"    {printable(summary.trainer_settings)}"]
     for title, content in sections.items():
         parts += [f"## {title}", f"```json\n{json.dumps(_public(content), indent=2)}\n```"]
     return "\n\n".join(parts) + "\n"

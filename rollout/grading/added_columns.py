@@ -1,5 +1,6 @@
 """Names for the columns that grading adds to a file, so that none replaces one of the user's."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import get_args
@@ -16,6 +17,8 @@ _VERDICTS = (*get_args(Verdict), "error")
 def users_own(row: Row) -> Row:
     """`row` without the columns that an earlier grading added."""
     columns = {fold(column): column for column in row.values}
+    if not any(key.endswith(fold("answer_rule")) for key in columns):
+        return row
     earlier = {name: _last_taken(name, columns) for name in ADDED}
     verdict = row.values[earlier["verdict"]] if earlier["verdict"] else None
     if not earlier["answer_rule"] or verdict not in _VERDICTS:
@@ -39,6 +42,5 @@ def free_names(columns: Iterable[str]) -> dict[str, str]:
 
 def _last_taken(name: str, columns: dict[str, str]) -> str | None:
     """The name that `free_names` gave, in a row that has been graded."""
-    if prefixed := columns.get(fold(_PREFIX + name)):
-        return _last_taken(prefixed, columns)
-    return columns.get(fold(name))
+    found = [key for key in columns if re.fullmatch(f"({fold(_PREFIX)})*{fold(name)}", key)]
+    return columns[max(found, key=len)] if found else None

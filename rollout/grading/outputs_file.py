@@ -1,6 +1,7 @@
 """Judges a file of outputs that were made elsewhere."""
 
 import asyncio
+import re
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,9 +10,12 @@ from typing import Any
 
 from rollout.base.errors import RequestError, UsageError
 from rollout.config.grader import GraderConfig
-from rollout.core.finish_reasons import FINISH_REASONS
+from rollout.core.finish_reasons import FAILURES, FINISH_REASONS
 from rollout.core.grading import Graded, GradeRequest, Output
 from rollout.core.problem import Problem
+from rollout.core.reasoning import is_thinking, split_reasoning
+from rollout.core.replies import is_no_reply
+from rollout.grading.added_columns import free_names, users_own
 from rollout.grading.grader import Grader
 from rollout.grading.graders import check_grader
 from rollout.problems.choices import read_options
@@ -22,11 +26,20 @@ from rollout.problems.row import Row, fold
 from rollout.problems.rows import read_rows
 from rollout.problems.values import cell_text, clean, to_json
 
-ADDED = ("answer", "correct", "answerrule", "verdict", "gradingerror")
 ENDINGS = {
     "finish_reason": {reason: ending == "finished" for reason, ending in FINISH_REASONS.items()},
     "finished": {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False},
 }
+
+_ERROR_COLUMNS = (
+    *("error", "errors", "err", "errormessage", "errormsg", "errortype", "errorcode", "apierror"),
+    *("iserror", "haserror", "errored", "exception", "traceback", "refusal", "refused"),
+)
+_NO_ERROR = ("", "0", "0.0", "false", "no", "none", "null", "nan", "n/a", "-", "ok", "[]", "{}")
+_STATUS_COLUMNS = ("status", "statuscode", "httpstatus")
+_FAILED_STATUS = re.compile(r"[45]\d\d|error(ed)?|fail(ed|ure)|time(d)?[ _]?out|cancell?ed|expired")
+_FAILURE_COLUMNS = (*_ERROR_COLUMNS, *_STATUS_COLUMNS, "finishreason")
+_NO_REPLY = Graded(None, None, "no_reply", None)
 
 
 @dataclass(frozen=True)
@@ -50,20 +63,23 @@ def grade_file(path: str, config: GraderConfig, emit: Callable[[GradedRow], None
 async def _grade_rows(
     path: str, config: GraderConfig, emit: Callable[[GradedRow], None]
 ) -> Counter[str]:
+    names = free_names(_columns(path))
     grader = Grader(config)
     verdicts = Counter[str]()
-    waiting: deque[tuple[Row, asyncio.Task[tuple[Graded, ...]]]] = deque()
+    waiting: deque[tuple[Row, asyncio.Task[Graded]]] = deque()
 
     async def emit_until(left: int) -> None:
         while len(waiting) > left:
-            graded = await _graded(*waiting.popleft())
+            graded = await _graded(*waiting.popleft(), names)
             emit(graded)
             verdicts[graded.verdict] += 1
 
     try:
         try:
-            for row in read_rows(path):
-                waiting.append((row, asyncio.create_task(grader.run(_request(row)))))
+            for row in map(users_own, read_rows(path)):
+                failed = _failed(row)
+                judging = _judge(grader, _request(row, failed), failed, config.needs_gold)
+                waiting.append((row, asyncio.create_task(judging)))
                 await emit_until(grader.capacity.requests)
         except UsageError:
             await emit_until(0)  # The rows before a bad one are not lost.
@@ -76,24 +92,66 @@ async def _grade_rows(
     return verdicts
 
 
-async def _graded(row: Row, task: asyncio.Task[tuple[Graded, ...]]) -> GradedRow:
-    kept = {column: cell for column, cell in row.values.items() if fold(column) not in ADDED}
-    added: dict[str, str | bool | None]
+def _columns(path: str) -> set[str]:
+    """Those of any row, so that a name means one thing in the whole file."""
+    columns: set[str] = set()
+    with suppress(UsageError):  # It is raised again, once the rows before it are graded.
+        for row in read_rows(path):
+            columns.update(users_own(row).values)
+    return columns
+
+
+async def _judge(grader: Grader, request: GradeRequest, failed: bool, needs_gold: bool) -> Graded:
+    [output] = request.outputs
+    has_no_gold = needs_gold and request.problem.gold is None
+    if (failed or not output.text.strip()) and not has_no_gold:
+        return _NO_REPLY
+    [graded] = await grader.run(request)
+    return _NO_REPLY if graded.correct is False and _is_no_reply(output) else graded
+
+
+def _is_no_reply(output: Output) -> bool:
+    """Reasoning that was cut off, or never closed, is an attempt."""
+    response = split_reasoning(output.text).response
+    if not response.strip() and (not output.finished or is_thinking(output.text, opened=False)):
+        return False
+    return is_no_reply(response)
+
+
+async def _graded(row: Row, task: asyncio.Task[Graded], names: dict[str, str]) -> GradedRow:
+    verdict: str
     try:
-        [(answer, rule, verdict, correct)] = await task
-    except RequestError as error:
-        added = {"answer": None, "correct": None, "answer_rule": None, "verdict": "error"}
-        added["grading_error"] = str(error)
-        return GradedRow(row.where, kept | added, "error", str(error))
+        answer, rule, verdict, correct = await task
+        error = None
+    except RequestError as failure:
+        answer, rule, verdict, correct = None, None, "error", None
+        error = str(failure)
     added = {"answer": answer, "correct": correct, "answer_rule": rule, "verdict": verdict}
-    return GradedRow(row.where, kept | added, verdict)
+    if error is not None:
+        added["grading_error"] = error
+    values = row.values | {names[name]: value for name, value in added.items()}
+    return GradedRow(row.where, values, verdict, error)
 
 
-def _request(row: Row) -> GradeRequest:
+def _failed(row: Row) -> bool:
+    """Whether the row says that its request failed, whatever text it has."""
+    for column, cell in row.values.items():
+        name = fold(column)
+        said = cell_text(cell).lower() if name in _FAILURE_COLUMNS and cell else ""
+        if name in _ERROR_COLUMNS and said not in _NO_ERROR:
+            return True
+        if name in _STATUS_COLUMNS and _FAILED_STATUS.fullmatch(said):
+            return True
+        if name == "finishreason" and FINISH_REASONS.get(said) in FAILURES:
+            return True
+    return False
+
+
+def _request(row: Row, failed: bool) -> GradeRequest:
     columns = {fold(column): column for column in row.values}
-    if "output" not in columns:
+    if "output" not in columns and not failed:
         raise row.error(f'no column is named "output". {row.listing()}')
-    cell = row.get(row.find(["output"], "a different name") or "")
+    cell = None if failed else row.get(row.find(["output"], "a different name") or "")
     if isinstance(cell, list | dict):
         raise row.error('"output" must be one text; give each output a row of its own')
     text = clean(cell).replace("\r\n", "\n") if isinstance(cell, str) else cell_text(cell)
@@ -103,15 +161,14 @@ def _request(row: Row) -> GradeRequest:
         if options := read_options(listed):
             question = options.appended_to(question)
     problem = Problem(row.where, question, _gold(row, columns), to_json(row.values))
-    return GradeRequest(problem, (Output(text, _finished(row, columns)),))
+    return GradeRequest(problem, (Output(text, not failed and _finished(row, columns)),))
 
 
 def _gold(row: Row, columns: dict[str, str]) -> str | None:
     if column := row.find(["gold"], "a different name"):
         return _read_gold(row, row.get(column))
-    # Our own `answer`, in a file that is graded again, must never pass for the gold.
     others = [columns[name] for name in map(fold, GOLD_COLUMNS) if name in columns]
-    if others and "verdict" not in columns:
+    if others:
         raise row.error(f'no column is named "gold"; if "{others[0]}" holds it, rename that column')
     return None
 

@@ -17,7 +17,7 @@ from rollout.core.outcome import Task
 from rollout.grading.graders import check_grader
 from rollout.loading.load import load
 from rollout.runs.prepare import Prepared, output_folder, prepare_tasks
-from rollout.store.imported import Columns, SampleFile, Survey
+from rollout.store.imported import Columns, Declared, SampleFile, Survey
 from rollout.store.manifest import Manifest, as_begun, read_manifest
 
 log = logging.getLogger("rollout")
@@ -25,17 +25,20 @@ log = logging.getLogger("rollout")
 _PROBLEM_KEYS = ("problem_column", "gold_column", "id_column", "choices_column", "choice_gold")
 _KEYS = (
     *("output", "grader", "steps", "strategy.name", "strategy.select", "generator.model"),
-    *("verifier.model", "verifier.aggregate", "verifier.level"),
+    *("verifier.model", "verifier.aggregate", "verifier.level", "accept_edit"),
     *(f"problems.{key}" for key in (*_PROBLEM_KEYS, "decimal_mark", "limit", "partition")),
 )
 
 
-def prepare_import(path: str, columns: Columns, settings: Mapping[str, Any]) -> Prepared:
+def prepare_import(
+    path: str, columns: Columns, settings: Mapping[str, Any], declared: Declared
+) -> Prepared:
     config = _config(settings)
     folder = output_folder(config)
     stored = read_manifest(folder)
     config = as_begun(config, stored)
-    file = SampleFile(path, columns, config.problems, config.steps, config.strategy.name == "beam")
+    searched = config.strategy.name == "beam"
+    file = SampleFile(path, columns, config.problems, config.steps, searched, declared)
     survey = file.survey(equal_counts=config.strategy.structure().independent == "sample")
     if survey.most > MAX_N:
         raise UsageError(f"{path}: a problem has {survey.most:,} completions, over {MAX_N:,}")
@@ -54,7 +57,7 @@ def prepare_import(path: str, columns: Columns, settings: Mapping[str, Any]) -> 
     if stored and stored.fingerprint.get("source") != content:
         raise UsageError(
             f"output: {folder.url} holds other samples than {path} gives, so the file was changed, "
-            "is read with other columns or is another one; name a new output"
+            "is read with other options or is another one; name a new output"
         )
     index, count = config.problems.share()
     records = itertools.islice(file.records(survey, config.verifier), config.problems.limit)
@@ -87,7 +90,7 @@ def _verifier(config: RunConfig, survey: Survey, path: str) -> VerifierConfig | 
             raise UsageError(f"{key}: {path} has no scores; name their column with --scores")
         return None
     if survey.raw:
-        log.warning("some scores are outside 0 to 1, so all are taken as logits and get a sigmoid")
+        log.warning("the scores are taken as logits, and get a sigmoid")
     given = config.verifier or VerifierConfig()
     level = given.level or ("step" if survey.per_step else "solution")
     return replace(given, level=level, aggregate=given.aggregate or "last")

@@ -4,22 +4,24 @@ import logging
 import math
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 from rollout.base.errors import UsageError
 from rollout.base.hashing import hash63
 from rollout.config.problems import NO_COLUMN, ProblemsConfig
 from rollout.config.verifier import VerifierConfig
-from rollout.core.finish_reasons import FINISH_REASONS
+from rollout.core.finish_reasons import FAILURES, FINISH_REASONS, Ending
 from rollout.core.problem import Problem
 from rollout.core.reasoning import dissect
-from rollout.core.sample import Sample
+from rollout.core.replies import concludes
+from rollout.core.sample import END_UNKNOWN, NO_REPLY, Sample
 from rollout.core.steps import StepRule
 from rollout.problems.ids import IdRegister
 from rollout.problems.parser import RowParser
 from rollout.problems.rows import Row, read_rows
 from rollout.problems.values import cell_text, nested
+from rollout.store.imported_scores import ScoreRange
 from rollout.store.schema import Record
 from rollout.verifiers.aggregation import aggregate, probability
 
@@ -28,6 +30,7 @@ log = logging.getLogger("rollout")
 T = TypeVar("T")
 
 _MAX_TOKENS = 10**9
+_LOWEST_TOKEN_LIMIT = 64
 _LIST_OF_TEXTS = re.compile(r"""\[\s*(["']|null|None)""")
 
 
@@ -40,11 +43,26 @@ class Columns(NamedTuple):
     finish_reasons: str | None = None
 
 
-class _Completion(NamedTuple):
+@dataclass(frozen=True)
+class Declared:
+    """What the user says of the file, where its values leave room for doubt."""
+
+    missing_scores: tuple[float, ...] = ()
+    """Numbers that stand for no score."""
+    logits: bool = False
+    all_finished: bool = False
+    """No text without a finish reason was cut off."""
+
+
+@dataclass(frozen=True)
+class _Completion:
+    """Its `repr` goes into the hash by which a stored import knows its file."""
+
     text: str
     scores: tuple[float, ...] | None
     tokens: int | None
     cut_off: bool | None
+    failed: bool = field(repr=False)
 
 
 class _Entry(NamedTuple):
@@ -64,7 +82,9 @@ class Survey:
     scored: bool = False
     per_step: bool = False
     raw: bool = False
-    """Some score is outside 0 to 1, so all are rewards and none is a probability."""
+    """All scores are logits, and none is a probability."""
+    token_limit: int | None = None
+    """The largest count of tokens, if it may be the limit at which texts were cut off."""
 
 
 @dataclass(frozen=True)
@@ -75,11 +95,13 @@ class SampleFile:
     steps: StepRule
     searched: bool
     """The file lacks the branches that a search pruned, so a length is not a cost."""
+    declared: Declared
 
     def survey(self, equal_counts: bool) -> Survey:
         """Read and check the whole file."""
         survey, first = Survey(), None
         total = copies = ungraded = 0
+        scale, lengths = ScoreRange(), set[int]()
         for row, problem, completions in self._entries():
             first = first or row.where
             if equal_counts and survey.most not in (0, len(completions)):
@@ -92,7 +114,8 @@ class SampleFile:
             for scores in filter(None, (completion.scores for completion in completions)):
                 survey.scored = True
                 survey.per_step |= len(scores) > 1
-                survey.raw |= min(scores) < 0 or max(scores) > 1
+                scale.add(scores, row.where)
+            lengths.update(completion.tokens for completion in completions if completion.tokens)
             total += 1
             if problem.id.endswith("#2"):
                 copies += 1
@@ -100,6 +123,11 @@ class SampleFile:
                 ungraded += 1
         if not total:
             raise UsageError(f"{self.path}: holds no problems")
+        survey.raw = survey.scored and (self.declared.logits or scale.holds_logits())
+        if survey.raw and not scale.is_exceeded:  # The same numbers are then other scores.
+            survey.content ^= hash63("logits")
+        if len(lengths) > 1 and max(lengths) >= _LOWEST_TOKEN_LIMIT:
+            survey.token_limit = max(lengths)
         if copies:
             log.warning("%d problems stand in several rows; each row counts as a problem", copies)
         if ungraded:
@@ -112,9 +140,10 @@ class SampleFile:
             samples = [self._sample(*numbered) for numbered in enumerate(completions)]
             for sample, completion in zip(samples, completions, strict=True):
                 sample.prompt = problem.messages
+                sample.notes = _notes(sample, completion, survey)
                 if verifier and completion.scores:
                     scores = completion.scores
-                    scores = tuple(map(probability, scores)) if survey.raw else scores
+                    scores = tuple(map(probability if survey.raw else _clamped, scores))
                     if verifier.level == "step":
                         scores = self._of_steps(row, sample, completion.text, scores)
                         sample.step_scores = scores
@@ -139,7 +168,7 @@ class SampleFile:
             rest = replace(row, values=_without(row.values, set(filter(None, found))))
             problem = parser.parse(rest)
             problem = replace(problem, id=ids.claim(problem, row))
-            yield _Entry(row, problem, _completions(row, found))
+            yield _Entry(row, problem, _completions(row, found, self.declared))
 
     def _find(self, row: Row, role: str) -> str | None:
         named, option = getattr(self.columns, role), f"--{role.replace('_', '-')}"
@@ -190,7 +219,22 @@ def _without(values: dict[str, Any], columns: set[str]) -> dict[str, Any]:
     return kept
 
 
-def _completions(row: Row, columns: Columns) -> list[_Completion]:
+def _notes(sample: Sample, completion: _Completion, survey: Survey) -> tuple[str, ...]:
+    if completion.failed:
+        return (NO_REPLY,)
+    if completion.cut_off is None:
+        at_limit = survey.token_limit is not None and completion.tokens == survey.token_limit
+        if at_limit or not concludes(sample.text):
+            return (END_UNKNOWN,)
+    return ()
+
+
+def _clamped(score: float) -> float:
+    """Rounding may have taken a probability just past an end."""
+    return min(max(score, 0.0), 1.0)
+
+
+def _completions(row: Row, columns: Columns, declared: Declared) -> list[_Completion]:
     assert columns.completions
     texts = _items(row, columns.completions, _text)
     if not texts:
@@ -205,9 +249,14 @@ def _completions(row: Row, columns: Columns) -> list[_Completion]:
             )
         return [*items] if len(items) == len(texts) else [None] * len(texts)
 
-    scores = beside(columns.scores, _scores)
+    scores = beside(columns.scores, lambda value: _scores(value, declared.missing_scores))
     tokens = beside(columns.completion_tokens, _count)
-    return list(map(_Completion, texts, scores, tokens, beside(columns.finish_reasons, _cut_off)))
+    endings = beside(columns.finish_reasons, _ending)
+    if declared.all_finished:
+        endings = [ending or "finished" for ending in endings]
+    cut_off = [None if ending is None else ending != "finished" for ending in endings]
+    failed = [ending in FAILURES for ending in endings]
+    return list(map(_Completion, texts, scores, tokens, cut_off, failed))
 
 
 def _items(row: Row, column: str, read: Callable[[Any], T]) -> list[T]:
@@ -245,9 +294,11 @@ def _number(value: Any, wanted: str) -> float | None:
     return None if math.isnan(number) else number
 
 
-def _scores(value: Any) -> tuple[float, ...] | None:
+def _scores(value: Any, missing: tuple[float, ...]) -> tuple[float, ...] | None:
     wanted = "a score is a verifier's finite number, or a list with one for each step"
     numbers = [_number(item, wanted) for item in (value if isinstance(value, list) else [value])]
+    if any(number in missing for number in numbers):
+        return None
     known = tuple(number for number in numbers if number is not None)
     if known and len(known) < len(numbers):
         raise UsageError("give a score for every step or for none")
@@ -266,10 +317,10 @@ def _count(value: Any) -> int | None:
     return int(number)
 
 
-def _cut_off(value: Any) -> bool | None:
+def _ending(value: Any) -> Ending | None:
     reason = cell_text(value).lower()
     if not reason:
         return None
     if reason not in FINISH_REASONS:
         raise UsageError(f"a finish reason is one of {', '.join(FINISH_REASONS)}")
-    return FINISH_REASONS[reason] != "finished"
+    return FINISH_REASONS[reason]

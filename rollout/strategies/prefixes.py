@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from rollout.base.errors import RequestError
 from rollout.base.hashing import digest
 from rollout.context.context import Context
+from rollout.core.replies import concludes
 from rollout.core.sample import Sample
 from rollout.core.selection import pass_at_k
 
@@ -53,8 +54,9 @@ def is_wrong(rollout: Sample, given: int = 0) -> bool:
 
 
 def _is_empty(rollout: Sample, given: int) -> bool:
-    """It has no response, or added nothing, so that a verdict would be one on its prefix."""
-    return not rollout.text.strip() or len(rollout.steps) <= given
+    """It has no response, or added nothing to a prefix that is not yet a whole solution."""
+    added_nothing = len(rollout.steps) <= given
+    return not rollout.text.strip() or (added_nothing and not concludes(rollout.text))
 
 
 class Prefixes:

@@ -21,9 +21,11 @@ from rollout.core.generation import Prefix
 from rollout.core.reasoning import split_reasoning
 from rollout.engines import build_generator
 from rollout.engines.openai import client
-from rollout.engines.openai.failures import quote
+from rollout.engines.openai.failures import EmptyReply, quote
 from tests.support.engines import hosted, request
 from tests.support.families import FAMILIES
+from tests.support.local import run_locally
+from tests.support.reports import write_rows
 from tests.support.s3 import free_port
 
 KEY = "sk-s3cr3t"
@@ -446,3 +448,78 @@ def test_reasoning_from_a_field_is_exported_in_the_served_models_own_tags(mock, 
     rollout.export(run, format="sft", to=tmp_path / "sft.jsonl", model=model)
     written = json.loads((tmp_path / "sft.jsonl").read_text())["completion"]
     assert written == "<|channel>thought\nAdd them.\n<channel|>It is 7."
+
+
+def with_choice(**fields):
+    status, reply, headers = answer()
+    reply["choices"][0] |= fields
+    return status, reply, headers
+
+
+def completed(words, tokens, finish="stop"):
+    usage = {"prompt_tokens": 9, "completion_tokens": tokens}
+    return 200, {"choices": [{"text": words, "finish_reason": finish}], "usage": usage}, {}
+
+
+NO_ANSWERS = [
+    *((answer(content=blank), EmptyReply) for blank in ("", None, " \n", [])),
+    (answer(content=None, reasoning="Hm."), EmptyReply),
+    (answer(content="<think>Hm.</think>\n"), EmptyReply),
+    (answer(content=None, tool_calls=[{"id": "1"}]), EmptyReply),
+    (completed("", 0, "length"), EmptyReply),
+    (answer(content=None, refusal="I will not."), RequestError),
+    (answer(content=[text("So 3"), {"type": "refusal", "refusal": "No."}]), RequestError),
+    *((answer(reason), RequestError) for reason in ("refusal", "SAFETY", "sensitive")),
+    (with_choice(native_finish_reason="RECITATION"), RequestError),
+    (with_choice(content_filter_results={"hate": {"filtered": True}}), RequestError),
+]
+
+
+@pytest.mark.parametrize(("reply", "error"), NO_ANSWERS)
+def test_an_empty_refused_or_filtered_reply_is_a_failure(mock, host, reply, error):
+    mock.script.append(reply)
+    with pytest.raises(error):
+        host.run(request("q"))
+
+
+def test_what_only_resembles_a_failure_is_an_answer(mock, host):
+    mock.script += [
+        answer("STOP", refusal=None),
+        with_choice(native_finish_reason="odd", content_filter_results={"hate": {"filtered": 0}}),
+        with_choice(native_finish_reason="MAX_TOKENS"),
+        answer("length", content=None),
+    ]
+    assert [host.run(request("q")).finish for _ in range(4)] == ["stop", "stop", "length", "length"]
+
+
+def test_an_empty_reply_to_the_first_call_stops_nothing(mock):
+    mock.serve = lambda *_: answer(content="")
+    build_generator(mock.config)
+    assert len(mock.calls) == 1
+
+
+def test_a_model_that_ends_a_prefix_at_once_is_told_from_a_lost_reply(mock):
+    routes = vllm_routes(lambda text: list(text.encode()), lambda ids: bytes(ids).decode(), [65])
+    replies = deque([answer(), completed("", 1), completed("", 0), completed("", 40)])
+    mock.serve = lambda route, body: (
+        replies.popleft() if route == "completions" else routes(route, body)
+    )
+    with hosted(replace(mock.config, server="vllm")) as host:
+        asked = request("q", prefix=Prefix("It is 4.\n\n"))
+        assert host.run(asked).finish == "stop"
+        for _ in range(2):
+            with pytest.raises(EmptyReply):
+                host.run(asked)
+
+
+@pytest.mark.parametrize("reply", [answer(content=""), answer(content=None, refusal="No.")])
+def test_a_reply_with_no_answer_is_never_stored_and_a_resume_asks_again(mock, tmp_path, reply):
+    file = write_rows(tmp_path / "in.jsonl", [{"problem": "3 + 4?", "answer": 7}])
+    settings = [f"problems.path={file}", "strategy.n=1", "generator.engine=openai"]
+    settings += ["generator.model=m", f"generator.base_url={mock.config.base_url}"]
+    mock.serve = lambda _, body: reply if "3 + 4" in str(body) else answer()
+    run = run_locally(tmp_path / "run", *settings)
+    assert (len(run.failures()), len(run.table())) == (1, 0)
+    mock.serve = lambda *_: answer(content="\\boxed{7}")
+    run = run_locally(tmp_path / "run", *settings)
+    assert (run.failures(), run.table()["correct"].to_pylist()) == ([], [True])

@@ -130,3 +130,9 @@ def test_evaluation_problems_are_left_out(run, tmp_path, capsys):
     )
     assert command(run, tmp_path / "none", "--exclude", run.path) == 2
     assert command(run, tmp_path / "none", "--exclude", tmp_path / "absent.jsonl") == 2
+
+
+def test_the_command_and_the_card_give_the_setting_that_keeps_rows_whole(run, tmp_path, capsys):
+    assert command(run, tmp_path) == 0
+    for text in (capsys.readouterr().out, (tmp_path / "README.md").read_text()):
+        assert "TRL: KTOConfig(max_length=None)" in text

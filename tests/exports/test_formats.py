@@ -234,3 +234,18 @@ def test_reasoning_needs_a_template_and_a_plain_prompt_stays_plain(tmp_path):
     assert exported(run, tmp_path / "text", "sft")[0] == [
         {"prompt": "Solve it.", "completion": "\n7", "problem_id": "p0"}
     ]
+
+
+@pytest.mark.parametrize("format", ["stepwise", "math_shepherd"])
+def test_step_labels_of_a_solution_with_no_outcome_are_dropped_unless_it_was_cut(tmp_path, format):
+    samples = [
+        said(0, "a\n\nb", None, step_labels=[True, False]),
+        said(1, "c\n\nd", None, step_labels=[True, None], finish_reason="length"),
+        said(2, "e\n\nf", False, step_labels=[True, None], verdict="undecided", correct=None),
+        said(3, "I cannot help with that.", None, step_labels=[False]),
+        said(4, "g\n\nh", False, step_labels=[True, False]),
+    ]
+    rows, summary = exported(stored(tmp_path / "run", [samples]), tmp_path / "out", format)
+    assert len(rows) == 2 and +summary.solutions_shortened == {"before a step with no label": 1}
+    reasons = ("no final answer", "not graded", "empty, refused or failed")
+    assert +summary.solutions_dropped == dict.fromkeys(reasons, 1)

@@ -33,16 +33,17 @@ def no_telemetry(monkeypatch):
 
 def stepped(name, run, format, model, tmp_path, **options):
     """TRL's trainer, after one step that has changed the model."""
-    export(run, ExportOptions(format, str(tmp_path / "data"), validation=0, **options))
+    summary = export(run, ExportOptions(format, str(tmp_path / "data"), validation=0, **options))
     data = datasets.load_dataset(str(tmp_path / "data"), cache_dir=tmp_path / "cache")["train"]
     trainer_class, config, model_class, head = TRAINERS[name]
+    assert f"{config.__name__}(max_length=None)" in summary.trainer_settings
     loaded = model_class.from_pretrained(model, **head)
     before = torch.nn.utils.parameters_to_vector(loaded.parameters()).detach().clone()
     arguments = {"max_steps": 1, "per_device_train_batch_size": 2, "learning_rate": 0.01}
     arguments |= {"use_cpu": True, "bf16": False, "report_to": "none", "save_strategy": "no"}
     trainer = trainer_class(
         model=loaded,
-        args=config(output_dir=tmp_path / "trained", **arguments),
+        args=config(output_dir=tmp_path / "trained", max_length=None, **arguments),
         train_dataset=data,
         processing_class=transformers.AutoTokenizer.from_pretrained(model),
     )
@@ -84,3 +85,27 @@ def test_reasoning_and_the_end_are_learnt_under_a_template_that_strips_them(name
     learnt = batch["labels"][0] != -100 if name == "sft" else batch["completion_mask"][0] == 1
     assert decode(ids[~learnt]) == "<|start|><|user|>Solve it.<|end|><|assistant|><think>\n"
     assert decode(ids[learnt]) == "Hm.\n</think>\n\n7<|end|>"
+
+
+@pytest.mark.parametrize(
+    ("name", "format"),
+    [
+        *(("sft", "sft"), ("dpo", "preference"), ("reward", "preference")),
+        *(("kto", "unpaired"), ("prm", "stepwise")),
+    ],
+)
+def test_a_long_row_is_whole_under_the_setting_that_the_export_gives(name, format, tmp_path):
+    long = " ".join(map(str, range(300)))  # 1,089 tokens, of a byte each.
+    samples = [said(i, f"{long} is {i}", i == 0, step_labels=[i == 0]) for i in range(2)]
+    run = stored(tmp_path / "run", [samples])
+    trainer = stepped(name, run, format, byte_model(tmp_path / "model"), tmp_path)
+    batch = trainer.data_collator([trainer.train_dataset[0]])
+    assert "299 is 0" in trainer.processing_class.decode(batch["input_ids"][0])
+
+
+def test_messages_carry_their_template_options_to_the_trainer(tmp_path):
+    model = byte_model(tmp_path / "model", "{{ mood }}" + STRIPPING)
+    options = "generator.template_options.mood=calm"
+    run = stored(tmp_path / "run", [[said(0, "7", True)]], options)
+    trainer = stepped("sft", run, "sft", model, tmp_path, messages=True)
+    assert "calm" in trainer.processing_class.decode(trainer.train_dataset[0]["input_ids"])

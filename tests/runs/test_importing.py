@@ -10,8 +10,10 @@ from pytest import approx
 from rollout.base.errors import UsageError
 from rollout.config.settings import read_settings
 from rollout.runs.rescore import prepare_revisit
+from rollout.store.imported import Declared
 from rollout.store.run import Run
 from tests.support.cluster import rollout
+from tests.support.exports import exported, replies
 from tests.support.local import execute, rows, simulate
 from tests.support.reports import imported, points, prepared_import, report_on, write_rows
 
@@ -118,12 +120,13 @@ def test_every_format_gives_the_same_run(tmp_path, write):
     assert other.writer.manifest.fingerprint == clean.writer.manifest.fingerprint
 
 
-def test_one_raw_reward_makes_every_score_of_the_file_a_logit(read, tmp_path):
-    early, late = read({"scores": [0.0, 0.5, 1.0]}, {"scores": [-2, 40, 50]})
+def test_raw_rewards_make_every_score_of_the_file_a_logit(read, tmp_path):
+    early, late = read({"scores": [0.0, 0.5, 1.0]}, {"scores": [-2.5, 40, 50]})
     assert [s.score for s in early] == approx([0.5, 1 / (1 + math.exp(-0.5)), 1 / (1 + 1 / math.e)])
     assert 0 < late[0].score < late[1].score < late[2].score <= 1
-    [limited] = read({"scores": [0, 0, 0]}, {"scores": [0, 0, 2]}, settings=["problems.limit=1"])
-    assert limited[0].score == 0.5
+    [limited] = read({"scores": [0, 0, 0]}, {"scores": [0, 1.5, 2]}, settings=["problems.limit=1"])
+    [declared] = read({"scores": [0, 0, 2]}, declared=Declared(logits=True))
+    assert limited[0].score == declared[0].score == 0.5
 
     # Summed as they stand, the two rewards of the right answer would lose to the wrong one's.
     file = write_rows(tmp_path / "raw.jsonl", [ROWS[0] | {"scores": [-1, -1.2, -1.2]}])
@@ -223,3 +226,74 @@ def test_the_commands_as_a_user_types_them(tmp_path, head):
     assert done.returncode == 0 and "2 of 2 done" in done.stdout, done.stderr
     curves = json.loads(rollout("report", "run", "--json", cwd=tmp_path).stdout)["curves"]
     assert [p["accuracy"] for p in curves if (p["method"], p["n"]) == ("weighted", 3)] == [0.5]
+
+
+@pytest.mark.parametrize("odd", [[-1, 0.5, 0.5], [-1, -1, -1], [-1, -100, 999], [1.02, 0.5, 0.5]])
+def test_a_sentinel_never_rescales_the_other_scores(read, odd):
+    with pytest.raises(UsageError, match=rf"line 2: .*--missing-score={odd[0]}.*--logits"):
+        read({}, {"scores": odd})
+    missing = tuple(score for score in odd if score != 0.5)
+    usual, marked = read({}, {"scores": odd}, declared=Declared(missing_scores=missing))
+    assert [s.score for s in usual] == [0.9, 0.5, 0.6]
+    assert (marked[0].score, marked[0].score_status) == (None, "missing")
+
+
+def test_a_few_odd_scores_among_many_are_refused_and_rounding_is_not(read):
+    with pytest.raises(UsageError, match="3 of the file's 63 scores"):
+        read(*[{}] * 20, {"scores": [-0.5, 1.5, 2.5]})
+    [samples] = read({"scores": [1.0000001, -1e-9, 0.5]})
+    assert [s.score for s in samples] == [1, 0, 0.5]
+
+
+def test_a_sentinel_among_step_scores_leaves_its_solution_unscored(read):
+    [samples] = read({"scores": [[0.1], [0.2, -1], [0.3]]}, declared=Declared((-1,)))
+    assert [s.score for s in samples] == [0.1, None, 0.3]
+
+
+def test_an_import_is_not_resumed_on_another_scale(tmp_path):
+    file = write_rows(tmp_path / "in.jsonl", ROWS)
+    imported(file, tmp_path / "run", "problems.limit=1")
+    with pytest.raises(UsageError, match="other options"):
+        prepared_import(file, tmp_path / "run", declared=Declared(logits=True))
+
+
+WHOLE = ["So \\boxed{4}.", "So Bo has 4 pens.", "So \\boxed{5}.", "Add.\n#### 6"]
+DOUBTFUL = ["First, 2 + 1 = 3", "So Bo has 3 pens.", "\\boxed{5}. Let me check.", "So 2 + 2 = 4"]
+
+
+def texts_imported(tmp_path, texts, declared=None, **lists):
+    row = {"problem": "Two and two?", "answer": "4", "completions": texts, **lists}
+    return imported(write_rows(tmp_path / "in.jsonl", [row]), tmp_path / "run", declared=declared)
+
+
+def test_without_finish_reasons_text_that_may_be_cut_off_is_never_exported(tmp_path):
+    run = texts_imported(tmp_path, WHOLE + DOUBTFUL)
+    found, summary = exported(run, tmp_path / "unpaired", "unpaired")
+    assert replies(found) == WHOLE and "--all-finished" in "".join(summary.filters())
+    found, _ = exported(run, tmp_path / "pairs", "preference")
+    assert replies(found, "rejected") == WHOLE[2:]
+
+    labelled = simulate(tmp_path / "labels", f"problems.path={run.path}", "strategy.name=shepherd")
+    [(_, samples)] = labelled.records()
+    assert [s.step_labels[-1] for s in samples] == [True, True, False, False, *[None] * 4]
+
+
+@pytest.mark.parametrize(
+    "told", [{"declared": Declared(all_finished=True)}, {"finish_reasons": ["stop"] * 8}]
+)
+def test_text_that_is_known_to_be_whole_is_exported(tmp_path, told):
+    run = texts_imported(tmp_path, WHOLE + DOUBTFUL, **told)
+    assert set(replies(exported(run, tmp_path / "out", "unpaired")[0])) > {*WHOLE, DOUBTFUL[1]}
+
+
+def test_a_text_as_long_as_the_limit_may_be_cut_off_in_its_answer(tmp_path):
+    run = texts_imported(tmp_path, ["#### 5", "#### 1"], completion_tokens=[90, 512])
+    assert replies(exported(run, tmp_path / "out", "unpaired")[0]) == ["#### 5"]
+
+
+def test_a_failed_completion_has_no_label(tmp_path):
+    texts = ["", None, "\\boxed{5}", "So", "$ERROR$", "\\boxed{5}"]
+    reasons = [None, "stop", "content_filter", "error", "stop", "stop"]
+    table = texts_imported(tmp_path, texts, finish_reasons=reasons).table()
+    assert table["verdict"].to_pylist() == [*["no_reply"] * 5, "wrong"]
+    assert table["correct"].to_pylist() == [*[None] * 5, False]

@@ -11,7 +11,7 @@ from rollout.core.sample import Sample
 from rollout.loading.load import load
 from rollout.runs.importing import prepare_import
 from rollout.store.folder import Folder
-from rollout.store.imported import Columns
+from rollout.store.imported import Columns, Declared
 from rollout.store.manifest import Manifest, ensure_manifest
 from rollout.store.run import Run
 from rollout.store.schema import Record
@@ -64,9 +64,9 @@ def write_rows(path, rows):
     return path
 
 
-def prepared_import(file, output, *settings, **columns):
+def prepared_import(file, output, *settings, declared=None, **columns):
     given = read_settings([f"output={output}", *settings])
-    return prepare_import(str(file), Columns(**columns), given)
+    return prepare_import(str(file), Columns(**columns), given, declared or Declared())
 
 
 def imported(file, output, *settings, **columns):

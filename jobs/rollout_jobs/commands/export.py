@@ -3,6 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from dataclasses import fields
 
+from rollout.base.printable import printable
+
 SUMMARY = "Write a run's solutions and labels as a training set."
 USAGE = "RUN --format NAME --to PATH [options]"
 
@@ -55,4 +57,6 @@ def main(options: Namespace) -> int:
     simulated = ", simulated" if run.manifest.simulated else ""
     print(*summary.lines(), sep="\n")
     print(f"wrote {summary.files['train']} ({summary.format}, as {summary.layout}{simulated})")
+    if summary.trainer_settings:
+        print(f"to train in {printable(summary.trainer_settings)}")
     return 0

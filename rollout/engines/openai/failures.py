@@ -25,6 +25,10 @@ class OutputLimit(RequestError):
     """The model reached the limit on its output while it was still reasoning."""
 
 
+class EmptyReply(ConnectionError):
+    """The call succeeded and holds no answer. Another may."""
+
+
 class LimitRenamed(RequestError):
     """The endpoint takes its limit as `max_completion_tokens`."""
 

@@ -6,6 +6,7 @@ prefix and know exactly how much context remains.
 
 import asyncio
 import json
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -19,8 +20,15 @@ from rollout.core.messages import Message
 from rollout.core.reasoning import as_own_output, ends_in_reasoning, split_reasoning
 from rollout.core.serving import Capacity
 from rollout.engines.openai.client import EndpointClient, read_key
-from rollout.engines.openai.failures import Forbidden, LimitRenamed, OutputLimit
-from rollout.engines.openai.replies import generated_tokens, output_text
+from rollout.engines.openai.failures import EmptyReply, Forbidden, LimitRenamed, OutputLimit
+from rollout.engines.openai.replies import (
+    cached_tokens,
+    finish_reason,
+    generated_tokens,
+    is_missing,
+    output_text,
+    refusal,
+)
 from rollout.models.resolve import refuse_unsupported
 
 _LOCAL_KEYS = ("weights", "dtype", "quantization", "tensor_parallel", "trust_remote_code")
@@ -126,7 +134,9 @@ class OpenAIGenerator:
         """A request with the run's settings, to which the answer is short."""
         sampling = GeneratorRole("generator", self._config).sampling
         sampling = replace(sampling, max_tokens=max_tokens, stop=sampling.stop + stop)
-        await self._complete(GenerateRequest((Message("user", "Say OK."),), sampling, 2**63 - 1))
+        greeting = GenerateRequest((Message("user", "Say OK."),), sampling, 2**63 - 1)
+        with suppress(EmptyReply):  # The settings were accepted.
+            await self._complete(greeting)
 
     def _barred(self, error: Forbidden) -> str:
         return f"{self._client.base_url}: {error}; check base_url, model and the account"
@@ -232,23 +242,28 @@ class OpenAIGenerator:
             if (stop := choice.get("stop_reason")) in sampling.stop:
                 text += stop
                 finish = "length" if generated == room else "pause"
-            return Completion(
+            completion = Completion(
                 text=text,
                 finish=finish,
                 prompt_tokens=int(usage["prompt_tokens"]),
                 generated_tokens=generated,
-                cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
+                cached_tokens=cached_tokens(usage),
             )
         except (LookupError, TypeError, ValueError, AttributeError):
             shown = self._client.quote(json.dumps(reply))
             raise ConnectionError(f"the reply lacks its text or its usage: {shown}") from None
+        if is_missing(completion, "messages" in body, sampling.stop, self._config.own_tags):
+            raise EmptyReply("the endpoint's reply is empty")
+        return completion
 
     def _finish(self, choice: dict[str, Any], at_limit: Finish) -> Finish:
-        reason = choice["finish_reason"]
-        ending = FINISH_REASONS.get(reason, "interrupted")
+        if why := refusal(choice):
+            raise RequestError(f"the endpoint refused to answer: {self._client.quote(why)}")
+        reason = finish_reason(choice)
+        ending = FINISH_REASONS.get(reason.lower(), "interrupted")
         if ending == "at_limit":
             return at_limit
         if ending == "finished":
             return "stop"
         failure = RequestError if ending == "withheld" else ConnectionError
-        raise failure(f'the endpoint ended the answer with "{self._client.quote(str(reason))}"')
+        raise failure(f'the endpoint ended the answer with "{self._client.quote(reason)}"')

@@ -1,5 +1,6 @@
 """What an export format is: columns, and a way from one problem's solutions to rows."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
@@ -26,6 +27,10 @@ class ExportFormat(ABC):
     """The default cap on a problem's rows. 0 is none."""
     mixed_only: ClassVar[bool] = False
     """By default, leave out problems whose solutions are all right or all wrong."""
+    trl_configs: ClassVar[tuple[str, ...]] = ()
+    """The config classes of TRL's trainers for it."""
+    has_steps: ClassVar[bool] = False
+    """Whether a verifier can be trained on its rows' steps."""
 
     def __init__(self, run: Run, options: ExportOptions) -> None:
         """Raises `UsageError` if the run lacks what the format needs."""
@@ -35,6 +40,9 @@ class ExportFormat(ABC):
         )
         cap = self.per_problem if options.per_problem is None else options.per_problem
         self.filters = Filters(options, cap, self.layout.has_control)
+        self._constants = dict(self.layout.constants)
+        if self.has_steps and run.config["steps"]["reasoning"] and run.has("reasoning"):
+            self._constants["step_rule"] = json.dumps(run.config["steps"])
 
     @abstractmethod
     def columns(self) -> dict[str, pa.DataType]: ...
@@ -43,13 +51,24 @@ class ExportFormat(ABC):
     def rows(self, problem: Problem, solutions: Sequence[Sample]) -> Iterable[Row]:
         """`solutions` are in order of position, and each has a prompt."""
 
+    def unsuited(self, problem: Problem, solutions: Sequence[Sample]) -> str | None:
+        """Why the trainer could not be trusted with this problem."""
+        return None
+
+    def trainer_settings(self) -> str | None:
+        """What the trainer must be told in order to read whole rows, once all are written."""
+        if not self.trl_configs:
+            return None
+        configs = " or ".join(f"{name}(max_length=None)" for name in self.trl_configs)
+        return f"TRL: {configs}; its default cuts or drops rows over 1,024 tokens"
+
     def placed(self, row: Row, problem: Problem, split: str, index: int) -> Row:
         """A row as it is written, once its place in the export is known."""
-        return {**row, "problem_id": problem.id, **self.layout.constants}
+        return {**row, "problem_id": problem.id, **self._constants}
 
     def schema(self) -> pa.Schema:
-        shared = dict.fromkeys(["problem_id", *self.layout.constants], pa.string())
-        return pa.schema(self.columns() | shared)
+        constants = {name: pa.scalar(value).type for name, value in self._constants.items()}
+        return pa.schema(self.columns() | {"problem_id": pa.string()} | constants)
 
     def turn(self, sample: Sample, messages: Sequence[Message] | None = None) -> Row:
         prompt = self.layout.prompt(messages or sample.prompt or ())

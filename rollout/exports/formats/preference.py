@@ -11,6 +11,7 @@ from rollout.exports.formats.format import ExportFormat, Row, sides
 
 class Preference(ExportFormat):
     per_problem = 10
+    trl_configs = ("DPOConfig", "RewardConfig")
 
     def columns(self) -> dict[str, pa.DataType]:
         return dict.fromkeys(("prompt", "chosen", "rejected"), self.layout.type)

@@ -28,6 +28,7 @@ _REVISED = ("revision", "teacher")
 class Revision(ExportFormat):
     options = (*CHAT_OPTIONS, "revise_prompt")
     per_problem = 10
+    trl_configs = ("SFTConfig",)
 
     def __init__(self, run: Run, options: ExportOptions) -> None:
         super().__init__(run, options)

@@ -21,6 +21,7 @@ TAU = 0.4
 
 class Rise(ExportFormat):
     options = (*CHAT_OPTIONS, "tau")
+    trl_configs = ("SFTConfig",)
 
     def __init__(self, run: Run, options: ExportOptions) -> None:
         if not run.manifest.structure.revises:

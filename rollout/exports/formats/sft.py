@@ -11,6 +11,7 @@ from rollout.exports.formats.format import ExportFormat, Row
 
 class Sft(ExportFormat):
     per_problem = 10
+    trl_configs = ("SFTConfig",)
 
     def columns(self) -> dict[str, pa.DataType]:
         return self.turn_columns()

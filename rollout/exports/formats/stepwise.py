@@ -28,7 +28,9 @@ class StepFormat(ExportFormat):
         """Each solution, with how many of its steps to write: none from the first unknown on."""
         filters = self.filters
         known = filters.drop(
-            solutions, "no label on its first step", lambda s: (s.step_labels or [None])[0] is None
+            filters.judged(solutions),
+            "no label on its first step",
+            lambda s: (s.step_labels or [None])[0] is None,
         )
         for sample in filters.capped(filters.distinct(filters.plain(filters.sized(known)))):
             labels = [*(sample.step_labels or ()), None]
@@ -43,6 +45,9 @@ class StepFormat(ExportFormat):
 
 
 class Stepwise(StepFormat):
+    has_steps = True
+    trl_configs = ("PRMConfig",)
+
     def __init__(self, run: Run, options: ExportOptions) -> None:
         super().__init__(run, options)
         self._soft = [name for name in ("values", "advantages") if run.has(f"step_{name}")]

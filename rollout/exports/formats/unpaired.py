@@ -10,6 +10,9 @@ from rollout.exports.formats.format import ExportFormat, Row
 
 
 class Unpaired(ExportFormat):
+    has_steps = True
+    trl_configs = ("KTOConfig",)
+
     def columns(self) -> dict[str, pa.DataType]:
         own = {"label": pa.bool_(), "problem": pa.string(), "steps": pa.list_(pa.string())}
         return self.turn_columns() | own

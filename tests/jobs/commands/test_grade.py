@@ -111,3 +111,56 @@ def test_an_empty_file_is_refused(run):
 def test_a_doubtful_gold_gets_advice_that_this_command_can_follow(run, gold, message):
     with pytest.raises(UsageError, match=f"row 2: .*{message}"):
         run(f"gold;output\n{gold};#### 4\n", file="outputs.csv")
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        *({"output": text} for text in (None, "", " \n", "$ERROR$", "Error: 429")),
+        {"output": "I'm sorry, but I can't help with that."},
+        {"output": "<think>Hm.</think>"},
+        {"output": "#### 5", "error": "timed out"},
+        {"output": "#### 4", "Error Message": "lost"},
+        {"error": {"code": 500}},
+        {"output": {"message": "no"}, "status_code": 429},
+        {"output": "#### 5", "status": "FAILED"},
+        *({"output": "#### 5", "finish_reason": why} for why in ("error", "content_filter")),
+    ],
+)
+def test_an_errored_output_gets_no_label_and_is_not_in_the_accuracy(run, row):
+    status, graded, err = run([{"gold": "4", "output": "#### 4"}, {"gold": "4", **row}])
+    assert (status, graded[1]["verdict"], graded[1]["correct"]) == (0, "no_reply", None)
+    assert err == "2 graded: 1 correct, 1 no_reply; accuracy 100.0%\n"
+
+
+def test_an_error_column_that_says_none_changes_nothing(run):
+    cells = (None, "", False, 0, "None", [], "NaN")
+    _, graded, _ = run([{"gold": 4, "output": "#### 5", "error": c, "status": 200} for c in cells])
+    assert [row["verdict"] for row in graded] == ["wrong"] * len(cells)
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"answer": "mine", "correct": "yes"},
+        {"Answer": "mine", "verdict": "wrong", "grading_error": "slow"},
+        {"correct": None, "answer_rule": "mine"},
+        {"answer": "mine", "rollout_answer": "also mine"},
+    ],
+)
+def test_the_users_columns_are_kept_however_often_a_file_is_graded(run, own):
+    rows = [{"gold": "4", "output": "#### 5"}, {"gold": "4", "output": "#### 5", **own}]
+    _, once, _ = run(rows)
+    assert once[1].items() >= rows[1].items() and len(once[1]) == len(rows[1]) + 4
+    assert once[0].keys() - rows[0].keys() == once[1].keys() - rows[1].keys()
+    assert run(once)[1] == once
+    _, mended, err = run([row | {"gold": "5"} for row in once])
+    assert mended[1].items() >= own.items() and mended[1].keys() == once[1].keys()
+    assert "2 correct" in err
+
+
+def test_our_columns_get_a_prefix_only_where_the_name_is_taken(run):
+    _, [row], _ = run([{"gold": "4", "output": "#### 4", "correct": False}])
+    assert (row["answer"], row["correct"], row["rollout_correct"]) == ("4", False, True)
+    _, failed, _ = run([{"gold": "N/A", "output": "#### 4"}])
+    assert "grading_error" not in run([failed[0] | {"gold": "4"}])[1][0]
