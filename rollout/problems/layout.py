@@ -22,6 +22,7 @@ CHOICES_COLUMNS = ("choices", "options")
 _OTHER_PROBLEM_COLUMNS = (
     *("problem_statement", "problem_text", "question_text", "question_content", "question_stem"),
     *("stem", "instruction", "query", "input", "sentence", "goal", "ctx", "content", "text"),
+    "description",
 )
 _OTHER_GOLD_COLUMNS = ("answer_number", "answer_value")
 _OTHER_CHOICES_COLUMNS = ("answer_choices", "answer_options", "endings")
@@ -34,7 +35,7 @@ _SOLUTION_COLUMNS = ("solution", "ground_truth_solution", "reference_solution")
 
 _BEFORE_COLUMNS = (
     *("background", "context", "passage", "article", "story", "paragraph", "scenario", "premise"),
-    *("body", "table_title", "table"),
+    *("narrative", "body", "table_title", "table"),
 )
 _AFTER_COLUMNS = ("starter_code",)
 _KNOWN_SHAPES = 1000
@@ -116,9 +117,10 @@ def _find_layout(row: Row, config: ProblemsConfig, is_first: bool) -> Layout:
         wrong = () if choices else wrong_answer_columns(row)
         options = () if choices or wrong else option_columns(row)
 
-    golds, reference = _present(named("gold_column", not is_first)), None
-    if golds and fold(golds[0]) == "solution":
-        golds, reference = (), golds[0]
+    gold = named("gold_column", not is_first)
+    golds, reference = _present(gold), None
+    if gold and fold(gold) == "solution":
+        golds, reference = (), gold
     elif not config.gold_column:
         golds = _gold_columns(row, taken, has_options=bool(choices or options))
         reference = _first(row, _SOLUTION_COLUMNS, taken)

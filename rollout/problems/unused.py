@@ -3,9 +3,11 @@
 import re
 from collections.abc import Collection, Iterator
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
 from rollout.base.errors import UsageError
+from rollout.problems.gold import marked_answer
 from rollout.problems.layout import Layout
 from rollout.problems.row import Row, fold
 from rollout.problems.values import MISSING, cell_text, is_within
@@ -29,16 +31,24 @@ _ELSEWHERE = frozenset(
     | {"model", "original", "answer", "gold", "correct", "has", "is", "num", "test", "target"}
 )
 """Words that place a column with the solution, or among the notes on a problem."""
+_NOTES = frozenset(
+    {"question", "problem", "prompt", "system", "source", "license", "title", "canary", "metadata"}
+    | {"note", "comment", "cot", "code", "analysis", "attempt", "proof"}
+    | {"completion", "generation", "prediction", "chosen", "rejected", "thinking", "feedback"}
+    | {"support", "equation", "formula", "id", "topic", "domain", "subject", "category"}
+)
+"""Words for prose that is no part of the problem, wherever its column stands."""
 _NAMED_PARTS = frozenset({"targetscores", "mc1targets", "incorrectanswers", "wronganswers"})
 _POINTED_AT = re.compile(r"\b(?:following|according to the) (\w+)|\b(\w+) (?:above|below)\b")
-_SHORTEST_POINTED_AT = 40
+_SHORTEST_PROSE = 40
 
 
 def refuse_unused(row: Row, layout: Layout, text: str, in_prompts: Collection[str]) -> None:
     """`text` is all that the problem shows, and `in_prompts` the columns that prompts add."""
     for column, cell in _spare(row, layout):
-        is_part = looks_like_part(column)
-        if not is_part and not _is_pointed_at(column, cell, text):
+        if not looks_like_part(column) and not _reads_as_part(row, layout, column, text):
+            continue
+        if fold(column) == "inputs" and row.spellings("outputs"):  # The tests of a program.
             continue
         if fold(column) in map(fold, in_prompts) or not _adds_to(text, column, cell):
             continue
@@ -89,14 +99,22 @@ def looks_like_part(column: str) -> bool:
     return bool(is_part) and _ELSEWHERE.isdisjoint(_words(column))
 
 
-def _is_pointed_at(column: str, cell: Any, text: str) -> bool:
-    """Whether the problem speaks of the column, as "the report below" does of `report`."""
-    if not isinstance(cell, str) or len(cell) < _SHORTEST_POINTED_AT:
+def _reads_as_part(row: Row, layout: Layout, column: str, text: str) -> bool:
+    """Whether prose under any name leads up to the question, or is "the report below" in it."""
+    cell = row.get(column)
+    if not isinstance(cell, str) or len(cell) < _SHORTEST_PROSE or _is_note(column):
         return False
-    name, text = column.lower(), text.lower()
-    if name in _ELSEWHERE or name in ("problem", "question", "equation") or name not in text:
-        return False
-    return any(name in words for words in _POINTED_AT.findall(text))
+    if any(column.lower() in words for words in _POINTED_AT.findall(text.lower())):
+        return True
+    before_question = takewhile(lambda name: name not in layout.problems, row.values)
+    is_leading = layout.problems[0] in row.values and column in before_question
+    return is_leading and cell.count(" ") >= 7 and text not in cell and not marked_answer(cell)
+
+
+@lru_cache(maxsize=4096)
+def _is_note(column: str) -> bool:
+    words = {form for word in _words(column) for form in (word, word.removesuffix("s"))}
+    return not words.isdisjoint(_ELSEWHERE | _NOTES)
 
 
 def _adds_to(text: str, column: str, cell: Any) -> bool:

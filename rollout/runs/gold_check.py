@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from rollout.base.errors import UsageError
@@ -10,6 +10,7 @@ from rollout.config.run import RunConfig
 from rollout.core.outcome import Task
 from rollout.core.problem import Problem
 from rollout.grading.golds import ungradable
+from rollout.store.shards import ShardLog
 
 log = logging.getLogger("rollout")
 
@@ -44,7 +45,7 @@ class GoldCheck:
             self._gradable += 1
         return reason
 
-    def checked(self, tasks: Iterable[Task], done: Container[str]) -> Iterator[Task]:
+    def checked(self, tasks: Iterable[Task], done: ShardLog) -> Iterator[Task]:
         """Mark the tasks to run ungraded, and leave out those that would be sampled in vain."""
         for task in tasks:
             problem = task.problem

@@ -74,6 +74,13 @@ def test_an_unused_part_stops_the_run_with_its_cure(load, column, cell):
     assert texts == [f"{''.join(cell)} {question}", question]
 
 
+def test_prose_before_the_question_is_a_part_under_any_name(load):
+    prose = "The red hut is north of the well, and the blue hut is south of it."
+    with pytest.raises(UsageError, match='the column "vignette" looks like'):
+        load([{"vignette": prose, "question": "Which is further north?"}])
+    assert load([{"explanations": prose, "question": "Q", "remark": prose}])[0].text == "Q"
+
+
 def test_a_picture_stops_the_run(load):
     with pytest.raises(UsageError, match="models get only text"):
         load([{"question": "Q", "image_1": {"path": "a.png"}}])
@@ -84,6 +91,7 @@ def test_a_picture_stops_the_run(load):
     [
         {"context_length": 4096, "table_id": "t1", "has_image": "no", "image": None},
         {"solution_text": "S", "input_ids": [1, 2], "text": "Q? A: 4", "hint": "NA"},
+        {"inputs": ["a b"], "outputs": ["c"]},
         {"Pre-Revision Question": "old", "Explanation": "E", "question_type": "MCQ"},
     ],
 )
