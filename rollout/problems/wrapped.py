@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from rollout.config.problems import ProblemsConfig
-from rollout.problems.layout import problem_columns
-from rollout.problems.row import Row
+from rollout.problems.layout import GOLD_COLUMNS, PROBLEM_COLUMNS, problem_columns
+from rollout.problems.row import Row, fold
 from rollout.problems.unused import looks_like_part
 from rollout.prompts import fields_of
+
+_SURE_COLUMNS = frozenset(map(fold, (*PROBLEM_COLUMNS, *GOLD_COLUMNS)))
 
 
 def unwrapped(row: Row, config: ProblemsConfig) -> Iterator[Row]:
@@ -26,16 +28,24 @@ def unwrapped(row: Row, config: ProblemsConfig) -> Iterator[Row]:
     cells = row.values
     if not any(isinstance(cell, list | dict) for cell in cells.values()):
         yield row
-    elif is_problem(cells):
-        yield from _transposed(row) if all(map(_is_indexed, cells.values())) else [row]
-    elif all(map(is_problem, cells.values())):
+    elif is_problem(cells) and all(map(_is_indexed, cells.values())):
+        yield from _transposed(row)
+    elif is_problem(cells) and (wanted or _is_surely_a_problem(cells)):
+        yield row
+    elif not is_problem(cells) and all(map(is_problem, cells.values())):
         yield from (Row(values, f'{row.where}, key "{key}"') for key, values in cells.items())
     else:
+        # A column such as `text` or `description` may be the problem, or a preface to the list.
+        holds_one = _is_surely_a_problem if is_problem(cells) else is_problem
         lists = {key: cell for key, cell in cells.items() if cell and isinstance(cell, list)}
-        keys = [key for key, cell in lists.items() if is_problem(cell[0])]
+        keys = [key for key, cell in lists.items() if is_problem(cell[0]) and holds_one(cell[0])]
         if len(keys) > 1:
             raise row.error(f"holds several lists of problems ({', '.join(keys)}); keep one")
         yield from _listed(row, keys[0]) if keys else [row]
+
+
+def _is_surely_a_problem(values: dict[str, Any]) -> bool:
+    return not _SURE_COLUMNS.isdisjoint(map(fold, values))
 
 
 def _listed(row: Row, key: str) -> Iterator[Row]:

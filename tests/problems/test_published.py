@@ -98,6 +98,9 @@ def test_rows_inside_one_object(load, wrap):
 def test_a_passage_beside_its_questions(load):
     problems = load([{"passage": "P", "questions": [{"question": "Q"}, {"question": "R"}]}])
     assert [problem.text for problem in problems] == ["P\n\nQ", "P\n\nR"]
+    with pytest.raises(UsageError, match='row 1 of "questions": the column "text"'):
+        load([{"text": "P", "questions": [{"question": "Q"}]}])
+    assert load([{"input": "Q", "choices": LABELLED}])[0].text == XY
     with pytest.raises(UsageError, match=r"several lists of problems \(train, test\)"):
         load([{"train": [{"question": "Q"}], "test": [{"question": "R"}]}])
 
