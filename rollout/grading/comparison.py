@@ -32,24 +32,28 @@ def compare(
     gold: Value, answer: Value, problem: str, surely: Symbolic, possibly: Symbolic
 ) -> bool | None:
     """None where it cannot be settled. `possibly` is false only of formulas that surely differ."""
-    if _is_number(gold) and _is_number(answer) and "." not in gold.text:
-        return equal(gold, answer, surely)
+    if (expected := _number(gold)) is not None and "." not in gold.text:  # It is not rounded.
+        given = _number(answer)
+        if given is not None:
+            return given == expected
     gold, answer = _as_asked(gold, answer, problem), _as_asked(answer, gold, problem)
     if equal(gold, answer, surely):
         return None if _may_be_out_of_order(gold, answer, problem, surely) else True
     if _implied(gold, answer, problem, surely):
         return True
-    cores = _core(gold, answer, problem), _core(answer, gold, problem)
-    if equal(gold, answer, possibly) or equal(*cores, possibly) or _rounds_to(*cores, possibly):
+    if equal(gold, answer, possibly):
+        return None
+    gold, answer = _core(gold, answer, problem), _core(answer, gold, problem)
+    if equal(gold, answer, possibly) or _rounds_to(gold, answer, possibly):
         return None
     for doubt in (_in_other_words, _in_other_units, _in_unknown_order):
-        if doubt(*cores, possibly) or doubt(*reversed(cores), possibly):
+        if doubt(gold, answer, possibly) or doubt(answer, gold, possibly):
             return None
     return False
 
 
-def _is_number(value: Value) -> bool:
-    return isinstance(value, Amount) and value.number is not None and value.unit == NO_UNIT
+def _number(value: Value) -> Fraction | None:
+    return value.number if isinstance(value, Amount) and value.unit == NO_UNIT else None
 
 
 def _as_asked(value: Value, other: Value, problem: str) -> Value:
@@ -110,7 +114,7 @@ def _core(value: Value, other: Value, problem: str) -> Value:
     right = read_value(sides[-1])
     if is_polynomial and (not problem or "equation" in problem or isinstance(other, Named)):
         return value
-    if states(problem, value.text) or (isinstance(other, Relation) and _is_number(right)):
+    if states(problem, value.text) or (isinstance(other, Relation) and _number(right) is not None):
         return value
     return right
 

@@ -20,12 +20,11 @@ SYMBOLS = {
     "GREEK SMALL LETTER LAMDA": r"\lambda ",
     "ZERO WIDTH SPACE": "", "ZERO WIDTH NO-BREAK SPACE": "", "WORD JOINER": "",
 }  # fmt: skip
-GREEK = ("pi", "alpha", "beta", "gamma", "delta", "theta", "phi", "omega", "sigma", "tau", "rho")
-GREEK += ("mu", "eta", "epsilon", "psi", "xi")
+GREEK = "pi alpha beta gamma delta epsilon eta theta mu xi rho sigma tau phi psi omega"
 FUNCTIONS = r"(?:arc?)?(?:sin|cos|tan|cot|sec|csc)h?|log|ln|exp"
 FOREIGN = re.compile("[\u0400-\u1cff\u3040-\ud7af]")
 TRANSLATION = {ord(unicodedata.lookup(name)): latex for name, latex in SYMBOLS.items()} | {
-    ord(unicodedata.lookup(f"GREEK SMALL LETTER {name}")): f"\\{name} " for name in GREEK
+    ord(unicodedata.lookup(f"GREEK SMALL LETTER {name}")): f"\\{name} " for name in GREEK.split()
 }
 
 # NFKC would run these into the digits before them, and turn 2³ into 23.
