@@ -54,9 +54,10 @@ def is_wrong(rollout: Sample, given: int = 0) -> bool:
 
 
 def _is_empty(rollout: Sample, given: int) -> bool:
-    """It has no response, or added nothing to a prefix that is not yet a whole solution."""
+    """It has no response, or added nothing to a prefix that is not yet a whole, right solution."""
     added_nothing = len(rollout.steps) <= given
-    return not rollout.text.strip() or (added_nothing and not concludes(rollout.text))
+    is_solved = rollout.correct and concludes(rollout.text)
+    return not rollout.text.strip() or (added_nothing and not is_solved)
 
 
 class Prefixes:

@@ -35,6 +35,6 @@ def test_empty_rollouts_never_label_a_step_bad(step, reply):
     assert first_label(step, [reply, boxed(7)]) == (True, None)
 
 
-def test_a_prefix_that_is_a_whole_solution_needs_nothing_added():
+def test_a_prefix_that_is_a_right_solution_needs_nothing_added():
     assert first_label(f"It is {boxed(7)}.", ["", ""]) == (True, 1)
-    assert first_label(f"It is {boxed(8)}.", ["", ""]) == (False, 0)
+    assert first_label(f"It is {boxed(8)}.", ["", ""]) == (None, None)
