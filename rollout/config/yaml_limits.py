@@ -19,7 +19,7 @@ class BoundedLoader(yaml.SafeLoader):
 
     def construct_document(self, node: yaml.Node) -> Any:
         _size(node, {})
-        return super().construct_document(node)  # type: ignore[no-untyped-call]
+        return super().construct_document(node)
 
 
 def _size(node: yaml.Node, known: dict[yaml.Node, int]) -> int:

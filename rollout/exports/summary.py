@@ -1,6 +1,7 @@
 """What an export kept and dropped, and its dataset card."""
 
 import json
+import os
 import posixpath
 import re
 from collections import Counter
@@ -94,6 +95,9 @@ def card(
     source = {"run": run.path, "state": status.state, "taken_from": run.manifest.source}
     source |= {"problems": run.config["problems"]["path"], "layout": summary.layout}
     asked = {key: value for key, value in asdict(options).items() if value not in (None, ())}
+    if options.model and os.path.isdir(options.model):  # A relative path looks like a hub's name.
+        asked["model"] = name = os.path.basename(os.path.abspath(options.model))
+        source["layout"] = summary.layout.replace(options.model, name)
     sections = {
         "Source": source | {"rollout_version": run.manifest.rollout_version},
         "Models": models,

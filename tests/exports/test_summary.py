@@ -2,7 +2,9 @@ import json
 
 import pytest
 
-from rollout.exports.summary import _public
+from rollout.exports.destination import Destination
+from rollout.exports.options import ExportOptions
+from rollout.exports.summary import ExportSummary, _public, card
 from rollout_jobs.cli import main
 from tests.support.local import simulate
 
@@ -16,9 +18,9 @@ def test_a_card_names_no_local_folder(tmp_path, monkeypatch):
     assert main(["grade", "private/first", "output=private/second"]) == 0
     options = "--format unpaired --to private/set.jsonl --exclude private/test.jsonl"
     assert main(["export", "private/second", *options.split()]) == 0
-    card = (folder / "set.jsonl.md").read_text()
-    assert "private" not in card and tmp_path.name not in card
-    assert all(json.dumps(name) in card for name in ("first", "second", "sums.jsonl", "m"))
+    text = (folder / "set.jsonl.md").read_text()
+    assert "private" not in text and tmp_path.name not in text
+    assert all(json.dumps(name) in text for name in ("first", "second", "sums.jsonl", "m"))
 
 
 @pytest.mark.parametrize(
@@ -44,3 +46,13 @@ def test_a_card_names_no_local_folder(tmp_path, monkeypatch):
 )
 def test_what_a_card_shows_of_a_setting(key, value, shown):
     assert _public({key: value}) == {key: shown}
+
+
+def test_a_card_names_no_folder_of_the_model_that_will_be_trained(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "private/small").mkdir(parents=True)
+    run = simulate(tmp_path / "run", "problems.limit=2")
+    options = ExportOptions("sft", "set", model="private/small")
+    summary = ExportSummary("sft", "text in the chat template of private/small")
+    text = card(run, run.status(), options, Destination("set"), summary)
+    assert "private" not in text and '"model": "small"' in text
