@@ -6,11 +6,11 @@ run of days does not depend on the input staying open or unchanged.
 
 import itertools
 import pickle
-import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
 
 from rollout.base.errors import UsageError
+from rollout.base.scratch import ScratchFile
 from rollout.core.outcome import Task
 from rollout.store.shards import ShardLog
 
@@ -20,9 +20,11 @@ _BATCH = 64
 class Spool:
     def __init__(self, tasks: Iterable[Task], log: ShardLog) -> None:
         self.total = self.remaining = self.with_gold = self.with_solutions = self.most_solutions = 0
+        self.most_steps = 0
+        """Of the solutions that come already divided."""
         self.first: Task | None = None
         """Of the input, done or not."""
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._file = ScratchFile()
         weakref.finalize(self, self._file.close)
         undone = (task for task in tasks if self._is_undone(task, log))
         while batch := list(itertools.islice(undone, _BATCH)):
@@ -41,6 +43,8 @@ class Spool:
         self.with_gold += problem.gold is not None and not task.ungraded
         self.with_solutions += bool(problem.solutions)
         self.most_solutions = max(self.most_solutions, len(problem.solutions))
+        for solution in problem.solutions:
+            self.most_steps = max(self.most_steps, len(solution.steps or ()))
         committed = log.content_hash(problem.id)
         if committed is not None and committed != problem.content_hash:
             raise UsageError(
