@@ -5,7 +5,7 @@ import dataclasses
 import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, Self, TypeVar, cast
 
 from rollout.base.hashing import digest, hash63
 from rollout.config.fingerprint import identity
@@ -26,6 +26,11 @@ class Submitted(Protocol[R]):
 
     @property
     def future(self) -> asyncio.Future[R]: ...
+
+    @property
+    def is_running(self) -> bool:
+        """Whether a replica has it, so that cancelling it would waste what it has cost."""
+        ...
 
     def withdraw(self) -> asyncio.Future[Usage]:
         """Cancel the request wherever it is. Gives its cost, once the engine has let go of it."""
@@ -119,10 +124,12 @@ class Calls:
         self._record = record
         self._replay = replay
         self._bill = bill
-        self._open: set[asyncio.Future[Any]] = set()
+        self._open: dict[asyncio.Future[Any], Submitted[Any]] = {}
         """Requests that are not on the bill yet."""
         self._unsettled: set[asyncio.Future[Any]] = set()
         """The costs of cancelled requests, which their replicas have yet to give."""
+        self._held: asyncio.Future[Any] | None = None
+        """Once the problem has failed, what its other tasks get in place of a new request."""
         self.in_progress = InProgress()
         self._accepting = True
         self._journalling = True
@@ -160,32 +167,69 @@ class Calls:
         """A request with a key is journalled, and is never made twice. Cancel it by its future."""
         if not self._accepting:
             raise asyncio.CancelledError
+        if self._held:
+            return self._held
         if key is not None and key in self._replay:
             self._bill.add_replayed(key, self._replay[key])
             future: asyncio.Future[R] = asyncio.get_running_loop().create_future()
             future.set_result(cast(R, self._replay[key]))
             return future
         submitted = self._submit(role, request)
-        self._open.add(submitted.future)
+        self._open[submitted.future] = submitted
         submitted.future.add_done_callback(partial(self._finished, key, request, submitted))
         return submitted.future
+
+    async def wait_for(self, futures: Collection[asyncio.Future[Any]]) -> None:
+        """Wait for all. If one fails, those that are running finish and the rest are cancelled."""
+        try:
+            for future in futures:
+                await future
+        except Exception:
+            running = self._running().intersection(futures)
+            _cancel(future for future in futures if future not in running)
+            await _finish(running)
+            raise
+        finally:
+            _cancel(futures)
+
+    async def gather(self, tasks: Iterable[asyncio.Task[R]]) -> list[R]:
+        """As `asyncio.gather`, but a failure is raised once the running requests have finished."""
+        try:
+            return await asyncio.gather(*tasks)
+        except Exception:
+            await _finish(self._running())
+            raise
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        """After a failure, running requests go on to the journal: a resume would need them all."""
+        try:
+            if isinstance(error, Exception):
+                self._held = asyncio.get_running_loop().create_future()
+                while running := self._running():
+                    await _finish(running)
+        finally:
+            self._journalling = False
+            self._cancel_all()
 
     async def settle(self) -> None:
         """Cancel whatever is still running, and wait until all of it is on the bill."""
         self._cancel_all()
-        while waiting := self._open | self._unsettled:
+        while waiting := self._open.keys() | self._unsettled:
             await asyncio.wait(waiting)
         await self.in_progress.wait()
 
-    def close(self) -> None:
-        """Abandon whatever is still running, as when one request has failed the problem."""
-        self._journalling = False
-        self._cancel_all()
+    def _running(self) -> set[asyncio.Future[Any]]:
+        """With those that have just finished, and are yet to reach the journal."""
+        return {future for future, each in self._open.items() if each.is_running or future.done()}
 
     def _cancel_all(self) -> None:
         self._accepting = False
-        for future in self._open:
-            future.cancel()
+        _cancel(self._open)
+        if self._held:
+            self._held.cancel()
 
     def _finished(
         self,
@@ -194,7 +238,7 @@ class Calls:
         submitted: Submitted[Any],
         future: asyncio.Future[Any],
     ) -> None:
-        self._open.discard(future)
+        del self._open[future]
         if future.cancelled():
             usage = submitted.withdraw()
             if key is not None:
@@ -204,7 +248,7 @@ class Calls:
             result = future.result()
             if isinstance(request, GenerateRequest) and not request.offsets:
                 result = _without_spent_ids(result)
-            self._charge(key, result)
+            self._charge(key, result, _fits(request, result))
 
     def _withdrawn(self, request: Request[Any], future: asyncio.Future[Usage]) -> None:
         """The cost is journalled as an empty result, under a key that no request has."""
@@ -222,9 +266,9 @@ class Calls:
             cost = usage.prompt_tokens, usage.generated_tokens, usage.cached_tokens
             self._charge(key, Completion("", "pause", *cost))
 
-    def _charge(self, key: str, result: Result) -> None:
+    def _charge(self, key: str, result: Result, journal: bool = True) -> None:
         self._bill.add(result)
-        if self._journalling:
+        if journal and self._journalling:
             self._record(key, result)
 
 
@@ -232,15 +276,21 @@ def has_result(future: asyncio.Future[Any]) -> bool:
     return future.done() and not future.cancelled() and future.exception() is None
 
 
-async def all_or_cancel(futures: Collection[asyncio.Future[Any]]) -> None:
-    """Wait for every one. If one fails, or the wait is cancelled, so are those that still run."""
-    try:
-        for future in futures:
-            await future
-    except BaseException:
-        for future in futures:
-            future.cancel()
-        raise
+def _cancel(futures: Iterable[asyncio.Future[Any]]) -> None:
+    for future in futures:
+        future.cancel()
+
+
+async def _finish(futures: Collection[asyncio.Future[Any]]) -> None:
+    if futures:
+        await asyncio.wait(futures)
+
+
+def _fits(request: Request[Any], result: Result) -> bool:
+    """A result that can only fail its problem is not replayed, or no resume could get past it."""
+    if isinstance(request, ScoreRequest) and isinstance(result, Scores):
+        return result.step_scores is None or len(result.step_scores) == len(request.steps)
+    return True
 
 
 def _without_spent_ids(completion: Completion) -> Completion:

@@ -16,7 +16,9 @@ from rollout.context.judging import Judging
 from rollout.context.tree import Tree
 from rollout.core.messages import Message, as_messages
 from rollout.core.problem import Problem, Solution
-from rollout.core.sample import DEPTH_LIMIT, Kind, Position, Sample
+from rollout.core.reasoning import is_thinking, split_reasoning
+from rollout.core.replies import concludes, is_no_reply
+from rollout.core.sample import DEPTH_LIMIT, NO_REPLY, Kind, Position, Sample
 from rollout.core.selection import in_order
 from rollout.core.steps import locate_steps
 from rollout.core.trace import Trace
@@ -159,7 +161,7 @@ class Context:
         growing = [asyncio.create_task(grow(parent, i, target, sampling)) for i in indices]
         with self._calls.in_progress:
             try:
-                children = await asyncio.gather(*growing)
+                children = await self._calls.gather(growing)
             except BaseException:
                 for task in growing:
                     task.cancel()
@@ -200,6 +202,11 @@ class Context:
             for index in indices
         ]
         start = solution.trace.read_by(role.tokenizer).cut(end)
+        tags = self._roles.tags
+        # A model that does not think never closes another's thinking: it just answers.
+        is_foreign = solution.trace.tokenizer != role.tokenizer or solution.markup is None
+        in_thinking = end > 0 and is_thinking(start.text, start.opened, tags)
+        may_not_close = is_foreign and in_thinking and not role.tags
         await self._generating.complete(rollouts, role, solution.prompt, start)
         for rollout in rollouts:
             solution.pay_for(rollout)
@@ -207,7 +214,12 @@ class Context:
             assert rollout.trace is not None
             text = rollout.trace.text
             opened = rollout.trace.opened
-            rest = self._config.steps.split(text, opened, start=end, own=self._roles.tags)
+            if may_not_close and not rollout.cut_off and is_thinking(text, opened, tags):
+                rollout.reasoning = split_reasoning(text[:end], opened, tags).reasoning
+                rollout.text, rollout.markup = text[end:].strip(), None
+            if is_no_reply(text[end:]) and not concludes(rollout.text):
+                rollout.notes += (NO_REPLY,)  # Or the prefix's last number would be its answer.
+            rest = self._config.steps.split(text, opened, start=end, earlier=steps, own=tags)
             rollout.steps = (*solution.steps[:steps], *(step.text for step in rest))
             rollout.step_ends = (*solution.step_ends[:steps], *(step.end for step in rest))
         return rollouts

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from rollout.base.hashing import digest
 from rollout.config.run import RunConfig
-from rollout.context.calls import Calls, GeneratorRole, Roles, all_or_cancel, has_result
+from rollout.context.calls import Calls, GeneratorRole, Roles, has_result
 from rollout.core.control_tokens import written_control
 from rollout.core.generation import Completion, Sampling
 from rollout.core.messages import Message
@@ -43,7 +43,7 @@ class Generating:
             role, prompt, start.prefix(), sampling, places, self._offsets
         )
         try:
-            await all_or_cancel([future for _, future in started])
+            await self._calls.wait_for([future for _, future in started])
         finally:
             for sample, (key, future) in zip(samples, started, strict=True):
                 if has_result(future):

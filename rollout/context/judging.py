@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable, Sequence
 
 from rollout.base.errors import RequestError
-from rollout.context.calls import Calls, all_or_cancel, has_result, score_key
+from rollout.context.calls import Calls, has_result, score_key
 from rollout.context.tree import Tree
 from rollout.core.grading import Graded, GradeRequest, Grouped, GroupRequest, Output, ReviewRequest
 from rollout.core.problem import Problem
@@ -35,7 +35,7 @@ class Judging:
                     started[key] = self._calls.start("verifier", request, key)
         with self._calls.in_progress:
             try:
-                await all_or_cancel(started.values())
+                await self._calls.wait_for(started.values())
             finally:
                 for key, future in started.items():
                     if has_result(future):
@@ -89,6 +89,8 @@ def _set_groups(samples: Iterable[Sample], grouped: Iterable[Grouped]) -> None:
 def _set_grades(samples: Iterable[Sample], graded: Iterable[Graded]) -> None:
     for sample, result in zip(samples, graded, strict=True):
         sample.answer, sample.answer_rule, sample.verdict, sample.correct = result
+        if sample.correct is False and sample.is_no_reply:
+            sample.verdict, sample.correct = "no_reply", None
 
 
 def _outputs(samples: Iterable[Sample]) -> tuple[Output, ...]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
@@ -38,7 +37,11 @@ class Solver:
             task = replace(task, problem=replace(problem, gold=None))
         try:
             return Solved(problem.id, await self._samples(task, submit, record))
-        except (Exception, asyncio.CancelledError) as error:
+        except GeneratorExit:
+            raise
+        except (
+            BaseException
+        ) as error:  # A user's strategy may call sys.exit, or fail a pytest check.
             if (running := asyncio.current_task()) and running.cancelling():
                 raise
             if not isinstance(error, RolloutError):
@@ -51,12 +54,12 @@ class Solver:
         scope = f"{self._config.seed} {task.problem.id}"
         new_calls = partial(Calls, scope, submit, record, task.replay, bill)
         # The strategy's calls end with it, so that a task which it leaves behind can start nothing.
-        with closing(new_calls()) as calls:
+        async with new_calls() as calls:
             await self._run_strategy(task, calls, tree)
         for sample in task.stored or ():
             tree.keep(sample)
         samples = tree.samples
-        with closing(new_calls()) as calls:
+        async with new_calls() as calls:
             await self._select(samples, Judging(task.problem, self._roles.verifier, calls, tree))
 
         # Built-in strategies cancel nothing, and their rows must not depend on what a crash left.

@@ -1,4 +1,7 @@
-"""Seeded schedules of every fault at once. Each must end with an undisturbed run's rows."""
+"""Seeded schedules of every fault at once. Each must end with an undisturbed run's rows.
+
+Only a problem for which a model wrote nothing may differ, and it gets no label from that.
+"""
 
 import asyncio
 import contextlib
@@ -10,8 +13,12 @@ from types import SimpleNamespace
 
 import fsspec
 
+from rollout.base.errors import DamagedFile, RequestError
+from rollout.core.generation import Completion
+from rollout.engines.openai.failures import EmptyReply
+from rollout.store.folder import Folder
 from rollout.store.run import Run
-from tests.support.faults import FaultyStorage, Fleet, KillableScheduler
+from tests.support.faults import DAMAGES, FaultyStorage, Fleet, KillableScheduler
 from tests.support.local import SIMULATED, driver_of, prepared, rows, simulate
 from tests.support.virtual import run_virtually
 
@@ -23,7 +30,15 @@ STRATEGIES = (
 )
 RUN = (*SIMULATED, "problems.limit=6", "generator.simulation.token_seconds=0.03")
 REPLICA_FAULTS = ("dead", "preempted", "hung", "engine dead", "flaky")
-FAULTS = (*REPLICA_FAULTS, "scheduler", "crash", "rival", "outage")
+REQUEST_FAULTS = ("failed request", "empty reply", "blank output")
+FILE_FAULTS = {
+    "damaged segment": "journal",
+    "damaged attempt": "attempts",
+    "damaged failures": "errors",
+    "damaged shard": "samples",
+    "lost shard": "samples",
+}
+FAULTS = (*REPLICA_FAULTS, *REQUEST_FAULTS, *FILE_FAULTS, "scheduler", "crash", "rival", "outage")
 
 
 @functools.cache
@@ -40,7 +55,7 @@ class Process:
     """One `rollout run`, whose storage calls may be refused or lose their replies."""
 
     def __init__(self, world):
-        self.crashed, self.fleet = False, Fleet(start_seconds=0.3)
+        self.crashed, self.fleet = False, Fleet(start_seconds=0.3, fails=world.request_fault)
         replicas = f"generator.min_replicas={world.rng.randint(1, 3)}"
         sizes = (replicas, "generator.max_requests=3", "generator.stall_seconds=2")
         job = prepared(world.url, *RUN, *world.strategy, *sizes)
@@ -59,7 +74,61 @@ class World:
         self.rng, self.happened = random.Random(seed), happened
         self.url, self.strategy = f"memory://faults/{seed}", STRATEGIES[seed % len(STRATEGIES)]
         self.down_until = 0.0
-        self.processes = []
+        self.processes, self.folder = [], Folder(self.url)
+        self.next_request, self.empty_tries, self.blanked = None, Counter(), []
+
+    def request_fault(self, kind, request):
+        """An endpoint's empty reply comes up to three times, and the third fails the problem."""
+        if kind != "generator" and self.next_request != "failed request":
+            return None
+        fault, self.next_request = self.next_request, None
+        self.happened[fault] += 1
+        if fault == "failed request":
+            return RequestError("injected")
+        if fault == "blank output":
+            self.blanked.append(request.messages[0].content)
+            return lambda request: asyncio.sleep(0, Completion("", "stop", 1, 1))
+        if fault == "empty reply":
+            self.empty_tries[request.seed] = self.rng.randint(1, 3)
+        if self.empty_tries[request.seed]:
+            self.empty_tries[request.seed] -= 1
+            return EmptyReply("injected")
+        return None
+
+    def damage(self, fault):
+        """While no process runs, as the cure for a shard asks."""
+        root = self.url.removeprefix("memory:/") + "/"
+        in_order_of_writing = [
+            path.removeprefix(root) for path in fsspec.filesystem("memory").store
+        ]
+        if names := [name for name in in_order_of_writing if name.startswith(FILE_FAULTS[fault])]:
+            name = self.rng.choice(names)
+            if fault == "lost shard":
+                self.folder.delete(name)
+            elif len(data := self.folder.read(name)) > 12:
+                self.folder.put(name, self.rng.choice([*DAMAGES.values()])(data, self.rng))
+            self.happened[fault] += 1
+
+    def curing(self, use):
+        """Deletes each file that an error names, as the error says to."""
+        while True:
+            try:
+                return use()
+            except DamagedFile as error:
+                self.folder.delete(str(error).split()[0].removeprefix(f"{self.url}/"))
+                self.happened["cured"] += 1
+
+    def start(self):
+        self.processes.append(self.curing(lambda: Process(self)))
+
+    def is_complete(self):
+        if not self.folder.exists("run.json"):
+            return False
+        table = self.curing(Run(self.url).table)
+        state = self.curing(Run(self.url).status).state
+        self.happened[state] += 1
+        assert state != "complete" or len(table["problem_id"].unique()) == 6
+        return state == "complete"
 
     def storage_fault(self, process):
         if process.crashed or asyncio.get_running_loop().time() < self.down_until:
@@ -77,32 +146,58 @@ class World:
             if not serving:
                 return
             self.rng.choice(serving).state = fault
+        elif fault in REQUEST_FAULTS:
+            self.next_request = fault
+            return
+        elif fault in FILE_FAULTS:
+            while self.processes:
+                await self.processes.pop().kill()
+            self.damage(fault)
+            return
         elif fault == "scheduler":
             process.scheduler.doomed = True
         elif fault == "crash":
             process.crashed = True
         elif fault == "rival":
-            self.processes.append(Process(self))
+            self.start()
         else:
             self.down_until = asyncio.get_running_loop().time() + self.rng.uniform(1, 6)
         self.happened[fault] += 1
 
     async def play(self):
-        """Crashed processes are run again, as a user or a job controller would."""
-        faults = self.rng.choices(FAULTS, k=self.rng.randint(2, 6))
-        self.processes.append(Process(self))
-        while self.processes:
+        """The run is started again until it is complete, as a user or a job controller would."""
+        faults = self.rng.choices(FAULTS, k=self.rng.randint(2, 8))
+        while self.processes or not self.is_complete():
+            if not self.processes:
+                self.start()
             await asyncio.sleep(self.rng.uniform(0.1, 1.5))
             for process in list(self.processes):
                 if process.crashed or process.task.done():
                     self.processes.remove(process)
                     if process.crashed:
-                        self.processes.append(Process(self))
+                        self.start()
                     else:
                         assert process.task.result() is None
                     await process.kill()
             if faults and self.processes:
                 await self.inject(faults.pop(), self.rng.choice(self.processes))
+            elif faults and faults[-1] in FILE_FAULTS:
+                self.damage(faults.pop())
+
+
+def check_rows(found, expected, blanked, seed):
+    def unaffected(rows):
+        return [row for row in rows if not any(row["problem"] in prompt for prompt in blanked)]
+
+    assert unaffected(found) == unaffected(expected), f"seed {seed}"
+    labels = {(row["problem_id"], row["text"]): row["step_labels"] for row in expected}
+    for row in found:
+        if not row["text"]:
+            assert row["correct"] is None and not row["step_labels"], f"seed {seed}"
+        elif right := labels.get((row["problem_id"], row["text"])):
+            assert all(
+                got in (label, None) for got, label in zip(row["step_labels"], right, strict=True)
+            )
 
 
 def test_no_problem_is_lost_or_duplicated(caplog, monkeypatch):
@@ -115,8 +210,8 @@ def test_no_problem_is_lost_or_duplicated(caplog, monkeypatch):
         expected = undisturbed(world.strategy)
         run_virtually(world.play())
         run = Run(world.url)
-        assert rows(run) == expected, f"seed {seed}"
+        check_rows(rows(run), expected, world.blanked, seed)
         assert (run.status().problems_done, run.failures()) == (6, []), f"seed {seed}"
         fsspec.filesystem("memory").rm(world.url, recursive=True)
     print(dict(happened))
-    assert {*FAULTS, "refused", "reply lost", "dies"} <= set(happened)
+    assert {*FAULTS, "refused", "reply lost", "dies", "cured", "incomplete"} <= set(+happened)

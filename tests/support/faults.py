@@ -1,6 +1,7 @@
 """Replicas, schedulers and storage that fail on demand, for runs in this process."""
 
 import asyncio
+import functools
 
 from rollout.base.errors import EngineDied
 from rollout_actors.driver.driver import SchedulerLost
@@ -10,13 +11,17 @@ from tests.support.local import LocalScheduler
 
 
 class Breakable(LocalReplica):
-    """`state` is `well`, `dead`, `preempted`, `hung`, `engine dead` or `flaky`."""
+    """`state` is `well`, `dead`, `preempted`, `hung`, `engine dead` or `flaky`.
 
-    def __init__(self, spec, kills=lambda request: False, start_seconds=1.0):
+    `fails(kind, request)` may give an error for the engine to raise, or a function that stands in
+    for the engine's `run`.
+    """
+
+    def __init__(self, spec, kills=lambda request: False, start_seconds=1.0, fails=None):
         super().__init__(spec)
         self.kind, self.state, self.seen = spec.kind, "well", []
         self.most_running = 0
-        self._kills, self._start_seconds = kills, start_seconds
+        self._kills, self._start_seconds, self._fails = kills, start_seconds, fails
 
     async def _reach(self):
         await asyncio.sleep(0.01)
@@ -28,7 +33,16 @@ class Breakable(LocalReplica):
     async def start(self):
         await asyncio.sleep(self._start_seconds)
         await self._reach()
-        return await super().start()
+        ready = await super().start()
+        if self._fails:
+            self._engine.run = functools.partial(self._run_or_fail, self._engine.run)
+        return ready
+
+    async def _run_or_fail(self, run, request):
+        fault = self._fails(self.kind, request)
+        if isinstance(fault, Exception):
+            raise fault
+        return await (fault or run)(request)
 
     async def submit(self, requests, cancelled):
         self.seen += [request for _, request in requests]

@@ -41,6 +41,7 @@ class Outcome:
 @dataclass
 class Submitted:
     future: asyncio.Future
+    is_running = True
 
     def withdraw(self):
         return asyncio.ensure_future(asyncio.sleep(0, Usage()))

@@ -55,6 +55,10 @@ class PendingRequest:
     """The one that has it now."""
     _usage: asyncio.Future[Usage] | None = None
 
+    @property
+    def is_running(self) -> bool:
+        return self.replica is not None
+
     def withdraw(self) -> asyncio.Future[Usage]:
         """Cancel it. Gives what it had cost, once its replica has answered or is lost."""
         if self._usage is None:
