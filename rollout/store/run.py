@@ -12,7 +12,7 @@ from rollout.store.failures import read_failures
 from rollout.store.folder import Folder
 from rollout.store.manifest import read_manifest
 from rollout.store.schema import SCHEMA, Record, to_records
-from rollout.store.shards import read_shard, read_summaries, shard_numbers
+from rollout.store.shards import ShardLog, read_shard, read_summaries, shard_numbers
 from rollout.store.status import Status
 from rollout.store.tally import Tally
 
@@ -63,7 +63,11 @@ class Run:
     def status(self) -> Status:
         attempts = read_attempts(self.folder)
         tally, failures = self._survey()
-        return Status.of(self.path, self.manifest, tally, attempts, len(failures))
+        status = Status.of(self.path, self.manifest, tally, attempts, len(failures))
+        witnessed = max((attempt.committed for attempt in attempts), default=0)
+        if status.state != "unfinished" and 0 < witnessed < tally.problems:
+            ShardLog(self.folder)  # A shard has appeared since. This raises if it repeats others.
+        return status
 
     def _survey(self) -> tuple[Tally, list[Failure]]:
         tally, failures = Tally(), read_failures(self.folder)

@@ -105,7 +105,13 @@ class ShardLog:
         self._schema = SCHEMA
         self.tally = Tally()
         numbers = shard_numbers(folder)
-        for _, summary in read_summaries(folder, numbers, ids=True):
+        for number, summary in read_summaries(folder, numbers, ids=True):
+            if any(problem_id in self for problem_id in summary.problems):
+                raise DamagedFile(
+                    f"{folder.url}/{shard_name(number)} repeats problems of an earlier shard, as "
+                    "when a lost one is put back after a resume. While nothing writes to that "
+                    "run, delete this file and run the command that began the run"
+                )
             self._absorb(summary)
         self._next = len(numbers)
 

@@ -49,6 +49,17 @@ def test_a_run_that_lost_a_shard_is_incomplete_until_it_is_resumed(run, whole, t
     assert (resumed.status().state, rows(resumed)) == ("complete", rows(whole))
 
 
+def test_a_shard_that_is_put_back_after_a_resume_is_not_counted_twice(run, whole, tmp_path):
+    shard(tmp_path, 1).rename(tmp_path / "aside")
+    simulate(run.path, N, WHOLE)
+    (tmp_path / "aside").rename(shard(tmp_path, 1))
+    for use in (run.status, lambda: simulate(run.path, N, WHOLE)):
+        with pytest.raises(DamagedFile, match=r"part-000003\.parquet repeats problems"):
+            use()
+    shard(tmp_path, 3).unlink()
+    assert (simulate(run.path, N, WHOLE).status().state, rows(run)) == ("complete", rows(whole))
+
+
 def test_a_lower_limit_hides_no_lost_shard(run, tmp_path):
     simulate(run.path, N, "problems.limit=2")
     assert run.status().state == "complete"
