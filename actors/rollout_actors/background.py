@@ -1,6 +1,7 @@
 """An event loop on a thread of its own. The caller's may have one running, as in a notebook."""
 
 import asyncio
+import contextlib
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
@@ -12,6 +13,7 @@ T = TypeVar("T")
 class Background:
     def __init__(self, name: str) -> None:
         self._loop = asyncio.new_event_loop()
+        self._is_closed = False
         threading.Thread(target=self._run, name=name, daemon=True).start()
 
     def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
@@ -27,8 +29,15 @@ class Background:
 
     def close(self) -> None:
         """It does not wait, since one of the loop's threads may be hung on storage."""
-        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._loop.call_soon_threadsafe(self._stop)
+
+    def _stop(self) -> None:
+        self._is_closed = True
+        self._loop.stop()
 
     def _run(self) -> None:
-        self._loop.run_forever()
+        while not self._is_closed:
+            # The task that raised it has it as its result, and the others must go on.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_forever()
         self._loop.close()

@@ -35,12 +35,14 @@ Watch = Callable[[Progress], None]
 WATCH_SECONDS = 0.5
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Execution:
     """A run in progress. Waiting for it gives the cause if it was cut short."""
 
     driver: Driver
     ending: Future[str | None]
+    is_abandoned: bool = False
+    """After a second Ctrl-C, nothing waits for it."""
 
     def wait(self, watch: Watch | None = None) -> str | None:
         """If the wait is interrupted, the run commits what is finished and stops."""
@@ -49,7 +51,8 @@ class Execution:
                 if watch:
                     watch(self.driver.progress)
         except BaseException:
-            if not self.driver.is_interrupted:  # A second Ctrl-C does not wait.
+            self.is_abandoned = True
+            if not self.driver.is_interrupted:
                 self.driver.interrupt("interrupted")
                 wait([self.ending])
             raise
@@ -135,10 +138,11 @@ class Runtime:
             return
         self.is_closed = True
         with self._connecting, self._connection, contextlib.closing(self._background):
-            unwarned = [each for each in list(self._running) if not each.driver.is_interrupted]
-            for execution in unwarned:
-                execution.driver.interrupt("its session was closed")
-            wait([execution.ending for execution in unwarned])
+            running = [each for each in list(self._running) if not each.is_abandoned]
+            for execution in running:
+                if not execution.driver.is_interrupted:
+                    execution.driver.interrupt("its session was closed")
+            wait([execution.ending for execution in running])
             if self._host:
                 self._background.submit(self._host.close()).result()
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import threading
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -33,6 +35,8 @@ class Session:
         self._last: Mapping[str, Any] = {}
         """The last call's config. Its revisions keep a model loaded though the hub moves on."""
         self._runtime = Runtime(local)
+        # As when a notebook's cell runs again: the old models must not keep their GPU.
+        weakref.finalize(self, _close_soon, self._runtime).atexit = False
 
     def solve(
         self, problems: Any = None, *overrides: str, output: PathLike | None = None, **settings: Any
@@ -90,6 +94,12 @@ class Session:
             prepared = prepare(config, has_gpus=self._runtime.has_gpus, pins=self._last)
         self._last = prepared.writer.manifest.config
         return prepared.writer.folder.url, self._runtime.start(prepared, call.is_temporary)
+
+
+def _close_soon(runtime: Runtime) -> None:
+    """The collector may run on any thread, the runtime's own included."""
+    if not runtime.is_closed:
+        threading.Thread(target=runtime.close, name="rollout-closing", daemon=True).start()
 
 
 def _result(url: str, stopped: str | None) -> Run:

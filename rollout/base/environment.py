@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 
 @contextlib.contextmanager
 def environment_with(variables: Mapping[str, str]) -> Iterator[None]:
-    """Afterwards the environment is as it was, whatever else the block set."""
-    before = dict(os.environ)
+    """Afterwards these variables are as they were. Other threads see them meanwhile."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
     os.environ.update(variables)
     try:
         yield
     finally:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
+        for name in variables.keys() - before.keys():
+            os.environ.pop(name, None)
         os.environ.update(before)

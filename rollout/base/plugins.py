@@ -62,7 +62,10 @@ class Inline(Pinned):
     def __new__(cls, code: Any, definition: str | None = None, pin: Pin | None = None) -> Self:
         named = code if hasattr(code, "__qualname__") else type(code)
         self = super().__new__(cls, f"{named.__module__}:{named.__qualname__}", pin)
-        self.code, self.definition = code, definition or uuid.uuid4().hex
+        # An engine's class stays loaded when it is given again. A function is sent anew, with
+        # what its variables hold by then.
+        anew = str(id(code)) if isinstance(code, type) else uuid.uuid4().hex
+        self.code, self.definition = code, definition or anew
         _GIVEN[self] = code
         return self
 

@@ -2,7 +2,8 @@
 
 import inspect
 import sys
-from contextlib import redirect_stdout
+import threading
+from contextlib import nullcontext, redirect_stdout
 
 from rollout.base.errors import UsageError
 from rollout.base.plugins import is_plugin, load
@@ -18,10 +19,14 @@ GRADERS = {
     "game24": "rollout.grading.tasks.game24:Game24",
 }
 
+_REDIRECTING = threading.RLock()
+
 
 def check_grader(config: GraderConfig) -> None:
     """Raise `UsageError` unless `config` names a grader, or a function that can serve as one."""
-    with redirect_stdout(sys.stderr):  # A user's module may print as it loads.
+    will_import = is_plugin(config.name) and config.name.partition(":")[0] not in sys.modules
+    # A user's module may print as it loads.
+    with _REDIRECTING, redirect_stdout(sys.stderr) if will_import else nullcontext():
         function = load("grader.name", config.name, GRADERS)
     if not is_plugin(config.name):
         return

@@ -20,6 +20,7 @@ _NOT_INHERITED = {
     "model": (
         "revision",
         "weights",
+        "weights_revision",
         "quantization",
         "context_length",
         "template_options",
@@ -36,7 +37,7 @@ _NOT_INHERITED = {
         "quantization",
     ),
 }
-"""What another role does not take from the generator, if it differs in such a key."""
+"""What a model does not take from another's settings, if it differs in such a key."""
 
 
 def load(settings: Mapping[str, Any]) -> RunConfig:
@@ -49,7 +50,7 @@ def load_as(schema: type[RunLike], settings: Mapping[str, Any]) -> RunLike:
     generator = settings.get("generator")
     for role in SECONDARY_GENERATOR_ROLES:
         if isinstance(generator, dict) and isinstance(settings.get(role), dict):
-            settings[role] = _inheriting(generator, settings[role])
+            settings[role] = inheriting(generator, settings[role])
     strategy = settings.get("strategy")
     name = strategy.get("name", "best_of_n") if isinstance(strategy, dict) else "best_of_n"
     config = build(
@@ -61,10 +62,11 @@ def load_as(schema: type[RunLike], settings: Mapping[str, Any]) -> RunLike:
     return dataclasses.replace(config, chosen=frozenset(dotted_keys(settings)))
 
 
-def _inheriting(generator: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
-    changed = [k for k in _NOT_INHERITED if other.get(k, generator.get(k)) != generator.get(k)]
+def inheriting(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """One model's settings laid over another's, less those that were meant for that one alone."""
+    changed = [key for key in _NOT_INHERITED if changes.get(key, base.get(key)) != base.get(key)]
     own = {key for reason in changed for key in _NOT_INHERITED[reason]}
-    return merge({key: value for key, value in generator.items() if key not in own}, other)
+    return merge({key: value for key, value in base.items() if key not in own}, changes)
 
 
 def restore(stored: Mapping[str, Any], overrides: Mapping[str, Any] = {}) -> RunConfig:

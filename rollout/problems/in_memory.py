@@ -10,8 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from rollout.base.errors import UsageError
+from rollout.problems.formats.arrow import batch_rows
 from rollout.problems.values import to_json
 
+_DATASET_BATCH = 1024
 _KINDS = "a list of strings or dicts, a DataFrame, an Arrow table, a Dataset or a path"
 
 
@@ -37,13 +39,16 @@ def _rows(problems: Any) -> Iterator[Any]:
     # A program that holds one of their tables has imported them.
     pandas, datasets = sys.modules.get("pandas"), sys.modules.get("datasets")
     if pandas and isinstance(problems, pandas.DataFrame):
+        narrow = problems.select_dtypes(["float32", "float16"]).columns
+        widened = problems.astype(dict.fromkeys(narrow, str)).astype(dict.fromkeys(narrow, float))
         # A column of whole numbers with a gap in it is held as floats.
-        yield from problems.convert_dtypes().to_dict("records")
+        yield from widened.convert_dtypes().to_dict("records")
     elif isinstance(problems, pa.Table):
-        for batch in problems.to_batches():
-            yield from batch.to_pylist()
+        rows = batch_rows(problems.column_names, problems.to_batches(), "problems")
+        yield from (row.values for row in rows)
     elif datasets and isinstance(problems, datasets.Dataset):
-        yield from problems.with_format(None)
+        for table in problems.with_format("arrow").iter(_DATASET_BATCH):
+            yield from _rows(table)
     elif isinstance(problems, Mapping):
         keys = ", ".join(map(str, problems))
         raise UsageError(f"problems: give {_KINDS}, and not a mapping (of {keys})")
@@ -54,11 +59,13 @@ def _rows(problems: Any) -> Iterator[Any]:
 
 
 def _plain(value: Any) -> Any:
-    """NumPy's arrays and scalars as Python's own."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
+    """NumPy's arrays and scalars as Python's own. A float32 goes by its digits: 2.7 stays 2.7."""
+    if isinstance(value, np.floating):
+        return float(str(value))
+    if isinstance(value, np.generic):
+        return value.item()
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | np.ndarray):
         return [_plain(item) for item in value]
     return value

@@ -8,11 +8,19 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from pickle import PicklingError
 from typing import Any, NamedTuple
 
+import cloudpickle
+
 from rollout.base.hashing import digest
+from rollout.base.plugins import Inline, pinned
+from rollout.config.run import MODEL_ROLES
 from rollout.config.settings import Settings, merge
+from rollout.loading.load import inheriting
 from rollout.problems.in_memory import write_problems
+
+_HOW_IT_IS_READ = ("format", "separator", "aggregate")
 
 
 class Call(NamedTuple):
@@ -33,7 +41,7 @@ def settings_for_call(session: Settings, changes: Settings, problems: Any) -> It
             settings["output"] = tempfile.mkdtemp(prefix="run-", dir=_temporary_runs())
         elif is_changed and not changes.get("output"):
             # The same call resumes its run, and no other call is refused for having other settings.
-            name = digest(identity, repr(changes), size=6)
+            name = digest(identity, repr(_described(changes)), size=6)
             settings["output"] = f"{os.fspath(settings['output']).rstrip('/')}/calls/{name}"
         yield Call(settings, is_temporary)
 
@@ -50,13 +58,34 @@ def _problems_section(problems: Any, file: Path) -> tuple[Settings, str]:
 
 
 def _laid_over(session: Settings, changes: Settings) -> Settings:
-    """Keys that were set for one strategy, or for one input, say nothing about another."""
+    """Keys that were set for one strategy, input or model say nothing about another."""
     kept = dict(session)
     for section, key in (("strategy", "name"), ("problems", "path")):
         old, new = _value(session, section, key), _value(changes, section, key)
         if old and new and old != new:
             del kept[section]
-    return merge(kept, changes)
+    laid = merge(kept, changes)
+    for role in MODEL_ROLES:
+        before, after = session.get(role), changes.get(role)
+        if isinstance(before, dict) and isinstance(after, dict):
+            if role == "verifier" and after.get("model", before.get("model")) != before.get(
+                "model"
+            ):
+                before = {key: value for key, value in before.items() if key not in _HOW_IT_IS_READ}
+            laid[role] = inheriting(before, after)
+    return laid
+
+
+def _described(value: Any) -> Any:
+    """Equal for equal settings. The user's code counts with all that it holds at this moment."""
+    if isinstance(value, Mapping):
+        return sorted((key, _described(item)) for key, item in value.items())
+    if not isinstance(value, Inline):
+        return repr(value)
+    try:
+        return pinned(value, value)[1], digest(cloudpickle.dumps(value.code))
+    except (TypeError, PicklingError):
+        return repr(value)
 
 
 def _value(settings: Settings, section: str, key: str) -> Any:

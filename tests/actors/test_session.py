@@ -1,7 +1,9 @@
 """`rollout.Session` in this process. tests/actors/test_session_on_ray.py has it on Ray."""
 
 import asyncio
+import gc
 import itertools
+import sys
 from dataclasses import dataclass
 
 import datasets
@@ -13,6 +15,8 @@ import pytest
 import rollout
 from rollout.engines.simulated import SimulatedGenerator
 from rollout.problems import arithmetic
+from rollout.runs.session_call import settings_for_call
+from tests.support.cluster import wait_until
 from tests.support.local import rows
 from tests.support.reports import write_rows
 
@@ -174,3 +178,86 @@ def test_a_mistake_shows_at_once_and_a_closed_session_says_so():
     session.close()
     with pytest.raises(rollout.UsageError, match="closed"):
         session.solve(PROBLEMS)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        pa.table,
+        pd.DataFrame,
+        lambda columns: datasets.Dataset(pa.table(columns)),
+        lambda columns: [{name: cells[0] for name, cells in columns.items()}],
+    ],
+)
+def test_a_float32_gold_keeps_its_digits(session, convert):
+    problems = convert({"question": ["How much?"], "answer": np.array([2.7], np.float32)})
+    assert {row["gold"] for row in rows(session.solve(problems))} == {"2.7"}
+
+
+def test_another_model_or_endpoint_takes_nothing_that_was_meant_for_the_sessions():
+    own = {"model": "small", "weights": "/small", "revision": "abc", "temperature": 0.1}
+    endpoint = {"base_url": "http://127.0.0.1:9/a", "api_key_env": "KEY"}
+    session = {"generator": own, "teacher": endpoint, "verifier": {"model": "a", "format": "trl"}}
+    changes = {
+        "generator": {"model": "large"},
+        "teacher": {"base_url": "http://127.0.0.1:9/b"},
+        "verifier": {"model": "b"},
+    }
+    with settings_for_call(session, changes, None) as call:
+        laid = {role: call.settings[role] for role in changes}
+    assert laid == changes | {"generator": {"model": "large", "temperature": 0.1}}
+
+
+@pytest.mark.parametrize("in_task", [False, True])
+def test_a_strategy_that_exits_fails_its_problem(session, in_task):
+    async def leave():
+        sys.exit(3)
+
+    async def leaves(ctx, cfg):
+        await (asyncio.create_task(leave()) if in_task else leave())
+
+    [failure] = session.solve(PROBLEMS[:1], strategy=leaves).failures()
+    assert failure.error == "SystemExit"
+
+
+def test_closing_waits_for_a_call_that_was_just_cancelled(tmp_path):
+    async def cancel_and_close():
+        async with rollout.Session("generator.engine=simulated", local=True) as session:
+            many = {"path": "builtin:arithmetic", "limit": 2000}
+            call = asyncio.create_task(session.asolve(many, generator=SLOW, output=tmp_path))
+            while not (tmp_path / "run.json").exists():
+                await asyncio.sleep(0.1)
+            call.cancel()
+            await asyncio.sleep(0)
+        await asyncio.wait([call], timeout=5)
+        return call.cancelled()
+
+    assert asyncio.run(cancel_and_close())
+    assert rollout.open(tmp_path).status().stopped == "interrupted"
+
+
+def test_the_same_function_resumes_its_call_until_what_it_holds_changes(tmp_path):
+    wanted = {"samples": 1}
+
+    async def some(ctx, cfg):
+        return await ctx.sample(wanted["samples"])
+
+    engine = {"engine": counted()}
+    with rollout.Session(output=tmp_path, local=True) as session:
+        first, again = (session.solve(PROBLEMS, strategy=some, generator=engine) for _ in range(2))
+        wanted["samples"] = 2
+        changed = session.solve(PROBLEMS, strategy=some, generator=engine)
+    assert engine["engine"].loads == 1
+    assert changed.table().num_rows == 2 * first.table().num_rows == 2 * again.table().num_rows
+
+    with rollout.Session("generator.engine=simulated", output=tmp_path, local=True) as session:
+        assert len({session.solve(PROBLEMS, strategy=some).path for _ in range(2)}) == 1
+
+
+def test_a_dropped_session_lets_go_of_its_models():
+    session = rollout.Session("generator.engine=simulated", local=True)
+    session.solve(PROBLEMS[:1])
+    runtime = session._runtime
+    del session
+    gc.collect()
+    wait_until(lambda: runtime.is_closed, 10)

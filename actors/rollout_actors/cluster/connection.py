@@ -137,7 +137,7 @@ def _start_private() -> Iterator[None]:
     }
     with private_environment() as daemons, ray_private.loopback_only():
         try:
-            with environment_with(daemons):
+            with environment_with(_LOOPBACK), ray_private.daemons_with(daemons):
                 ray.init(
                     "local",
                     include_dashboard=False,

@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 import ray
-from ray._private import ray_constants, worker
+from ray._private import ray_constants, services, worker
 from ray._private.resource_and_label_spec import ResourceAndLabelSpec
 from ray.exceptions import RayActorError, RayError
 
@@ -59,6 +59,21 @@ def messages_on_stderr() -> Iterator[None]:
         yield
     finally:
         worker.print_to_stdstream = usual
+
+
+@contextlib.contextmanager
+def daemons_with(variables: Mapping[str, str]) -> Iterator[None]:
+    """The processes that Ray starts get these variables, and this process keeps its own."""
+    usual = services.start_ray_process
+
+    def start(*arguments: Any, env_updates: dict[str, str] | None = None, **options: Any) -> Any:
+        return usual(*arguments, env_updates={**variables, **(env_updates or {})}, **options)
+
+    services.start_ray_process = start
+    try:
+        yield
+    finally:
+        services.start_ray_process = usual
 
 
 def local_gpus() -> int:

@@ -27,8 +27,12 @@ def arrow_rows(binary: BinaryIO, name: str) -> Iterator[Row]:
         batches = map(reader.get_batch, range(reader.num_record_batches))
     else:
         reader = batches = pa.ipc.open_stream(binary)
+    return batch_rows(reader.schema.names, batches, name)
+
+
+def batch_rows(columns: list[str], batches: Iterable[pa.RecordBatch], name: str) -> Iterator[Row]:
     slices = (one.slice(at, _BATCH) for one in batches for at in range(0, len(one), _BATCH))
-    return _rows(reader.schema.names, slices, name)
+    return _rows(columns, slices, name)
 
 
 def _rows(columns: list[str], batches: Iterable[pa.RecordBatch], name: str) -> Iterator[Row]:

@@ -85,8 +85,18 @@ def test_a_private_head_finds_a_config_and_asks_nobody_where_it_is(opened):
         usage_lib.get_cluster_config_to_report(os.path.expanduser(path))
         assert not usage_lib.usage_stats_enabled()
         assert os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] == "0"
-        os.environ["SET_BY_RAY"] = "1"
     assert opened == [] and os.environ == before
+
+
+def test_rays_daemons_get_a_home_and_this_process_keeps_its_own(tmp_path):
+    home, said = os.environ["HOME"], tmp_path / "said"
+    with ray_private.daemons_with({"HOME": str(tmp_path)}), said.open("w") as output:
+        started = services.start_ray_process(
+            ["printenv", "HOME"], "test", False, stdout_file=output
+        )
+        assert os.environ["HOME"] == home
+    started.process.wait()
+    assert said.read_text() == f"{tmp_path}\n"
 
 
 @pytest.mark.parametrize("version", [1, 2])
