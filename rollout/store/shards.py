@@ -120,8 +120,8 @@ class ShardLog:
         with self._lock:
             return self._committed.get(hash63(problem_id))
 
-    def __contains__(self, problem_id: str) -> bool:
-        return self.content_hash(problem_id) is not None
+    def __contains__(self, problem_id: object) -> bool:
+        return isinstance(problem_id, str) and self.content_hash(problem_id) is not None
 
     def count(self, index: int, partitions: int) -> int:
         """Committed problems in one partition."""
