@@ -17,7 +17,7 @@ from rollout.context.tree import Tree
 from rollout.core.messages import Message, as_messages
 from rollout.core.problem import Problem, Solution
 from rollout.core.reasoning import is_thinking, split_reasoning
-from rollout.core.replies import concludes, is_no_reply
+from rollout.core.replies import is_no_reply
 from rollout.core.sample import DEPTH_LIMIT, NO_REPLY, Kind, Position, Sample
 from rollout.core.selection import in_order
 from rollout.core.steps import locate_steps
@@ -217,7 +217,7 @@ class Context:
             if may_not_close and not rollout.cut_off and is_thinking(text, opened, tags):
                 rollout.reasoning = split_reasoning(text[:end], opened, tags).reasoning
                 rollout.text, rollout.markup = text[end:].strip(), None
-            if is_no_reply(text[end:]) and not concludes(rollout.text):
+            if is_no_reply(text[end:]):
                 rollout.notes += (NO_REPLY,)  # Or the prefix's last number would be its answer.
             rest = self._config.steps.split(text, opened, start=end, earlier=steps, own=tags)
             rollout.steps = (*solution.steps[:steps], *(step.text for step in rest))

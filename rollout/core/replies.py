@@ -26,7 +26,7 @@ _ERROR = re.compile(
 _CONCLUSION = re.compile(
     r"""
     (   \\(boxed|fbox) \b ( (?![.!?]\s) . )* \}  [\s$*.!)\]\\]*  # So it is $\boxed{18}$.
-      | (\\(boxed|fbox) | \b answer (\*\*)? (:|[ ]is)) ( (?![.!?]\s) . )* [.!] [$*]*
+      | (\\(boxed|fbox) | \b answer (\*\*)? (:|[ ]is)) ( (?![.!?]\s) . | \n\\\] )* [.!] [$*]*
                                                            # The answer is 18 pens.
       | (^|\n) [ *]* (\#\#\#\# | (final[ ])? answer [*]* : | A:) ( (?![.!?]\s) [^\n] )* [\w)$*%}]
                                                            # Answer: 18

@@ -37,6 +37,7 @@ WHOLE = [
     "Thus\n\\[\n\\boxed{\\frac{1}{2}}\n\\]\n",
     "\\begin{align*}x &= \\boxed{1.5}\n\\end{align*}",
     "She has \\boxed{12} pens.",
+    "It takes\n\\[\n\\boxed{12}\n\\] minutes.",
     "Add. The answer is 12.",
     "Add.\n#### 12",
     "Add.\n**Final Answer:** 12",

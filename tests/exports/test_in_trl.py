@@ -12,7 +12,7 @@ from rollout.exports.options import ExportOptions
 from tests.support.exports import said
 from tests.support.local import simulate
 from tests.support.reports import stored
-from tests.support.toy import STRIPPING, byte_model
+from tests.support.toy import PLAIN, STRIPPING, byte_model
 
 TRAINERS = {
     "sft": (trl.SFTTrainer, trl.SFTConfig, transformers.AutoModelForCausalLM, {}),
@@ -104,7 +104,7 @@ def test_a_long_row_is_whole_under_the_setting_that_the_export_gives(name, forma
 
 
 def test_messages_carry_their_template_options_to_the_trainer(tmp_path):
-    model = byte_model(tmp_path / "model", "{{ mood }}" + STRIPPING)
+    model = byte_model(tmp_path / "model", "{{ mood }}" + PLAIN)
     options = "generator.template_options.mood=calm"
     run = stored(tmp_path / "run", [[said(0, "7", True)]], options)
     trainer = stepped("sft", run, "sft", model, tmp_path, messages=True)
