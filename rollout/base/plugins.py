@@ -11,11 +11,11 @@ from rollout.base.code_version import (
     file_version,
     imported_version,
     is_importable,
-    object_version,
     own_files,
 )
 from rollout.base.errors import UsageError, suggest
 from rollout.base.hashing import digest
+from rollout.base.object_version import object_version
 
 _GIVEN: dict[str, Any] = {}
 """The latest `Inline` of each name, for a stored config that has only the name."""

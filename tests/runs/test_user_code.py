@@ -11,8 +11,8 @@ import pytest
 
 import rollout
 from rollout.base import plugins
-from rollout.base.code_version import object_version
 from rollout.base.errors import UsageError
+from rollout.base.object_version import object_version
 from rollout.config.settings import read_settings
 from rollout.runs.rescore import prepare_revisit
 from tests.support.local import SIMULATED, execute, prepared, rows, run_locally, simulate
@@ -246,8 +246,45 @@ def test_a_notebooks_function_is_the_same_after_running_and_in_another_process()
     commented = CELL.replace(
         "        global", '        """Doc."""\n\n        # Why.\n        global'
     )
-    script = f"{commented}\nfrom rollout.base.code_version import *\nprint(object_version(grade))"
+    script = f"{commented}\nfrom rollout.base.object_version import *\nprint(object_version(grade))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == before
+
+
+STATEFUL = """
+import numpy
+SETTINGS, CACHE, WEIGHTS = {"slack": [1]}, {"hits": {}}, numpy.zeros(2)
+
+class Counting:
+    def __init__(self):
+        self.calls = 0
+    def count(self):
+        self.calls += 1
+
+class Plain:
+    def __init__(self):
+        self.slack = 1
+
+counting, plain = Counting(), Plain()
+
+def cached():
+    return len(CACHE["hits"])
+
+def grade(attempt):
+    counting.count()
+    found = cached()
+    CACHE["hits"][attempt] = SETTINGS["slack"][0] + plain.slack + WEIGHTS[0]
+    return found > 0
+"""
+
+
+@pytest.mark.parametrize("change", ["SETTINGS['slack'][0] = 2", "plain.slack = 2", "WEIGHTS += 1"])
+def test_a_change_in_place_is_an_edit_unless_the_code_makes_it(change):
+    grade = cell(STATEFUL)
+    before = object_version(grade)
+    grade("attempt")
+    assert object_version(grade) == before == object_version(cell(STATEFUL))
+    exec(change, grade.__globals__)
+    assert object_version(grade) != before
 
 
 def test_a_session_refuses_a_redefined_function(tmp_path):

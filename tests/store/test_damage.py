@@ -129,6 +129,16 @@ def test_a_failed_read_is_not_taken_for_damage(run, whole):
     assert rows(run) == rows(whole)
 
 
+def test_on_s3_only_a_damaged_shard_is_downloaded_whole(s3_url, monkeypatch):
+    run, downloads = simulate(s3_url, N, WHOLE), []
+    name, read = "samples/part-000000.parquet", run.folder.read
+    monkeypatch.setattr(run.folder, "read", lambda name: downloads.append(name) or read(name))
+    assert run.table(["correct"]).num_rows == 12 and downloads == []
+    run.folder.put(name, b"")
+    with pytest.raises(DamagedFile, match=name):
+        run.table()
+
+
 def test_reuse_of_a_damaged_shard_stops_the_run_and_names_it(run, tmp_path):
     job = prepared(tmp_path / "new", *SIMULATED, N, WHOLE, f"reuse={run.path}")
     shard(tmp_path, 1).write_bytes(b"")
