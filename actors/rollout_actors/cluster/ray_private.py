@@ -66,8 +66,9 @@ def daemons_with(variables: Mapping[str, str]) -> Iterator[None]:
     """The processes that Ray starts get these variables, and this process keeps its own."""
     usual = services.start_ray_process
 
-    def start(*arguments: Any, env_updates: dict[str, str] | None = None, **options: Any) -> Any:
-        return usual(*arguments, env_updates={**variables, **(env_updates or {})}, **options)
+    def start(*arguments: Any, **options: Any) -> Any:
+        options["env_updates"] = {**variables, **(options.get("env_updates") or {})}
+        return usual(*arguments, **options)
 
     services.start_ray_process = start
     try:
