@@ -9,11 +9,11 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rollout.base.errors import RolloutError, RunStopped, UsageError
     from rollout.config.strategy import Bounds, Needs, StrategyConfig, Structure
     from rollout.context.context import Context
     from rollout.core.messages import Message
     from rollout.core.sample import Sample
+    from rollout.errors import RolloutError, RunStopped, UsageError
     from rollout.exports.summary import ExportSummary
     from rollout.grading.contract import Attempt
     from rollout.runs.report import WrittenReport
@@ -26,14 +26,14 @@ _HOMES = {
     "Context": "rollout.context.context",
     "Message": "rollout.core.messages",
     "Needs": "rollout.config.strategy",
-    "RolloutError": "rollout.base.errors",
+    "RolloutError": "rollout.errors",
     "Run": "rollout.store.run",
-    "RunStopped": "rollout.base.errors",
+    "RunStopped": "rollout.errors",
     "Sample": "rollout.core.sample",
     "Session": "rollout_actors.session",
     "StrategyConfig": "rollout.config.strategy",
     "Structure": "rollout.config.strategy",
-    "UsageError": "rollout.base.errors",
+    "UsageError": "rollout.errors",
 }
 __all__ = [
     "Attempt",

@@ -20,7 +20,9 @@ pytestmark = pytest.mark.slow
 
 # The manual has no example of an engine. This one uses only the module that it names.
 ENGINE = """
-from rollout.engines.contract import Capacity, Completion
+from rollout.engines.contract import Completion
+from rollout.errors import ContextOverflow, RequestError
+from rollout.serving import Capacity
 
 
 class Eleven:

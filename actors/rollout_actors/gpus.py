@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rollout.base.errors import UsageError
 from rollout.config.model import ModelConfig
 from rollout.config.run import RunConfig
 from rollout.core.outcome import Stage
+from rollout.errors import UsageError
 from rollout.models.resolve import vllm_needs_gpu
 from rollout.models.size import memory_needed
 from rollout.runs.specs import Spec, specs_of

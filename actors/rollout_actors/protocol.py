@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from rollout.base.errors import FinalCause
-from rollout.core.serving import Capacity
+from rollout.errors import FinalCause
+from rollout.serving import Capacity
 
 GC_ALLOCATIONS = 50_000
 """Thousands of live coroutines and samples make frequent collections slow, and they find little."""
@@ -14,7 +14,7 @@ Batch = Sequence[tuple[int, Any]]
 
 
 class Fault(NamedTuple):
-    """An exception as a value. Its class is one of `rollout.base.errors`, or else `Exception`."""
+    """An exception as a value. Its class is one of `rollout.errors`, or else `Exception`."""
 
     error: type[Exception]
     message: str

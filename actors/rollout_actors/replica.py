@@ -16,12 +16,12 @@ from typing import Any
 
 from filelock import FileLock
 
-from rollout.base import errors
+from rollout import errors
 from rollout.config.generator import GeneratorConfig
 from rollout.config.verifier import VerifierConfig
-from rollout.core.serving import Engine, Request, Usage
 from rollout.engines import build_generator
 from rollout.runs.specs import Spec
+from rollout.serving import Engine, Request, Usage
 from rollout.verifiers import build_verifier
 from rollout_actors.protocol import Batch, Collected, Fault, Ready
 from rollout_actors.results import checked_capacity, checked_result

@@ -7,10 +7,10 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, get_args
 
-from rollout.base.errors import CannotLoad, RequestError
 from rollout.core.generation import Completion, Finish, GenerateRequest
 from rollout.core.scoring import ScoreRequest, Scores
-from rollout.core.serving import Capacity, Request
+from rollout.errors import CannotLoad, RequestError
+from rollout.serving import Capacity, Request
 
 T = TypeVar("T")
 Check = Callable[[Any], Any]

@@ -12,9 +12,9 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from rollout.base.errors import UsageError
 from rollout.config.run import RunConfig
 from rollout.core.scoring import ScoreRequest, Scores
+from rollout.errors import UsageError
 from rollout.models.machine import has_cuda
 from rollout.runs.prepare import Prepared
 from rollout.runs.specs import specs_of

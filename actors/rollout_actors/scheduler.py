@@ -14,9 +14,9 @@ from typing import TypeVar
 from rollout.config.run import RunConfig
 from rollout.context.calls import Submitted
 from rollout.core.outcome import Failure, Result, Solved, Stage, Task
-from rollout.core.serving import Request
 from rollout.runs.solve import Solver
 from rollout.runs.specs import specs_of
+from rollout.serving import Request
 from rollout.store.logs import ReplicaLog
 from rollout_actors.pool.pool import Pool
 from rollout_actors.pool.pools import Leases, Pools

@@ -7,8 +7,8 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from rollout.base.errors import RunStopped
 from rollout.config.settings import from_python, merge, read_overrides, read_settings
+from rollout.errors import RunStopped
 from rollout.runs.prepare import load_run, prepare
 from rollout.runs.session_call import settings_for_call
 from rollout.store.run import Run

@@ -7,7 +7,7 @@ from concurrent.futures import Future, wait
 from dataclasses import replace
 from typing import Protocol
 
-from rollout.base.errors import RunStopped
+from rollout.errors import RunStopped
 from rollout.training.job import TrainingJob
 from rollout.training.output import TrainingOutput, TrainingProgress
 from rollout_actors.cluster.connection import Cluster

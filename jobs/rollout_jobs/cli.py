@@ -8,8 +8,8 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from rollout.base.errors import RolloutError, RunStopped
 from rollout.base.printable import inert
+from rollout.errors import RolloutError, RunStopped
 from rollout_jobs import commands
 from rollout_jobs.streams import discard, guarded_streams
 from rollout_jobs.submit import command as submit

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from rollout.base.errors import RunStopped
 from rollout.config.settings import from_python
+from rollout.errors import RunStopped
 from rollout.runs.first_prompt import first_prompt
 from rollout.runs.prepare import Prepared, prepare, read_run
 from rollout.store.run import Run

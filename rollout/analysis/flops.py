@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 
 from rollout.analysis.scaling import Cost
-from rollout.base.errors import UsageError
 from rollout.base.locations import absolute
 from rollout.base.options import flag
+from rollout.errors import UsageError
 from rollout.store.run import Run
 
 _SIZE = re.compile(

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from rollout.base.errors import UsageError
 from rollout.base.hashing import hash63
 from rollout.config.strategy import StrategyConfig
 from rollout.core.sample import Sample
 from rollout.core.selection import in_order
+from rollout.errors import UsageError
 from rollout.store.run import Run
 from rollout.strategies import policy
 

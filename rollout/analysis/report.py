@@ -14,8 +14,8 @@ from rollout.analysis.flops import allowance, flops
 from rollout.analysis.intervals import Bootstrap
 from rollout.analysis.rows import Array, MeasuredRun
 from rollout.analysis.scaling import METHODS, ORACLES, Outcome, Scaling
-from rollout.base.errors import UsageError
 from rollout.base.options import flag
+from rollout.errors import UsageError
 
 BINS = 5
 INFERENCE_RATIOS = (0.16, 0.79, 22.0)

@@ -10,8 +10,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollout.base.errors import UsageError
 from rollout.base.hashing import hash63
+from rollout.errors import UsageError
 from rollout.store.run import Run
 from rollout.store.shards import read_shard, shard_numbers
 

@@ -1,1 +1,1 @@
-"""What every layer uses: errors, hashes, locations, plugins and value checks."""
+"""What every layer uses: hashes, locations, plugins and value checks."""

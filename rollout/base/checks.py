@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from rollout.base.errors import UsageError, suggest
+from rollout.errors import UsageError, suggest
 
 
 class BadValue(UsageError):

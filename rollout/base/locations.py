@@ -5,7 +5,7 @@ import re
 
 import fsspec
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 
 _CREDENTIALS = re.compile(r"^\w+://[^/]*:[^/]*@")
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 
 PRODUCT = ("rollout", "rollout_actors", "rollout_jobs")
 

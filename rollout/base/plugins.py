@@ -13,9 +13,9 @@ from rollout.base.code_version import (
     is_importable,
     own_files,
 )
-from rollout.base.errors import UsageError, suggest
 from rollout.base.hashing import digest
 from rollout.base.object_version import object_version
+from rollout.errors import UsageError, suggest
 
 _GIVEN: dict[str, Any] = {}
 """The latest `Inline` of each name, for a stored config that has only the name."""

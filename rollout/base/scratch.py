@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from typing import Any
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 
 
 class NoTemporarySpace(UsageError):

@@ -13,8 +13,8 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rollout.base.checks import BadValue
-from rollout.base.errors import UsageError, suggest
 from rollout.config.fields import is_key
+from rollout.errors import UsageError, suggest
 
 T = TypeVar("T")
 

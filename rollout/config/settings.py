@@ -11,10 +11,10 @@ from typing import Any
 
 import yaml
 
-from rollout.base.errors import UsageError
 from rollout.base.locations import is_local, locate
 from rollout.base.plugins import Inline
 from rollout.config.yaml_limits import BoundedLoader
+from rollout.errors import UsageError
 
 Settings = dict[str, Any]
 

@@ -16,7 +16,7 @@ from rollout.core.generation import Completion, GenerateRequest, Prefix, Samplin
 from rollout.core.messages import Message
 from rollout.core.outcome import Result
 from rollout.core.scoring import ScoreRequest, Scores
-from rollout.core.serving import Request, Usage
+from rollout.serving import Request, Usage
 
 R = TypeVar("R")
 

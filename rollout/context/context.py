@@ -8,7 +8,6 @@ import asyncio
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from rollout.base.errors import RequestError
 from rollout.config.run import RunConfig
 from rollout.context.calls import Calls, Roles, has_result
 from rollout.context.generating import Generating
@@ -22,6 +21,7 @@ from rollout.core.sample import DEPTH_LIMIT, NO_REPLY, Kind, Position, Sample
 from rollout.core.selection import in_order
 from rollout.core.steps import locate_steps
 from rollout.core.trace import Trace
+from rollout.errors import RequestError
 from rollout.prompts import conversation_for, prompt_for
 
 

@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Iterable, Sequence
 
-from rollout.base.errors import RequestError
 from rollout.context.calls import Calls, has_result, score_key
 from rollout.context.tree import Tree
 from rollout.core.grading import Graded, GradeRequest, Grouped, GroupRequest, Output, ReviewRequest
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
 from rollout.core.scoring import ScoreRequest, Scores
+from rollout.errors import RequestError
 
 
 class Judging:

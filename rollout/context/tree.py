@@ -1,8 +1,8 @@
 """The samples of one problem, by position."""
 
-from rollout.base.errors import RequestError
 from rollout.core.sample import Position, Sample
 from rollout.core.selection import in_order
+from rollout.errors import RequestError
 
 
 class Tree:

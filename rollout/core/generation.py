@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from rollout.core.messages import Message
-from rollout.core.serving import Request
+from rollout.serving import Request
 
 ID_BYTES = 4
 """Token ids and offsets travel as the bytes of an `array("i")`: cheap to pickle, hash and slice."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from rollout.core.problem import Problem
-from rollout.core.serving import Request
+from rollout.serving import Request
 
 
 class Output(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from rollout.base.errors import RequestError
+from rollout.errors import RequestError
 
 
 class Message(NamedTuple):

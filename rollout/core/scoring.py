@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from rollout.core.serving import Engine, Request
+from rollout.serving import Engine, Request
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rollout.base.checks import BadValue, real_line_breaks, within
-from rollout.base.errors import RequestError
 from rollout.core.boxes import boxes
 from rollout.core.reasoning import Own, any_tag, dissect
+from rollout.errors import RequestError
 
 _BLANK_LINES = re.compile(r"(?:[^\S\n]*\n)*")
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import rollout.models  # noqa: F401  It sets variables that torch reads as it loads.
 from rollout.base import plugins
 from rollout.base.checks import BadValue
-from rollout.base.errors import suggest
 from rollout.config.generator import GeneratorConfig
 from rollout.engines.contract import Generator
+from rollout.errors import suggest
 
 ENGINES = {
     "vllm": "rollout.engines.vllm:VllmGenerator",

@@ -1,10 +1,10 @@
-"""What a generator must do. An engine of your own needs only the names that are here."""
+"""What a generator must do. An engine of your own needs these names, and `rollout.errors`."""
 
 from typing import Protocol
 
 from rollout.core.generation import ID_BYTES, Completion, Finish, GenerateRequest, Prefix, Sampling
 from rollout.core.messages import Message
-from rollout.core.serving import Capacity, Engine, Usage
+from rollout.serving import Capacity, Engine, Usage
 
 __all__ = [
     "ID_BYTES",

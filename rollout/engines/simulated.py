@@ -13,12 +13,12 @@ import re
 from collections import OrderedDict
 from functools import lru_cache
 
-from rollout.base.errors import ContextOverflow
 from rollout.base.hashing import hash63
 from rollout.config.generator import GeneratorConfig
 from rollout.core.generation import Completion, Finish, GenerateRequest
-from rollout.core.serving import Capacity, Usage
+from rollout.errors import ContextOverflow
 from rollout.problems import arithmetic
+from rollout.serving import Capacity, Usage
 
 CONTEXT = 131_072
 STEP_RESULT = re.compile(r"= (-?\d+)\.")

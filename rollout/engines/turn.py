@@ -3,11 +3,11 @@
 from array import array
 from itertools import accumulate
 
-from rollout.base.errors import ContextOverflow, RequestError
 from rollout.core.generation import Completion, Finish, GenerateRequest
 from rollout.core.reasoning import as_own_output
-from rollout.core.serving import Usage
+from rollout.errors import ContextOverflow, RequestError
 from rollout.models.chat import ChatTokenizer
+from rollout.serving import Usage
 
 
 class Turn:

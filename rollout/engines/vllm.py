@@ -6,11 +6,11 @@ from pathlib import Path
 from rollout.base.hashing import hash63
 from rollout.config.generator import GeneratorConfig
 from rollout.core.generation import Completion, GenerateRequest
-from rollout.core.serving import Usage
 from rollout.engines.turn import Turn
 from rollout.models.chat import ChatTokenizer
 from rollout.models.files import fetch
 from rollout.models.vllm import Vllm
+from rollout.serving import Usage
 
 MAX_STOP_STRINGS = 4
 """vLLM refuses a request with more."""

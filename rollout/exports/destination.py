@@ -10,9 +10,9 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rollout.base.errors import UsageError
 from rollout.base.locations import absolute
 from rollout.base.options import flag
+from rollout.errors import UsageError
 from rollout.exports.options import ENCODINGS
 from rollout.store.folder import Folder
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rollout.base.checks import one_of
-from rollout.base.errors import RunStopped, StorageError, UsageError
 from rollout.base.options import flag
 from rollout.config.problems import NO_COLUMN, ProblemsConfig
 from rollout.core.messages import Message
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
 from rollout.core.selection import in_order
+from rollout.errors import RunStopped, StorageError, UsageError
 from rollout.exports.destination import Destination
 from rollout.exports.formats import FORMATS
 from rollout.exports.formats.format import ExportFormat, pass_rate

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 import pyarrow as pa
 
 from rollout.base.checks import BadValue
-from rollout.base.errors import RequestError, UsageError
 from rollout.base.hashing import digest
 from rollout.base.options import flag
 from rollout.config.model import ModelConfig
@@ -28,6 +27,7 @@ from rollout.core.reasoning import (
     with_family,
 )
 from rollout.core.sample import Sample
+from rollout.errors import RequestError, UsageError
 from rollout.exports.options import ExportOptions
 from rollout.models.settings import template_variables
 from rollout.store.run import Run

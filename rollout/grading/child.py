@@ -17,9 +17,9 @@ from typing import Any
 
 import psutil
 
-from rollout.base.errors import UsageError
 from rollout.base.plugins import load
 from rollout.base.printable import InertStream
+from rollout.errors import UsageError
 from rollout.grading.contract import Overran, Raised
 
 

@@ -2,10 +2,10 @@
 
 import threading
 
-from rollout.base.errors import RequestError
 from rollout.base.plugins import is_plugin, load
 from rollout.config.grader import GraderConfig
 from rollout.core.problem import Problem
+from rollout.errors import RequestError
 from rollout.grading.contract import GradingTask
 from rollout.grading.graders import GRADERS
 

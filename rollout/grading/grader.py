@@ -19,11 +19,11 @@ from rollout.core.grading import (
 )
 from rollout.core.problem import Problem
 from rollout.core.reasoning import split_reasoning
-from rollout.core.serving import Capacity
 from rollout.grading.contract import Found, GradingTask
 from rollout.grading.graders import GRADERS
 from rollout.grading.pace import Pace
 from rollout.grading.tasks.custom import Custom
+from rollout.serving import Capacity
 
 LABELS: dict[Verdict, bool] = {"correct": True, "wrong": False, "unanswered": False}
 

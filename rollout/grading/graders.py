@@ -5,9 +5,9 @@ import sys
 import threading
 from contextlib import nullcontext, redirect_stdout
 
-from rollout.base.errors import UsageError
 from rollout.base.plugins import is_plugin, load
 from rollout.config.grader import GraderConfig
+from rollout.errors import UsageError
 
 GRADER_VERSION = 2
 """Raised whenever some output would get another answer, group or verdict than before."""

@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from rollout.base.errors import RequestError, UsageError
 from rollout.config.grader import GraderConfig
 from rollout.core.finish_reasons import FAILURES, FINISH_REASONS
 from rollout.core.grading import Graded, GradeRequest, Output
 from rollout.core.problem import Problem
 from rollout.core.reasoning import is_thinking, split_reasoning
 from rollout.core.replies import is_no_reply
+from rollout.errors import RequestError, UsageError
 from rollout.grading.added_columns import free_names, users_own
 from rollout.grading.grader import Grader
 from rollout.grading.graders import check_grader

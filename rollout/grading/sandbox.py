@@ -16,8 +16,8 @@ from typing import Any
 import cloudpickle
 import psutil
 
-from rollout.base.errors import EngineDied, RequestError, UsageError
 from rollout.config.grader import GraderConfig
+from rollout.errors import EngineDied, RequestError, UsageError
 from rollout.grading.contract import Overran, Raised
 
 CHILDREN = 2

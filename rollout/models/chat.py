@@ -14,9 +14,9 @@ from transformers import AutoTokenizer, TokenizersBackend
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from rollout.base.checks import BadValue
-from rollout.base.errors import RequestError, UsageError
 from rollout.core.messages import Message
 from rollout.core.reasoning import FAMILIES, Own, any_tag, ends_in_reasoning
+from rollout.errors import RequestError, UsageError
 from rollout.models import settings
 from rollout.models.date import with_pinned_date
 from rollout.models.tags import declared_tags

@@ -13,7 +13,7 @@ import torch
 from transformers import DynamicCache
 from transformers.models.auto import modeling_auto
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.models.prefix_cache import Ids, Node, PrefixCache, shared_length
 
 # Each is tested to take its positions from `position_ids` and its context from the mask alone.

@@ -8,8 +8,8 @@ import torch
 from transformers.utils import logging
 
 from rollout.base.checks import BadValue
-from rollout.base.errors import CannotLoad
 from rollout.config.model import ModelConfig
+from rollout.errors import CannotLoad
 from rollout.models.machine import cores, cpu_has_bfloat16, memory_share
 from rollout.models.settings import longest_context, read_settings
 

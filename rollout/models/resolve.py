@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from rollout.base.checks import BadValue
-from rollout.base.errors import UsageError
 from rollout.base.locations import absolute, is_local
 from rollout.config.model import ModelConfig
+from rollout.errors import UsageError
 from rollout.models import files
 from rollout.models.prompt_checks import check_tokenizer
 from rollout.models.settings import longest_context

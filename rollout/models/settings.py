@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import Environment
 
 from rollout.base.checks import BadValue
-from rollout.base.errors import UsageError, suggest
+from rollout.errors import UsageError, suggest
 from rollout.models.date import CLOCK, TODAY, prompt_date
 
 PROMPTING = "rollout_prompting"

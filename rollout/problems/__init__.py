@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator
 from itertools import islice
 
-from rollout.base.errors import UsageError, suggest
 from rollout.base.hashing import hash63
 from rollout.config.problems import ProblemsConfig
 from rollout.core.problem import Problem
+from rollout.errors import UsageError, suggest
 
 ARITHMETIC = "builtin:arithmetic"
 BUILTIN_LIMIT = 100

@@ -6,8 +6,8 @@ from itertools import product
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
-from rollout.base.errors import UsageError
 from rollout.base.hashing import hash63
+from rollout.errors import UsageError
 from rollout.problems.row import Row, fold
 from rollout.problems.values import MISSING, cell_text, gold_text, nested
 

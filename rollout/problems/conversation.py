@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from rollout.base.errors import UsageError
 from rollout.core.messages import Message
+from rollout.errors import UsageError
 from rollout.problems.values import cell_text, nested
 
 _SPELLED_OUT = re.compile(r"""\[\s*\{\s*["'](role|content|from|value)["']\s*:""")

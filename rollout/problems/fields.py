@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from rollout.base.errors import UsageError
 from rollout.config.problems import ProblemsConfig
 from rollout.core.problem import Problem
+from rollout.errors import UsageError
 from rollout.problems.conversation import conversation, is_conversation
 from rollout.problems.gold import marked_answer
 from rollout.problems.layout import Layout, Layouts

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import fsspec
 
-from rollout.base.errors import UsageError
 from rollout.base.locations import locate
+from rollout.errors import UsageError
 
 _FORMAT = re.compile(r"(?i)\.(jsonl|ndjson|json|parquet|arrow|xlsx|csv|tsv)(?:\.(gz|zst))?$")
 _FORMATS = ".jsonl, .json, .parquet, .arrow, .xlsx, .csv or .tsv, with or without .gz or .zst"

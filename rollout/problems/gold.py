@@ -4,9 +4,9 @@ import re
 from fractions import Fraction
 from typing import Any
 
-from rollout.base.errors import UsageError
 from rollout.config.problems import ProblemsConfig
 from rollout.core.boxes import boxes, last_box
+from rollout.errors import UsageError
 from rollout.problems.layout import Layout
 from rollout.problems.row import Row, fold
 from rollout.problems.values import MISSING, cell_text, gold_text, nested

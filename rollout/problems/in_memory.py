@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.problems.formats.arrow import batch_rows
 from rollout.problems.values import to_json
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.problems.choices import NOT_OPTIONS, READINGS, Options
 
 

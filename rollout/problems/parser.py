@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from rollout.base.errors import UsageError
 from rollout.config.problems import ProblemsConfig
 from rollout.core.messages import Message
 from rollout.core.problem import Problem, Solution
+from rollout.errors import UsageError
 from rollout.problems.choices import Options, read_options
 from rollout.problems.conversation import conversation, is_conversation, is_transcript
 from rollout.problems.fields import as_text, field_text

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
-from rollout.base.errors import UsageError
 from rollout.config.problems import NO_COLUMN, ProblemsConfig
 from rollout.core.problem import Problem
+from rollout.errors import UsageError
 from rollout.problems.backslashes import has_doubtful
 from rollout.problems.files import InputFile
 from rollout.problems.ids import IdRegister

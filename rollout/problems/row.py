@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 
 ABSENT: Any = object()
 

@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.problems.files import InputFile, find_files
 from rollout.problems.formats.delimited import delimited_rows
 from rollout.problems.formats.json import json_rows

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from rollout.base.errors import UsageError
 from rollout.core.problem import Solution
+from rollout.errors import UsageError
 from rollout.problems.row import Row, fold
 from rollout.problems.values import cell_text, nested
 

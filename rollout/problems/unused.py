@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import takewhile
 from typing import Any
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.problems.gold import marked_answer
 from rollout.problems.layout import Layout
 from rollout.problems.row import Row, fold

@@ -9,7 +9,7 @@ import unicodedata
 from decimal import Decimal
 from typing import Any
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.problems.backslashes import restored
 
 MISSING = frozenset({"NA", "N/A", "NaN", "nan", "NULL", "null", "\\N"})

@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection, Mapping
 from importlib import resources
 
-from rollout.base.errors import UsageError, suggest
 from rollout.base.locations import locate
 from rollout.core.messages import Message
 from rollout.core.problem import Problem
+from rollout.errors import UsageError, suggest
 
 _FIELD = re.compile(r"\{\{ *(\w(?:[\w. -]*\w)?) *\}\}")
 _SPACED_FIELD = re.compile(r"\{\{ +([^\W\d][\w.]+) +\}\}")

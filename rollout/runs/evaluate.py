@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from rollout.base.errors import UsageError
 from rollout.config.run import RunConfig
 from rollout.core.scoring import ScoreRequest, Scores
+from rollout.errors import UsageError
 from rollout.runs.resolve import HasGpus, placed
 from rollout.verifiers import resolve_verifier, scores_steps
 from rollout.verifiers.evaluation import Evaluation, measure, read_labelled

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from rollout.analysis.policy_fit import Fit, fit
 from rollout.analysis.policy_outcomes import read_outcomes
-from rollout.base.errors import StorageError, UsageError
 from rollout.base.locations import absolute
+from rollout.errors import StorageError, UsageError
 from rollout.store.folder import Folder
 from rollout.store.run import Run
 from rollout.strategies.policy import to_yaml

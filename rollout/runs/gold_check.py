@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from rollout.base.errors import UsageError
 from rollout.config.run import RunConfig
 from rollout.core.outcome import Task
 from rollout.core.problem import Problem
+from rollout.errors import UsageError
 from rollout.grading.golds import ungradable
 from rollout.store.shards import ShardLog
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from rollout.base.errors import UsageError
 from rollout.base.hashing import hash63
 from rollout.base.locations import absolute
 from rollout.config.run import RunConfig
@@ -14,6 +13,7 @@ from rollout.config.settings import merge
 from rollout.config.strategy import MAX_N
 from rollout.config.verifier import VerifierConfig
 from rollout.core.outcome import Task
+from rollout.errors import UsageError
 from rollout.grading.graders import check_grader
 from rollout.loading.load import load
 from rollout.runs.prepare import Prepared, output_folder, prepare_tasks

@@ -3,10 +3,10 @@
 import tempfile
 from dataclasses import dataclass, replace
 
-from rollout.base.errors import UsageError
 from rollout.config.generator import GeneratorConfig
 from rollout.config.run import MODEL_ROLES, RunConfig
 from rollout.engines.simulated import CONTEXT
+from rollout.errors import UsageError
 from rollout.models.resolve import settings_folder
 from rollout.models.settings import longest_context
 from rollout.runs.first_prompt import FirstPrompt, first_prompt

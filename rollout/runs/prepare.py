@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from rollout.base.errors import StorageError, UsageError
 from rollout.config.run import GENERATOR_ROLES, RunConfig
 from rollout.config.settings import merge, read_overrides, read_settings
 from rollout.core.outcome import Stage, Task
 from rollout.core.problem import Problem
+from rollout.errors import StorageError, UsageError
 from rollout.grading.golds import end_checks
 from rollout.loading.load import load
 from rollout.problems import ARITHMETIC

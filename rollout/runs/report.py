@@ -12,9 +12,9 @@ from rollout.analysis.report import INFERENCE_RATIOS, Report, make_report, share
 from rollout.analysis.rows import measure
 from rollout.analysis.scaling import METHODS
 from rollout.base.checks import one_of, within
-from rollout.base.errors import StorageError, UsageError
 from rollout.base.locations import absolute
 from rollout.base.options import flag
+from rollout.errors import StorageError, UsageError
 from rollout.store.folder import Folder
 from rollout.store.run import Run
 

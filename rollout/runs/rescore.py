@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
-from rollout.base.errors import UsageError
 from rollout.config.settings import merge
 from rollout.core.outcome import Stage, Task
 from rollout.core.sample import Sample
+from rollout.errors import UsageError
 from rollout.grading.graders import check_grader
 from rollout.loading.load import load, restore
 from rollout.runs.prepare import Prepared, output_folder, prepare_tasks

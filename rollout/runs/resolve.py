@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from rollout.base.errors import UsageError
 from rollout.base.locations import absolute
 from rollout.base.plugins import is_plugin
 from rollout.config.fingerprint import fingerprint
@@ -12,6 +11,7 @@ from rollout.config.generator import GeneratorConfig
 from rollout.config.model import ModelConfig
 from rollout.config.run import RunConfig
 from rollout.engines import continues_prefix, resolve_generator
+from rollout.errors import UsageError
 from rollout.grading.graders import check_grader
 from rollout.models.files import on_hub
 from rollout.models.resolve import vllm_needs_gpu

@@ -9,12 +9,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from rollout.base.errors import UsageError
 from rollout.base.locations import absolute, is_local
 from rollout.config.model import ModelConfig
 from rollout.config.problems import ProblemsConfig
 from rollout.config.run import SECONDARY_GENERATOR_ROLES, RunConfig
 from rollout.config.settings import merge
+from rollout.errors import UsageError
 from rollout.loading.load import restore, with_added_keys
 from rollout.problems import ARITHMETIC, read_problems
 from rollout.store.attempts import PartialSource, RunAttempt, read_attempts

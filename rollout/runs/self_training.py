@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from rollout.base.errors import FinalCause, RunStopped, UsageError, reworded
 from rollout.config.fingerprint import fingerprint
 from rollout.config.generator import GeneratorConfig
 from rollout.config.run import MODEL_ROLES, RunConfig
@@ -14,6 +13,7 @@ from rollout.config.self_training import SelfTrainConfig
 from rollout.config.strategy import StrategyConfig
 from rollout.config.training import TrainConfig
 from rollout.core.problem import Problem
+from rollout.errors import FinalCause, RunStopped, UsageError, reworded
 from rollout.exports.export import EmptyExport, export
 from rollout.exports.options import ExportOptions
 from rollout.exports.summary import ExportSummary

@@ -5,7 +5,6 @@ import logging
 from dataclasses import replace
 from functools import partial
 
-from rollout.base.errors import RequestError, RolloutError
 from rollout.base.plugins import is_plugin
 from rollout.config.run import RunConfig
 from rollout.context.bill import Bill
@@ -15,6 +14,7 @@ from rollout.context.judging import Judging
 from rollout.context.tree import Tree
 from rollout.core.outcome import Failure, Solved, Stage, Task
 from rollout.core.sample import Sample
+from rollout.errors import RequestError, RolloutError
 from rollout.store.schema import Record, to_table
 from rollout.strategies import find_strategy
 

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
-from rollout.base.errors import UsageError
 from rollout.base.plugins import is_plugin
 from rollout.config.build import build
 from rollout.config.run import RunConfig
 from rollout.config.verifier import VerifierConfig
 from rollout.core.steps import StepRule
+from rollout.errors import UsageError
 from rollout.models.resolve import settings_folder
 from rollout.models.settings import read_settings
 from rollout.store.run import Run

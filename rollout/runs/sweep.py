@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from rollout.analysis.policy_fit import Fit
 from rollout.analysis.policy_outcomes import check_baseline, check_enough, independent_samples
-from rollout.base.errors import FinalCause, RunStopped, UsageError, reworded
 from rollout.config.run import BudgetConfig, RunConfig
+from rollout.errors import FinalCause, RunStopped, UsageError, reworded
 from rollout.runs.fit import fit_policy
 from rollout.runs.plan import Plan, make_plan
 from rollout.runs.prepare import Prepared, output_folder, prepare

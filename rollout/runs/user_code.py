@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from rollout.base import plugins
-from rollout.base.errors import UsageError
 from rollout.base.hashing import digest
 from rollout.config.run import RunConfig
 from rollout.core.outcome import Stage
+from rollout.errors import UsageError
 from rollout.store.attempts import read_attempts
 from rollout.store.folder import Folder
 from rollout.store.journal import has_journal

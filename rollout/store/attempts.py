@@ -5,8 +5,8 @@ import time
 import uuid
 from dataclasses import asdict, dataclass, field
 
-from rollout.base.errors import DamagedFile
 from rollout.base.hashing import digest
+from rollout.errors import DamagedFile
 from rollout.store.folder import Folder
 from rollout.store.stored_records import from_stored
 

@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from rollout.base.errors import RolloutError, StorageError, UsageError
 from rollout.base.hashing import digest
 from rollout.base.locations import absolute, is_local, is_s3, locate
 from rollout.base.transfer import download_rest
+from rollout.errors import RolloutError, StorageError, UsageError
 
 READERS = 16
 _ABSENT = (FileNotFoundError, NotADirectoryError)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
-from rollout.base.errors import UsageError
 from rollout.base.hashing import hash63
 from rollout.config.problems import NO_COLUMN, ProblemsConfig
 from rollout.config.verifier import VerifierConfig
@@ -17,6 +16,7 @@ from rollout.core.reasoning import dissect
 from rollout.core.replies import concludes
 from rollout.core.sample import END_UNKNOWN, NO_REPLY, Sample
 from rollout.core.steps import StepRule
+from rollout.errors import UsageError
 from rollout.problems.ids import IdRegister
 from rollout.problems.parser import RowParser
 from rollout.problems.rows import Row, read_rows

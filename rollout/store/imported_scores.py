@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 
 _ROUNDING = 1e-6
 _LEAST_SHARE_OUTSIDE = 0.1

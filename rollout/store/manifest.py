@@ -8,12 +8,12 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from rollout.base.errors import StorageError, UsageError
 from rollout.base.plugins import is_plugin
 from rollout.config.fingerprint import differences, fingerprint, identity
 from rollout.config.run import MODEL_ROLES, RunConfig
 from rollout.config.secrets import FREE_FORM_KEYS, without_secrets
 from rollout.config.strategy import StrategyConfig, Structure
+from rollout.errors import StorageError, UsageError
 from rollout.grading.graders import GRADER_VERSION
 from rollout.loading.load import with_added_keys
 from rollout.loading.stored_settings import keep_settings, with_choices

@@ -9,11 +9,11 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from rollout.base.errors import UsageError
 from rollout.base.locations import locate
 from rollout.base.scratch import ScratchFile
 from rollout.core.messages import Message
 from rollout.core.problem import Problem, Solution
+from rollout.errors import UsageError
 from rollout.store.folder import Folder
 from rollout.store.stored_records import from_stored
 

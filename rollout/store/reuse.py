@@ -5,13 +5,13 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollout.base.errors import DamagedFile, RunStopped
 from rollout.base.hashing import HashIndex, hash63
 from rollout.config.run import RunConfig
 from rollout.context.calls import score_key
 from rollout.core.generation import Completion
 from rollout.core.outcome import Result
 from rollout.core.scoring import ScoreRequest, Scores
+from rollout.errors import DamagedFile, RunStopped
 from rollout.loading.stored_settings import keep_settings
 from rollout.store.manifest import Manifest
 from rollout.store.run import Run

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from rollout.base.errors import UsageError, suggest
 from rollout.core.outcome import Failure
+from rollout.errors import UsageError, suggest
 from rollout.store.attempts import read_attempts
 from rollout.store.failures import read_failures
 from rollout.store.folder import Folder

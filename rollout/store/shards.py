@@ -17,8 +17,8 @@ from typing import NamedTuple, TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rollout.base.errors import DamagedFile, StorageError
 from rollout.base.hashing import HashIndex, hash63
+from rollout.errors import DamagedFile, StorageError
 from rollout.store.checksums import UNREADABLE, encode, open_checked, read_columns
 from rollout.store.folder import READERS, Folder
 from rollout.store.schema import SCHEMA, Record, conform, to_table

@@ -9,9 +9,9 @@ import pickle
 import weakref
 from collections.abc import Iterable, Iterator
 
-from rollout.base.errors import UsageError
 from rollout.base.scratch import ScratchFile
 from rollout.core.outcome import Task
+from rollout.errors import UsageError
 from rollout.store.shards import ShardLog
 
 _BATCH = 64

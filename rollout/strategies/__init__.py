@@ -9,9 +9,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
 from rollout.base import plugins
-from rollout.base.errors import UsageError
 from rollout.config.strategy import StrategyConfig
 from rollout.core.sample import Sample
+from rollout.errors import UsageError
 
 STRATEGIES = {
     name: f"rollout.strategies.{name}:{name}"

@@ -6,12 +6,12 @@ from functools import cached_property
 from typing import Any, Self
 
 from rollout.base.checks import BadValue, within
-from rollout.base.errors import UsageError
 from rollout.config.fields import operational
 from rollout.config.fingerprint import differences
 from rollout.config.strategy import MAX_N, Bounds, Needs, StrategyConfig
 from rollout.context.context import Context
 from rollout.core.sample import Sample
+from rollout.errors import UsageError
 from rollout.strategies import find_strategy, policy
 
 

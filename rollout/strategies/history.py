@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rollout.base.errors import ContextOverflow
 from rollout.context.context import Context
 from rollout.core.messages import Message
 from rollout.core.sample import Kind, Position, Sample
+from rollout.errors import ContextOverflow
 
 
 class Exchange(NamedTuple):

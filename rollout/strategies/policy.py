@@ -10,13 +10,13 @@ from typing import Any
 import yaml
 
 from rollout.base.checks import BadValue, one_of, within
-from rollout.base.errors import UsageError
 from rollout.base.locations import locate
 from rollout.config.build import build
 from rollout.config.strategy import MAX_N, StrategyConfig
 from rollout.config.yaml_limits import BoundedLoader
 from rollout.core.sample import Sample
 from rollout.core.stopping import top_two
+from rollout.errors import UsageError
 from rollout.strategies import find_strategy
 
 FILE_NAME = "policy.yaml"

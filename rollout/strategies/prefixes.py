@@ -4,12 +4,12 @@ import asyncio
 import itertools
 from dataclasses import dataclass, field
 
-from rollout.base.errors import RequestError
 from rollout.base.hashing import digest
 from rollout.context.context import Context
 from rollout.core.replies import concludes
 from rollout.core.sample import Sample
 from rollout.core.selection import pass_at_k
+from rollout.errors import RequestError
 
 
 @dataclass

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from rollout.base.checks import within
-from rollout.base.errors import UsageError
 from rollout.config.strategy import MAX_N, Bounds, Needs, StrategyConfig, Structure
 from rollout.context.context import Context
 from rollout.core.sample import Sample
+from rollout.errors import UsageError
 from rollout.strategies.history import Exchange, follow_up
 
 _OWN_TRIES = 16

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rollout.base.errors import UsageError
 from rollout.config.strategy import Bounds, Needs, StrategyConfig
 from rollout.context.context import Context
 from rollout.core.sample import HINTED, Sample
+from rollout.errors import UsageError
 
 
 @dataclass(frozen=True)

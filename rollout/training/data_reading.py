@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable
 from typing import Any
 
-from rollout.base.errors import RequestError
 from rollout.base.hashing import digest
 from rollout.config.training import TrainConfig
 from rollout.core.steps import StepRule
+from rollout.errors import RequestError
 from rollout.exports.overlap import normalised
 from rollout.problems.rows import Row, read_rows
 from rollout.training import examples

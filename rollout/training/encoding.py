@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rollout.base.errors import RequestError
 from rollout.config.training import TrainConfig
 from rollout.config.verifier import VerifierConfig
 from rollout.core.messages import Message
 from rollout.core.reasoning import as_own_output
+from rollout.errors import RequestError
 from rollout.exports.layout import template_id
 from rollout.models.chat import ChatTokenizer
 from rollout.models.settings import check_template_options

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from rollout.base.errors import suggest
 from rollout.config.build import build
 from rollout.core.messages import Message
 from rollout.core.steps import StepRule
+from rollout.errors import suggest
 from rollout.problems.row import Row
 from rollout.problems.values import clean, nested
 

@@ -4,9 +4,9 @@ import logging
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from rollout.base.errors import UsageError
 from rollout.config.self_training import SelfTrainConfig
 from rollout.core.problem import Problem
+from rollout.errors import UsageError
 from rollout.exports.overlap import Exclusions, held_out
 from rollout.prompts import users_columns
 from rollout.store.run_as_input import input_problems

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from rollout.base.checks import BadValue
-from rollout.base.errors import RequestError, UsageError
 from rollout.base.locations import absolute
 from rollout.config.fingerprint import differences, fingerprint
 from rollout.config.training import TrainConfig
+from rollout.errors import RequestError, UsageError
 from rollout.exports.layout import has_control
 from rollout.models.files import fetch_tokenizer, on_hub
 from rollout.models.resolve import resolve_model

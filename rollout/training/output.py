@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rollout.base.errors import StorageError, UsageError
+from rollout.errors import StorageError, UsageError
 from rollout.store.folder import Folder
 
 T = TypeVar("T")

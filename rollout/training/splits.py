@@ -1,6 +1,6 @@
 """Which files a training's `data` stands for."""
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.exports.destination import CARD_MARK, Destination
 from rollout.store.run_as_input import is_run
 

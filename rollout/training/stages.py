@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from rollout.base.errors import UsageError
 from rollout.config.fingerprint import differences
+from rollout.errors import UsageError
 from rollout.store.folder import Folder
 from rollout.training.output import VERSION, read_record
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from importlib import util
 
-from rollout.base.errors import UsageError
 from rollout.config.training import TrainConfig
+from rollout.errors import UsageError
 from rollout.training.job import TrainingJob, prepare_job
 from rollout.training.output import TrainingOutput, TrainingResult
 

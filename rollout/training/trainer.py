@@ -12,7 +12,7 @@ import numpy as np
 import torch
 import transformers
 
-from rollout.base.errors import FinalCause, RunStopped
+from rollout.errors import FinalCause, RunStopped
 from rollout.models.files import fetch
 from rollout.models.loading import pick_device
 from rollout.models.machine import cores, cpu_has_bfloat16

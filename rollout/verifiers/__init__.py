@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from rollout.base import plugins
-from rollout.base.errors import UsageError, suggest
 from rollout.config.verifier import VerifierConfig
 from rollout.core.scoring import Verifier
+from rollout.errors import UsageError, suggest
 from rollout.verifiers.aggregation import aggregate
 
 __all__ = ["ENGINES", "aggregate", "build_verifier", "resolve_verifier", "scores_steps"]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from rollout.base.errors import RequestError
+from rollout.errors import RequestError
 
 _LARGE_LOGIT = 25.0
 _SMALL_LOG = -600.0

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import harmonic_mean
 
-from rollout.base.errors import UsageError
 from rollout.core.scoring import ScoreRequest, Scores
+from rollout.errors import UsageError
 from rollout.problems.rows import Row, read_rows
 
 ALL_CORRECT = -1

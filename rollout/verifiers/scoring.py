@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from rollout.base.errors import RequestError, UsageError
 from rollout.config.verifier import VerifierConfig
 from rollout.core.scoring import ScoreRequest, Scores
-from rollout.core.serving import Capacity, Engine
+from rollout.errors import RequestError, UsageError
 from rollout.models.settings import read_settings
+from rollout.serving import Capacity, Engine
 from rollout.verifiers.aggregation import aggregate, probability
 from rollout.verifiers.formats import Encoded, Format, find_format
 from rollout.verifiers.formats.format import Ids

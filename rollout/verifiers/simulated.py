@@ -6,9 +6,9 @@ from statistics import NormalDist
 from rollout.base.hashing import hash63
 from rollout.config.verifier import VerifierConfig
 from rollout.core.scoring import ScoreRequest, Scores
-from rollout.core.serving import Capacity
 from rollout.engines.simulated import STEP_RESULT, SimulatedClock
 from rollout.problems import arithmetic
+from rollout.serving import Capacity
 from rollout.verifiers.aggregation import aggregate
 
 _NORMAL = NormalDist()

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import torch
 
-from rollout.base.errors import EngineDied
 from rollout.config.verifier import VerifierConfig
-from rollout.core.serving import Capacity
+from rollout.errors import EngineDied
 from rollout.models.files import fetch
 from rollout.models.forward import BatchRow, Forward
 from rollout.models.loading import cache_bytes, context_length
 from rollout.models.prefix_cache import PrefixCache
 from rollout.models.resolve import in_section
+from rollout.serving import Capacity
 from rollout.verifiers.heads import HeadFunction, Predictor, label_predictor, load_reward_model
 from rollout.verifiers.scoring import Logits, ModelVerifier, Text, load_format
 

@@ -13,10 +13,10 @@ from numpy import logaddexp
 
 from rollout.base.checks import BadValue
 from rollout.config.verifier import VerifierConfig
-from rollout.core.serving import Capacity
 from rollout.models.files import fetch
 from rollout.models.resolve import in_section
 from rollout.models.vllm import Vllm, is_quantised
+from rollout.serving import Capacity
 from rollout.verifiers.formats.format import Format, Head, Ids, Labels
 from rollout.verifiers.scoring import Logits, ModelVerifier, Prediction, Text, load_format
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pyarrow.parquet as pq
 import pytest
 
-from rollout.base.errors import RequestError
+from rollout.errors import RequestError
 from rollout.store.folder import Folder
 from rollout.store.journal import Journal
 from rollout.store.run import Run

@@ -13,9 +13,9 @@ from types import SimpleNamespace
 
 import fsspec
 
-from rollout.base.errors import DamagedFile, RequestError
 from rollout.core.generation import Completion
 from rollout.engines.openai.failures import EmptyReply
+from rollout.errors import DamagedFile, RequestError
 from rollout.store.folder import Folder
 from rollout.store.run import Run
 from tests.support.faults import DAMAGES, FaultyStorage, Fleet, KillableScheduler

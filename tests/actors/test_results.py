@@ -8,10 +8,10 @@ import pytest
 
 from rollout.config.grader import GraderConfig
 from rollout.core.generation import Completion
-from rollout.core.serving import Capacity
 from rollout.engines.openai.replies import cached_tokens
 from rollout.grading import sandbox
 from rollout.runs.specs import Spec
+from rollout.serving import Capacity
 from rollout.store.run import Run
 from rollout_actors.local import LocalReplica
 from rollout_actors.pool.stats import PoolStats

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from rollout.base.errors import UsageError
 from rollout.core.generation import GenerateRequest
+from rollout.errors import UsageError
 from rollout.store import writer as writer_module
 from rollout.store.run import Run
 from rollout_actors.driver import driver as driver_module

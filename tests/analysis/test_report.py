@@ -10,9 +10,9 @@ from pytest import approx
 from rollout.analysis.flops import allowance, model_sizes
 from rollout.analysis.intervals import Bootstrap
 from rollout.analysis.tables import basis
-from rollout.base.errors import UsageError
 from rollout.core.outcome import Failure
 from rollout.core.problem import Problem
+from rollout.errors import UsageError
 from rollout.store.failures import write_failures
 from rollout.store.schema import Record
 from tests.support.local import simulate

@@ -7,8 +7,8 @@ import pytest
 from pytest import approx
 
 from rollout.analysis.scaling import ORACLES
-from rollout.base.errors import UsageError
 from rollout.core import selection
+from rollout.errors import UsageError
 from tests.support.local import simulate
 from tests.support.reports import points, report_on, solution, solutions, stored
 

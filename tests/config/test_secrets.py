@@ -3,11 +3,11 @@ import shutil
 
 import pytest
 
-from rollout.base.errors import UsageError
 from rollout.config.generator import GeneratorConfig
 from rollout.config.secrets import without_secrets
 from rollout.config.training import TrainConfig
 from rollout.config.verifier import VerifierConfig
+from rollout.errors import UsageError
 from rollout.runs.prepare import prepare, read_run
 from rollout.store.run import Run
 from rollout_jobs.cli import main

@@ -1,7 +1,7 @@
 import pytest
 
-from rollout.base.errors import UsageError
 from rollout.config.settings import read_settings
+from rollout.errors import UsageError
 from rollout.strategies.policy import read_policy
 
 

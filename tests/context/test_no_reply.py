@@ -3,6 +3,7 @@
 import pytest
 
 from rollout.core.problem import Problem, Solution
+from rollout.exports.formats.format import pass_rate
 from tests.support.scripted import boxed, cut_off, solve
 
 REFUSAL = "I'm sorry, but I can't help with that."
@@ -38,3 +39,10 @@ def test_empty_rollouts_never_label_a_step_bad(step, reply):
 def test_a_prefix_that_is_a_right_solution_needs_nothing_added():
     assert first_label(f"It is {boxed(7)}.", ["", ""]) == (True, 1)
     assert first_label(f"It is {boxed(8)}.", ["", ""]) == (None, None)
+
+
+def test_a_solution_that_was_cut_off_before_its_answer_is_no_negative():
+    says = {"0": cut_off("<think>Hm, so"), "1": cut_off("Let me"), "2": "I see.", "3": boxed(7)}
+    rows = solve("strategy.n=4", says=says).rows.values()
+    assert [row.correct for row in rows] == [None, None, False, True]
+    assert pass_rate(rows) == 0.25

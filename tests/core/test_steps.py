@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollout.base.errors import UsageError
 from rollout.core.reasoning import as_own_output, is_thinking, join_reasoning, split_reasoning
 from rollout.core.steps import StepRule
+from rollout.errors import UsageError
 
 texts = st.lists(st.sampled_from(["a", "bb cc", " ", "\n", "\n\n", "."]), max_size=30).map("".join)
 rules = st.builds(

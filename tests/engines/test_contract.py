@@ -6,10 +6,10 @@ from concurrent.futures import CancelledError
 
 import pytest
 
-from rollout.base.errors import ContextOverflow
 from rollout.core.generation import Prefix
-from rollout.core.serving import Usage
+from rollout.errors import ContextOverflow
 from rollout.problems import arithmetic
+from rollout.serving import Usage
 from tests.support.engines import extended, numbers, request
 from tests.support.models import small_tokenizer
 

@@ -15,13 +15,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rollout
-from rollout.base.errors import ContextOverflow, EngineDied, RequestError, UsageError
 from rollout.config.generator import GeneratorConfig
 from rollout.core.generation import Prefix
 from rollout.core.reasoning import split_reasoning
 from rollout.engines import build_generator
 from rollout.engines.openai import client
 from rollout.engines.openai.failures import EmptyReply, quote
+from rollout.errors import ContextOverflow, EngineDied, RequestError, UsageError
 from tests.support.engines import hosted, request
 from tests.support.families import FAMILIES
 from tests.support.local import run_locally
@@ -523,3 +523,40 @@ def test_a_reply_with_no_answer_is_never_stored_and_a_resume_asks_again(mock, tm
     mock.serve = lambda *_: answer(content="\\boxed{7}")
     run = run_locally(tmp_path / "run", *settings)
     assert (run.failures(), run.table()["correct"].to_pylist()) == ([], [True])
+
+
+def one_problem(mock, tmp_path):
+    file = write_rows(tmp_path / "in.jsonl", [{"problem": "3 + 4?", "answer": 7}])
+    endpoint = ["generator.engine=openai", f"generator.base_url={mock.config.base_url}"]
+    return [f"problems.path={file}", "generator.model=m", *endpoint]
+
+
+@pytest.mark.parametrize(
+    ("reply", "calls"), [(answer(content=None, reasoning="Hm."), 3), (answer("content_filter"), 1)]
+)
+def test_a_failed_reply_is_paid_for(mock, tmp_path, reply, calls):
+    mock.serve = lambda _, body: reply if "3 + 4" in str(body) else answer()
+    run = run_locally(tmp_path / "run", *one_problem(mock, tmp_path), "strategy.n=1")
+    assert (len(run.failures()), run.status().spent_tokens) == (1, 3 * calls)
+
+
+@pytest.mark.parametrize(
+    "reply", [answer(content=None, refusal="No."), answer("content_filter", content="\\boxed{8}")]
+)
+def test_a_request_that_is_refused_again_gets_no_label_and_its_run_completes(mock, tmp_path, reply):
+    seeds = []
+
+    def serve(_, body):
+        if "3 + 4" not in str(body):
+            return answer()
+        seeds.append(body["seed"])
+        return reply if body["seed"] == seeds[0] else answer(content="\\boxed{7}")
+
+    mock.serve = serve
+    settings = [*one_problem(mock, tmp_path), "strategy.n=4"]
+    assert run_locally(tmp_path / "run", *settings).status().state == "failed problems"
+    run = run_locally(tmp_path / "run", *settings)
+    assert (run.status().state, len(seeds)) == ("complete", 5)
+    stored = run.table(["verdict", "correct", "generated_tokens"]).to_pylist()
+    stored = sorted(tuple(row.values()) for row in stored)
+    assert stored == [*[("correct", True, 3)] * 3, ("no_reply", None, 3)]

@@ -4,9 +4,9 @@ from importlib.util import find_spec
 
 import pytest
 
-from rollout.base.errors import UsageError
 from rollout.config.generator import GeneratorConfig
 from rollout.engines import build_generator, continues_prefix, resolve_generator
+from rollout.errors import UsageError
 from tests.support.models import tiny_model
 
 

@@ -6,12 +6,12 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from rollout.base.errors import EngineDied, RequestError, UsageError
 from rollout.config.generator import GeneratorConfig
 from rollout.core.generation import Prefix, Sampling
 from rollout.engines.transformers.generator import TransformersGenerator
 from rollout.engines.transformers.packing import pack_weights
 from rollout.engines.transformers.sampler import Draw, sample, seeded
+from rollout.errors import EngineDied, RequestError, UsageError
 from rollout.models.chat import ChatTokenizer
 from rollout.models.forward import PACKABLE
 from tests.support.engines import extended, hosted, numbers, request

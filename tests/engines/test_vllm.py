@@ -1,9 +1,9 @@
 import psutil
 import pytest
 
-from rollout.base.errors import EngineDied, UsageError
 from rollout.config.generator import GeneratorConfig
 from rollout.engines import resolve_generator
+from rollout.errors import EngineDied, UsageError
 from rollout.models.machine import cpu_has_bfloat16
 from tests.support.engines import request
 from tests.support.models import SMALL_MODEL

@@ -4,8 +4,8 @@ import resource
 import datasets
 import pytest
 
-from rollout.base.errors import RunStopped, UsageError
 from rollout.base.locations import locate
+from rollout.errors import RunStopped, UsageError
 from rollout.exports import destination
 from rollout.exports.export import export
 from rollout.exports.options import ExportOptions

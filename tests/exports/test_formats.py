@@ -3,9 +3,9 @@ from collections import Counter
 
 import pytest
 
-from rollout.base.errors import UsageError
 from rollout.core.messages import Message
 from rollout.core.problem import Problem
+from rollout.errors import UsageError
 from rollout.store.schema import Record
 from tests.support.exports import ASKED, exported, replies, said
 from tests.support.local import simulate

@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rollout.base.errors import UsageError
 from rollout.core.messages import Message
+from rollout.errors import UsageError
 from rollout.exports.verl_matching import spelling
 from rollout.exports.verl_reward import compute_score
 from tests.support.exports import exported, said

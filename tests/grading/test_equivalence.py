@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollout.base.errors import RequestError
+from rollout.errors import RequestError
 from rollout.grading.equivalence import plainly_equal
 from rollout.grading.reading import read_value
 from tests.support.grading import boxed, grade, groups

@@ -3,10 +3,10 @@ import json
 import psutil
 import pytest
 
-from rollout.base.errors import RequestError
 from rollout.config.grader import GraderConfig
 from rollout.core.boxes import last_box
 from rollout.core.problem import Problem
+from rollout.errors import RequestError
 from rollout.grading.golds import end_checks, ungradable
 from tests.support.grading import boxed, grade
 

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from rollout.base.errors import EngineDied, RequestError, UsageError
 from rollout.config.grader import GraderConfig
 from rollout.core.grading import GroupRequest, Output
+from rollout.errors import EngineDied, RequestError, UsageError
 from rollout.grading.graders import check_grader
 from tests.support.grading import boxed, grade, grading, groups
 

@@ -1,6 +1,6 @@
 import pytest
 
-from rollout.base.errors import RequestError
+from rollout.errors import RequestError
 from tests.support.grading import boxed, grade, groups
 
 QUESTION = "Which city is in France?\n\nA. Rome\nB. Paris\nC. Oslo\nD. 42"

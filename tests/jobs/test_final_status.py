@@ -6,8 +6,8 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 from huggingface_hub import errors as hub_errors
 
-from rollout.base.errors import CannotLoad, RequestError, StorageError, UsageError
 from rollout.engines.simulated import SimulatedGenerator
+from rollout.errors import CannotLoad, RequestError, StorageError, UsageError
 from rollout.store.writer import Writer
 from rollout_actors.driver.driver import Driver, SchedulerLost
 from rollout_actors.pool import backoff

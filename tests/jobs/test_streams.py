@@ -36,7 +36,9 @@ def test_no_command_passes_on_the_codes_in_an_id_a_path_or_a_text(tmp_path, caps
     row = {"id": CODES, "question": f"1 + 1? {CODES}", "answer": "2"}
     (plain := tmp_path / "problems.jsonl").write_text(json.dumps(row))
     (twice := tmp_path / "twice.jsonl").write_text(f"{json.dumps(row)}\n" * 2)
-    (outputs := tmp_path / "outputs.jsonl").write_text(json.dumps(row | {"gold": "2", "output": CODES}))
+    (outputs := tmp_path / "outputs.jsonl").write_text(
+        json.dumps(row | {"gold": "2", "output": CODES})
+    )
     simulate(tmp_path / "run", f"problems.path={plain}")
     run = (tmp_path / "run").rename(tmp_path / CODES)
     for command in (

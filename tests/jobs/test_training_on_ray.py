@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 from rollout.base.checks import BadValue
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.store.attempts import read_attempts
 from rollout.store.folder import Folder
 from rollout.training.job import TrainingJob

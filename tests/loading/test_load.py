@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from rollout.base.errors import UsageError
 from rollout.config.fingerprint import fingerprint
 from rollout.config.run import RunConfig
 from rollout.config.self_training import SelfTrainConfig
 from rollout.config.settings import read_settings
 from rollout.config.training import TrainConfig
+from rollout.errors import UsageError
 from rollout.loading.load import load
 from rollout.strategies import STRATEGIES, find_strategy
 

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 import rollout.prompts
-from rollout.base.errors import UsageError
 from rollout.config.fields import added
 from rollout.config.fingerprint import identity
 from rollout.config.generator import GeneratorConfig
 from rollout.config.strategy import StrategyConfig
+from rollout.errors import UsageError
 from rollout.strategies import beam
 from rollout.strategies.beam import BeamConfig
 from tests.support.local import SIMULATED, execute, prepared, rows, simulate

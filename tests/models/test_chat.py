@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollout.base.errors import RequestError, UsageError
 from rollout.core.messages import Message
+from rollout.errors import RequestError, UsageError
 from rollout.models.chat import ChatTokenizer
 from tests.support.models import save_tokenizer
 

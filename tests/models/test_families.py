@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from rollout.base.errors import RequestError
 from rollout.config.generator import GeneratorConfig
 from rollout.config.problems import ProblemsConfig
 from rollout.config.verifier import VerifierConfig
@@ -16,6 +15,7 @@ from rollout.core.messages import Message
 from rollout.core.reasoning import dissect
 from rollout.engines import resolve_generator
 from rollout.engines.turn import Turn
+from rollout.errors import RequestError
 from rollout.models.chat import ChatTokenizer
 from rollout.store.folder import Folder
 from rollout.store.journal import Entry, Journal

@@ -17,9 +17,9 @@ from huggingface_hub import constants
 from safetensors.numpy import load_file, save_file
 
 from rollout.base import transfer
-from rollout.base.errors import UsageError
 from rollout.base.locations import locate
 from rollout.config.model import ModelConfig
+from rollout.errors import UsageError
 from rollout.models import files
 from tests.support.blobs import BlobStore
 from tests.support.models import SMALL_MODEL

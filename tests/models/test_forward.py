@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import AutoConfig, AutoModel
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.models.forward import PACKABLE, BatchRow, Forward
 from rollout.models.prefix_cache import PrefixCache
 

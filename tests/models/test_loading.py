@@ -4,8 +4,8 @@ import pytest
 import torch
 from transformers import AutoModelForSequenceClassification
 
-from rollout.base.errors import UsageError
 from rollout.config.model import ModelConfig
+from rollout.errors import UsageError
 from rollout.models import loading, machine
 from rollout.models.settings import longest_context
 from rollout.models.vllm import engine_arguments

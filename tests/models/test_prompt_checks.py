@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
-from rollout.base.errors import UsageError
 from rollout.config.generator import GeneratorConfig
 from rollout.config.verifier import VerifierConfig
 from rollout.engines import resolve_generator
+from rollout.errors import UsageError
 from rollout.loading.load import load
 from rollout.models.chat import ChatTokenizer
 from rollout.models.prompt_checks import check_has_template

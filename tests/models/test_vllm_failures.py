@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from rollout.base.errors import CannotLoad, EngineError
 from rollout.config.model import ModelConfig
+from rollout.errors import CannotLoad, EngineError
 from rollout.models.stderr import StderrTail
 from rollout.models.vllm.failures import Cause
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.verifiers.formats.judge import Judge
 from tests.support import card
 from tests.support.card.shapes import QWEN3_1_7B, shaped_model

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from rollout.base.errors import RequestError
 from rollout.config.generator import GeneratorConfig
+from rollout.errors import RequestError
 from rollout.store.run import Run
 from tests.support import card
 from tests.support.card.shapes import shaped_model

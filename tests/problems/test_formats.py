@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.problems.values import cell_text
 
 ROWS = [{"question": f"é {number}\nand?", "answer": number} for number in range(300)]

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.models.resolve import settings_folder
 from rollout.runs import gold_check
 from rollout.runs.first_prompt import first_prompt

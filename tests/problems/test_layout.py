@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rollout.base.errors import UsageError
 from rollout.core.messages import Message
 from rollout.core.problem import Solution
+from rollout.errors import UsageError
 
 USER = {"role": "user", "content": "Q"}
 

@@ -6,9 +6,9 @@ from collections import Counter
 
 import pytest
 
-from rollout.base.errors import UsageError
 from rollout.config.problems import ProblemsConfig
 from rollout.core.messages import Message
+from rollout.errors import UsageError
 from rollout.problems import read_problems
 
 XY = "Q\n\nA. x\nB. y"

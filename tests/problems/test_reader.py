@@ -12,10 +12,10 @@ import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
-from rollout.base.errors import UsageError
 from rollout.base.hashing import HashIndex
 from rollout.config.problems import ProblemsConfig
 from rollout.core.problem import Problem
+from rollout.errors import UsageError
 from rollout.problems import read_problems
 from rollout.problems.ids import IdRegister
 from rollout.problems.row import Row

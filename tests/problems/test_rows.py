@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.problems.formats import json as json_format
 from rollout.problems.rows import read_rows
 

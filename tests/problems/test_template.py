@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from rollout.base.errors import UsageError
 from rollout.config.problems import ProblemsConfig
 from rollout.config.settings import read_overrides
 from rollout.core.messages import Message
+from rollout.errors import UsageError
 
 ROW = {"Set Up": "S", "ask": "Q {{ meta.n }}", "meta": {"n": 2.0}, "answer": 7}
 

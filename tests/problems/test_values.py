@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.problems.values import gold_text, nested, parse_float, to_json
 
 

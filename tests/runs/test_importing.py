@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 from pytest import approx
 
-from rollout.base.errors import UsageError
 from rollout.config.settings import read_settings
+from rollout.errors import UsageError
 from rollout.runs.rescore import prepare_revisit
 from rollout.store.imported import Declared
 from rollout.store.run import Run

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from rollout.base.errors import UsageError
 from rollout.config.settings import read_settings
+from rollout.errors import UsageError
 from rollout.runs.prepare import prepare, read_run
 from rollout.runs.rescore import prepare_revisit
 from rollout.store.attempts import RunAttempt, write_attempt

@@ -2,8 +2,8 @@
 
 import pytest
 
-from rollout.base.errors import UsageError
 from rollout.config.settings import read_settings
+from rollout.errors import UsageError
 from rollout.runs.prepare import load_run
 from rollout.runs.rescore import prepare_revisit
 from rollout.store.run import Run

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rollout
-from rollout.base.errors import UsageError
 from rollout.core.messages import Message
 from rollout.core.problem import Problem, Solution
+from rollout.errors import UsageError
 from rollout.runs.prepare import prepare, read_run
 from rollout.store.attempts import RunAttempt, write_attempt
 from rollout.store.folder import Folder

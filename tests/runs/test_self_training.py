@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from rollout.base.errors import RunStopped, UsageError
 from rollout.config.settings import read_settings
 from rollout.core.generation import Completion
 from rollout.engines.simulated import SimulatedGenerator
+from rollout.errors import RunStopped, UsageError
 from rollout.loading.load import load_self_training
 from rollout.problems.rows import read_rows
 from rollout.runs.self_training import SelfTraining

@@ -6,9 +6,9 @@ import re
 import pytest
 
 from rollout.analysis.policy_outcomes import read_outcomes
-from rollout.base.errors import RequestError, RunStopped, UsageError
 from rollout.config.settings import read_settings
 from rollout.engines.simulated import SimulatedGenerator
+from rollout.errors import RequestError, RunStopped, UsageError
 from rollout.loading.load import load
 from rollout.problems import arithmetic
 from rollout.runs.sweep import sweep

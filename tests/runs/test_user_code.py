@@ -11,9 +11,9 @@ import pytest
 
 import rollout
 from rollout.base import plugins
-from rollout.base.errors import UsageError
 from rollout.base.object_version import object_version
 from rollout.config.settings import read_settings
+from rollout.errors import UsageError
 from rollout.runs.rescore import prepare_revisit
 from tests.support.local import SIMULATED, execute, prepared, rows, run_locally, simulate
 

@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import rollout
-from rollout.base.errors import DamagedFile, UsageError
 from rollout.core.generation import Completion
+from rollout.errors import DamagedFile, UsageError
 from rollout.store.folder import Folder
 from rollout.store.journal import Entry, Journal
 from rollout.store.shards import read_shard, read_summary

@@ -9,10 +9,10 @@ import s3fs
 from aiobotocore.client import AioBaseClient
 
 from rollout.base import transfer
-from rollout.base.errors import StorageError, UsageError
 from rollout.base.locations import locate
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
+from rollout.errors import StorageError, UsageError
 from rollout.store.folder import Folder
 from rollout.store.schema import Record
 from rollout.store.shards import ShardLog, read_shard, shard_name, shard_numbers

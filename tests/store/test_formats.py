@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import rollout
-from rollout.base.errors import UsageError
 from rollout.config.fingerprint import fingerprint
 from rollout.core.generation import Completion
 from rollout.core.scoring import Scores
+from rollout.errors import UsageError
 from rollout.loading.load import restore
 from rollout.runs.prepare import prepare, read_run
 from rollout.store import format_1, journal, manifest

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import rollout
-from rollout.base.errors import UsageError
 from rollout.core.sample import Sample
+from rollout.errors import UsageError
 from rollout.store.manifest import FORMAT_VERSION
 from rollout.store.schema import SCHEMA, to_records, to_table
 from tests.support.local import SIMULATED, execute, prepared, rows, run_locally, simulate

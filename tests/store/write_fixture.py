@@ -17,6 +17,7 @@ SETTINGS = (
     "strategy.rollouts=2",
     "verifier.engine=simulated",
     "generator.simulation.thinking_tokens=5",
+    "steps.join_answer=false",
 )
 
 if __name__ == "__main__":

@@ -2,9 +2,9 @@
 
 import pytest
 
-from rollout.base.errors import UsageError
 from rollout.core.generation import Completion
 from rollout.core.stopping import RULES, top_two
+from rollout.errors import UsageError
 from tests.support.local import SIMULATED, prepared, rows, simulate
 from tests.support.scripted import boxed, cut_off, solve
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.loading.load import restore
 from rollout.strategies.policy import Allocation, Policy, conditions, to_yaml
 from tests.support.local import SIMULATED, VARIES, prepared, rows, simulate

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rollout.base.errors import ContextOverflow, UsageError
+from rollout.errors import ContextOverflow, UsageError
 from rollout.loading.load import load
 from tests.support.local import simulate
 from tests.support.scripted import boxed, cut_off, solve

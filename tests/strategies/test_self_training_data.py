@@ -4,9 +4,9 @@ import math
 
 import pytest
 
-from rollout.base.errors import UsageError
 from rollout.core.messages import Message
 from rollout.core.problem import Problem
+from rollout.errors import UsageError
 from rollout.store.schema import Record
 from tests.support.exports import exported, replies
 from tests.support.local import SIMULATED, prepared, simulate

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import pytest
 
-from rollout.base.errors import UsageError
 from rollout.config.settings import read_settings
 from rollout.core.boxes import last_box
 from rollout.core.problem import Solution
 from rollout.core.reasoning import FAMILIES, Parts, in_tags, is_thinking, split_reasoning
 from rollout.core.steps import StepRule
+from rollout.errors import UsageError
 from rollout.runs.plan import make_plan
 from rollout.runs.prepare import prepare, read_run
 from rollout.runs.rescore import prepare_revisit
@@ -198,7 +198,9 @@ def test_a_problem_that_nothing_finishes_costs_one_steps_rollouts():
 )
 def test_a_run_in_which_no_rollout_finishes_stops_early(tmp_path, setting, said):
     thinks = ("generator.simulation.thinking_tokens=400", "generator.max_requests=8")
-    job = prepared(tmp_path, *SIMULATED, *SHEPHERD, *thinks, "problems.limit=300", setting)
+    # The driver hears of problems four times a second, and an instant model could finish them all.
+    pace = ("generator.simulation.token_seconds=0.0002", "problems.limit=300")
+    job = prepared(tmp_path, *SIMULATED, *SHEPHERD, *thinks, *pace, setting)
     assert said in execute(job)
     status = Run(tmp_path).status()
     assert status.state == "stopped"

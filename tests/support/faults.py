@@ -3,7 +3,7 @@
 import asyncio
 import functools
 
-from rollout.base.errors import EngineDied
+from rollout.errors import EngineDied
 from rollout_actors.driver.driver import SchedulerLost
 from rollout_actors.local import LocalReplica
 from rollout_actors.protocol import Fault, ReplicaLost

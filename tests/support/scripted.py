@@ -9,11 +9,11 @@ from rollout.core.generation import Completion
 from rollout.core.outcome import Failure, Task
 from rollout.core.problem import Problem
 from rollout.core.scoring import Scores
-from rollout.core.serving import Usage
 from rollout.grading.grader import Grader
 from rollout.loading.load import load
 from rollout.prompts import read_templates
 from rollout.runs.solve import Solver
+from rollout.serving import Usage
 
 PROBLEM = Problem("p", "What is it?", "7")
 

@@ -6,8 +6,8 @@ import os
 import time
 from pathlib import Path
 
-from rollout.base.errors import EngineDied
 from rollout.engines.simulated import SimulatedGenerator
+from rollout.errors import EngineDied
 
 
 class Watched(SimulatedGenerator):

@@ -10,7 +10,7 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.models.chat import ChatTokenizer
 from rollout.problems.rows import Row, read_rows
 from rollout.training.dataset import DatasetBuilder, Tokens

@@ -6,11 +6,11 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-from rollout.base.errors import RunStopped, UsageError
 from rollout.base.locations import locate
 from rollout.config.generator import GeneratorConfig
 from rollout.config.verifier import VerifierConfig
 from rollout.engines import resolve_generator
+from rollout.errors import RunStopped, UsageError
 from rollout.training import losses
 from rollout.training.output import TrainingOutput
 from rollout.training.probe import fit_head

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollout.base.errors import RequestError
+from rollout.errors import RequestError
 from rollout.verifiers.aggregation import aggregate, probability
 
 

@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from rollout.base.errors import UsageError
 from rollout.core.scoring import Scores
+from rollout.errors import UsageError
 from rollout.runs.evaluate import evaluate
 from rollout.verifiers.evaluation import measure, read_labelled
 from rollout_jobs.commands.evaluate import print_evaluation

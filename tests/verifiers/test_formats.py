@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rollout.base.errors import UsageError
 from rollout.config.verifier import VerifierConfig
+from rollout.errors import UsageError
 from rollout.models.chat import ChatTokenizer
 from rollout.verifiers.formats import FORMATS, find_format
 from rollout.verifiers.formats.format import SLOT

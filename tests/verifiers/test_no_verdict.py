@@ -6,10 +6,10 @@ import statistics
 import pytest
 import torch
 
-from rollout.base.errors import UsageError
 from rollout.config.verifier import VerifierConfig
 from rollout.core.sample import Sample
 from rollout.core.scoring import ScoreRequest
+from rollout.errors import UsageError
 from rollout.store.run import Run
 from rollout.strategies.policy import predicted_pass_rate
 from rollout.verifiers import build_verifier, resolve_verifier

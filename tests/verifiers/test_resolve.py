@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from rollout.base.errors import RequestError, UsageError
 from rollout.config.fingerprint import identity
 from rollout.config.verifier import VerifierConfig
 from rollout.core.scoring import ScoreRequest
+from rollout.errors import RequestError, UsageError
 from rollout.verifiers import build_verifier, resolve_verifier, scores_steps
 from rollout.verifiers.formats import Encoded, Format
 

@@ -4,9 +4,9 @@ import threading
 import pytest
 import torch
 
-from rollout.base.errors import RequestError, UsageError
 from rollout.config.verifier import VerifierConfig
 from rollout.core.scoring import ScoreRequest, Scores
+from rollout.errors import RequestError, UsageError
 from rollout.verifiers import aggregate, build_verifier, resolve_verifier
 from rollout.verifiers.formats import FORMATS
 from rollout.verifiers.formats.judge import Judge

@@ -6,9 +6,9 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from rollout.base.errors import UsageError
 from rollout.config.verifier import VerifierConfig
 from rollout.core.scoring import ScoreRequest
+from rollout.errors import UsageError
 from rollout.verifiers import build_verifier, resolve_verifier
 from tests.support.reports import write_rows
 from tests.support.toy import byte_model, train_here

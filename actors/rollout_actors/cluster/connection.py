@@ -19,8 +19,8 @@ os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
 import ray
 
 from rollout.base.environment import environment_with
-from rollout.base.errors import UsageError
 from rollout.base.scratch import check_space
+from rollout.errors import UsageError
 from rollout_actors.background import Background
 from rollout_actors.cluster import ray_private
 from rollout_actors.cluster.autoscaler import MOST_NODES, possible_nodes

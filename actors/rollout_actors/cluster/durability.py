@@ -2,7 +2,7 @@
 
 import psutil
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.store.folder import Folder
 from rollout_actors.cluster.connection import Cluster
 from rollout_actors.cluster.ray_private import WORKING_DIRECTORIES

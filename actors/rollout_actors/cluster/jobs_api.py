@@ -10,7 +10,7 @@ from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 from requests.exceptions import InvalidHeader
 
 from rollout.base.environment import environment_with
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout_actors.cluster.ray_private import RequestHook
 
 __all__ = ["CONNECTION_ERRORS", "JobDetails", "JobStatus", "JobsClient", "connect"]

@@ -16,9 +16,9 @@ import ray
 from ray.exceptions import ActorUnavailableError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rollout.base.errors import RolloutError, UsageError
 from rollout.config.run import RunConfig
 from rollout.core.outcome import Stage, Task
+from rollout.errors import RolloutError, UsageError
 from rollout.models.stderr import KEPT_BYTES
 from rollout.runs.specs import Spec
 from rollout.store.folder import Folder

@@ -8,8 +8,8 @@ from dataclasses import replace
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from rollout.base.errors import RolloutError, StorageError, UsageError
 from rollout.base.locations import is_local, locate
+from rollout.errors import RolloutError, StorageError, UsageError
 from rollout.training.job import TrainingJob
 from rollout_actors.cluster.connection import Cluster
 from rollout_actors.cluster.ray_private import worker_failures

@@ -3,8 +3,8 @@
 from collections import Counter, OrderedDict, deque
 from collections.abc import Container
 
-from rollout.base.errors import ContextOverflow, FinalCause
 from rollout.core.outcome import Failure, Solved
+from rollout.errors import ContextOverflow, FinalCause
 
 WINDOW = 40
 LIMIT = 38

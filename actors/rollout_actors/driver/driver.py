@@ -12,10 +12,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol
 
-from rollout.base.errors import RunStopped
 from rollout.base.printable import printable
 from rollout.config.run import RunConfig
 from rollout.core.outcome import Result, Solved, Stage, Task
+from rollout.errors import RunStopped
 from rollout.store.attempts import RunAttempt, read_attempts
 from rollout.store.failures import read_failures
 from rollout.store.journal import Entry

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from typing import TypeVar
 
-from rollout.base.errors import RunStopped, StorageError
+from rollout.errors import RunStopped, StorageError
 from rollout.store.attempts import RunAttempt, read_attempts
 from rollout.store.writer import Writer
 from rollout_actors.driver.spending import Spending

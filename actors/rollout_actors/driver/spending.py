@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from rollout.base.errors import FinalCause
 from rollout.config.run import BudgetConfig
+from rollout.errors import FinalCause
 from rollout.store.attempts import RunAttempt
 from rollout_actors.pool.stats import PoolStats
 

@@ -11,18 +11,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from rollout.base.errors import (
-    CannotLoad,
-    EngineDied,
-    FinalCause,
-    RequestError,
-    RolloutError,
-    reworded,
-)
 from rollout.context.calls import Submitted
 from rollout.core.generation import GenerateRequest
-from rollout.core.serving import Capacity, Request, Usage
+from rollout.errors import CannotLoad, EngineDied, FinalCause, RequestError, RolloutError, reworded
 from rollout.runs.specs import Spec
+from rollout.serving import Capacity, Request, Usage
 from rollout.store.logs import ReplicaLog
 from rollout_actors.notices import Repeats
 from rollout_actors.pool.backoff import StartBackoff

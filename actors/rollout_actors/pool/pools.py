@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
-from rollout.base.errors import RunStopped
-from rollout.core.serving import Request
+from rollout.errors import RunStopped
 from rollout.runs.specs import Spec
+from rollout.serving import Request
 from rollout_actors.pool.lease import Lease
 from rollout_actors.pool.pool import TICK_SECONDS, Pool
 from rollout_actors.pool.replica_state import Affinity

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rollout.config.model import ModelConfig
-from rollout.core.serving import Capacity, Request, Usage
+from rollout.serving import Capacity, Request, Usage
 from rollout_actors.pool.lease import Lease
 from rollout_actors.protocol import Collected, Fault, Handle, Ready, ReplicaLost
 

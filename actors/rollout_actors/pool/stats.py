@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from rollout.core.generation import Completion
 from rollout.core.scoring import Scores
-from rollout.core.serving import Usage
+from rollout.serving import Usage
 
 
 @dataclass

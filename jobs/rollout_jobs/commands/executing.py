@@ -3,7 +3,7 @@
 import logging
 import os
 
-from rollout.base.errors import RunStopped, reworded
+from rollout.errors import RunStopped, reworded
 from rollout.runs.prepare import Prepared
 from rollout.store.run import Run
 from rollout_jobs.commands.status import print_status

@@ -4,7 +4,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout_jobs.commands.options import add_settings
 
 if TYPE_CHECKING:

@@ -14,13 +14,13 @@ from typing import Any
 
 from rollout import engines, verifiers
 from rollout.base import plugins
-from rollout.base.errors import RolloutError, UsageError
 from rollout.base.locations import absolute, is_local
 from rollout.base.modules import module_files
 from rollout.config.build import build
 from rollout.config.run import MODEL_ROLES, RunConfig
 from rollout.config.settings import merge, read_overrides, read_settings, split_recipe
 from rollout.config.training import TrainConfig
+from rollout.errors import RolloutError, UsageError
 from rollout.grading.graders import check_grader
 from rollout.loading.load import load, load_self_training
 from rollout.models.files import on_hub

@@ -8,7 +8,7 @@ import time
 
 import aiohttp
 
-from rollout.base.errors import RunStopped, UsageError
+from rollout.errors import RunStopped, UsageError
 from rollout_actors.cluster.jobs_api import CONNECTION_ERRORS, JobDetails, JobsClient
 from rollout_actors.cluster.ray_private import JOB_LOG_LINE, is_not_found
 

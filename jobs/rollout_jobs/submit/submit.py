@@ -5,8 +5,8 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from rollout.base.errors import UsageError
 from rollout.base.hashing import digest
+from rollout.errors import UsageError
 from rollout_actors.cluster.jobs_api import (
     CONNECTION_ERRORS,
     JobDetails,

@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from rollout.base.errors import ContextOverflow, EngineDied, RequestError
 from rollout.base.printable import printable
+from rollout.errors import ContextOverflow, EngineDied, RequestError
 
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size)|maximum model length|(prompt|input) is too long"

@@ -11,14 +11,12 @@ from dataclasses import replace
 from typing import Any
 
 from rollout.base.checks import BadValue
-from rollout.base.errors import ContextOverflow, EngineDied, RequestError, UsageError
 from rollout.config.generator import GeneratorConfig
 from rollout.context.calls import GeneratorRole
 from rollout.core.finish_reasons import FINISH_REASONS
 from rollout.core.generation import Completion, Finish, GenerateRequest, Prefix
 from rollout.core.messages import Message
 from rollout.core.reasoning import as_own_output, ends_in_reasoning, split_reasoning
-from rollout.core.serving import Capacity
 from rollout.engines.openai.client import EndpointClient, read_key
 from rollout.engines.openai.failures import EmptyReply, Forbidden, LimitRenamed, OutputLimit
 from rollout.engines.openai.replies import (
@@ -29,7 +27,9 @@ from rollout.engines.openai.replies import (
     output_text,
     refusal,
 )
+from rollout.errors import ContextOverflow, EngineDied, Refused, RequestError, UsageError
 from rollout.models.resolve import refuse_unsupported
+from rollout.serving import Capacity
 
 _LOCAL_KEYS = ("weights", "dtype", "quantization", "tensor_parallel", "trust_remote_code")
 _VLLM_SAMPLING = ("top_k", "min_p", "repetition_penalty")
@@ -73,6 +73,7 @@ class OpenAIGenerator:
         self._slots = asyncio.Semaphore(self.capacity.requests)
         self._client = EndpointClient(config, attempts=3)
         asyncio.run(self._probe())
+        self.generated = 0  # The first calls belong to no run.
         self._client = EndpointClient(config, attempts=8)
 
     @property
@@ -92,7 +93,6 @@ class OpenAIGenerator:
             finally:
                 self._running -= 1
         self._progress += completion.generated_tokens
-        self.generated += completion.generated_tokens
         return completion
 
     async def close(self) -> None:
@@ -232,11 +232,21 @@ class OpenAIGenerator:
         try:
             reply = await self._client.post(f"{self._client.base_url}/{route}", body)
         except OutputLimit:  # It comes with no usage, but all of the limit was spent.
+            self.generated += limit or 0
             return Completion("", "length", prompt_tokens=0, generated_tokens=limit or 0)
         try:
-            choice, usage = reply["choices"][0], reply["usage"]
-            text, generated = output_text(choice), generated_tokens(usage)
-            finish = self._finish(choice, "length" if limit == room else "pause")
+            usage = reply["usage"]
+            generated = generated_tokens(usage)
+            self.generated += generated  # It is billed even if the reply proves useless.
+            choice = reply["choices"][0]
+            try:
+                finish = self._finish(choice, "length" if limit == room else "pause")
+            except Refused:
+                if not request.accepts_refusal:
+                    raise
+                prompt_tokens = int(usage["prompt_tokens"])
+                return Completion("", "stop", prompt_tokens, generated, cached_tokens(usage))
+            text = output_text(choice)
             # Servers leave the stop string out. vLLM names it; asked to keep it, it would keep
             # the end-of-sequence token too.
             if (stop := choice.get("stop_reason")) in sampling.stop:
@@ -258,12 +268,12 @@ class OpenAIGenerator:
 
     def _finish(self, choice: dict[str, Any], at_limit: Finish) -> Finish:
         if why := refusal(choice):
-            raise RequestError(f"the endpoint refused to answer: {self._client.quote(why)}")
+            raise Refused(f"the endpoint refused to answer: {self._client.quote(why)}")
         reason = finish_reason(choice)
         ending = FINISH_REASONS.get(reason.lower(), "interrupted")
         if ending == "at_limit":
             return at_limit
         if ending == "finished":
             return "stop"
-        failure = RequestError if ending == "withheld" else ConnectionError
+        failure = Refused if ending == "withheld" else ConnectionError
         raise failure(f'the endpoint ended the answer with "{self._client.quote(reason)}"')

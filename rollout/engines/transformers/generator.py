@@ -7,19 +7,19 @@ from pathlib import Path
 from transformers import AutoModelForCausalLM
 
 from rollout.base.checks import BadValue
-from rollout.base.errors import EngineDied, RequestError
 from rollout.config.generator import GeneratorConfig
 from rollout.core.generation import Completion, GenerateRequest
-from rollout.core.serving import Capacity
 from rollout.engines.transformers.loop import DecodeLoop, Submission
 from rollout.engines.transformers.packing import pack_weights
 from rollout.engines.transformers.sampler import seeded
 from rollout.engines.turn import Turn
+from rollout.errors import EngineDied, RequestError
 from rollout.models import files, loading
 from rollout.models.chat import ChatTokenizer
 from rollout.models.forward import PACKABLE, Forward
 from rollout.models.prefix_cache import PrefixCache
 from rollout.models.settings import read_settings
+from rollout.serving import Capacity
 
 
 class TransformersGenerator:

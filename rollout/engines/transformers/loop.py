@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 
-from rollout.base.errors import RequestError
 from rollout.core.generation import Completion
-from rollout.core.serving import Usage
 from rollout.engines.transformers.batch import Batch
 from rollout.engines.transformers.sampler import Draw, sample
 from rollout.engines.turn import Turn
+from rollout.errors import RequestError
 from rollout.models.forward import BatchRow, Forward
 from rollout.models.prefix_cache import Ids, PrefixCache
+from rollout.serving import Usage
 
 
 @dataclass(eq=False)

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
-from rollout.base.errors import UsageError
 from rollout.base.options import flag
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
+from rollout.errors import UsageError
 from rollout.exports.formats.format import CHAT_OPTIONS, ExportFormat, Row
 from rollout.exports.options import ExportOptions
 from rollout.store.run import Run

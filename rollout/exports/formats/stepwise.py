@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from rollout.base.errors import UsageError
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
+from rollout.errors import UsageError
 from rollout.exports.formats.format import SOLUTION_OPTIONS, ExportFormat, Row
 from rollout.exports.options import ExportOptions
 from rollout.store.run import Run

@@ -8,12 +8,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from rollout.base.errors import UsageError
 from rollout.base.options import flag
 from rollout.config.grader import GraderConfig
 from rollout.core.boxes import last_box
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
+from rollout.errors import UsageError
 from rollout.exports.formats.format import ExportFormat, Row, pass_rate
 from rollout.exports.layout import MESSAGES, Messages
 from rollout.exports.options import ExportOptions

@@ -2,9 +2,9 @@
 
 import re
 
-from rollout.base.errors import RequestError
 from rollout.core.grading import Output, Verdict
 from rollout.core.problem import Problem
+from rollout.errors import RequestError
 from rollout.grading.contract import Found
 from rollout.grading.notation import is_foreign
 from rollout.grading.options import extract_choice, letters, listed_options, option_saying

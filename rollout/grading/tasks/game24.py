@@ -5,9 +5,9 @@ import operator
 import re
 from fractions import Fraction
 
-from rollout.base.errors import RequestError
 from rollout.core.grading import Output, Verdict
 from rollout.core.problem import Problem
+from rollout.errors import RequestError
 from rollout.grading.contract import Found
 from rollout.grading.extraction import Style, extract
 from rollout.grading.notation import normalise

@@ -5,10 +5,10 @@ from collections import Counter, OrderedDict
 from concurrent.futures import Future
 from typing import Any
 
-from rollout.base.errors import RequestError
 from rollout.config.grader import GraderConfig
 from rollout.core.grading import Output, Verdict
 from rollout.core.problem import Problem
+from rollout.errors import RequestError
 from rollout.grading.comparison import compare
 from rollout.grading.contract import Found, Overran
 from rollout.grading.equivalence import NeedsSympy, give_up, plainly_equal

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from rollout.base.checks import BadValue, one_of
-from rollout.base.errors import suggest
 from rollout.config.model import ModelConfig
 from rollout.config.verifier import VerifierConfig
+from rollout.errors import suggest
 from rollout.models.machine import cpu_has_bfloat16, memory_share
 from rollout.models.settings import longest_context, read_settings
 from rollout.models.vllm.process import prepare_environment

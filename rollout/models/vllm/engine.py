@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from rollout.base.checks import BadValue
-from rollout.base.errors import CannotLoad, RequestError
 from rollout.config.generator import GeneratorConfig
 from rollout.config.model import ModelConfig
-from rollout.core.serving import Capacity, Usage
+from rollout.errors import CannotLoad, RequestError
 from rollout.models.guard import Guard
 from rollout.models.stderr import StderrTail
 from rollout.models.vllm import private
 from rollout.models.vllm.arguments import check_engine_args, engine_arguments
 from rollout.models.vllm.failures import Cause, more_memory, with_margin
 from rollout.models.vllm.process import prepare_process
+from rollout.serving import Capacity, Usage
 
 log = logging.getLogger("rollout")
 

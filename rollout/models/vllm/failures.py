@@ -7,8 +7,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from rollout.base.errors import CannotLoad, EngineDied, EngineError
 from rollout.config.model import ModelConfig
+from rollout.errors import CannotLoad, EngineDied, EngineError
 from rollout.models.machine import memory_share
 from rollout.models.settings import read_settings
 from rollout.models.vllm.arguments import is_quantised

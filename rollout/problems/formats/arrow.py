@@ -6,7 +6,7 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.problems.row import Row
 
 _BATCH = 128

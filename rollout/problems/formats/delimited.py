@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from string import ascii_uppercase
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.problems.formats.text import TextSource
 from rollout.problems.row import Row
 

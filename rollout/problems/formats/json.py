@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.problems.formats.text import TextSource
 from rollout.problems.row import Row
 from rollout.problems.values import parse_float

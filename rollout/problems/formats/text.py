@@ -3,7 +3,7 @@
 import re
 from typing import TextIO
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 
 # Bytes that did not decode, and the zero bytes of UTF-16.
 _NOT_UTF8 = re.compile("[\0\udc80-\udcff]")

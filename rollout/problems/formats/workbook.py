@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import openpyxl
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.problems.formats.delimited import headed_rows
 from rollout.problems.layout import problem_columns
 from rollout.problems.row import Row

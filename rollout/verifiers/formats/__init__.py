@@ -1,7 +1,7 @@
 """The input formats of reward models, by name. None of them imports torch or transformers."""
 
 from rollout.base import plugins
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.verifiers.formats.format import Encoded, Format
 
 __all__ = ["FORMATS", "Encoded", "Format", "find_format"]

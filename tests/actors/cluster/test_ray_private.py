@@ -24,7 +24,7 @@ from ray.dashboard.modules.job import job_supervisor, sdk
 from ray.exceptions import ActorDiedError
 
 from rollout.base.environment import environment_with
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout_actors.cluster import ray_private
 from rollout_actors.cluster.connection import private_environment
 from tests.support.cluster import ROOT

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from rollout.base.errors import UsageError
 from rollout.config.settings import read_settings
 from rollout.core.generation import GenerateRequest, Sampling
 from rollout.core.outcome import Failure, Solved
+from rollout.errors import UsageError
 from rollout.loading.load import load
 from rollout_actors.driver.breaker import Breaker
 from rollout_actors.gpus import settle_gpus

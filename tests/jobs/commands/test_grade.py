@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from rollout.base.errors import UsageError
 from rollout.config.grader import GraderConfig
+from rollout.errors import UsageError
 from rollout_jobs.commands.grade import print_graded
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from rollout.base.errors import UsageError
 from rollout.config.settings import read_settings
+from rollout.errors import UsageError
 from rollout.problems.rows import read_rows
 from rollout_jobs.cli import main, parse
 from rollout_jobs.submit import bundle as bundling

@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from rollout.base.errors import UsageError
+from rollout.errors import UsageError
 from rollout.store.run import Run
 from rollout_jobs.submit.submit import submit
 from tests.support.autoscaler import ask
