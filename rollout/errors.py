@@ -64,6 +64,10 @@ class RequestError(RolloutError):
     """This request can never succeed. It is not retried, and it fails its problem only."""
 
 
+class Refused(RequestError):
+    """An endpoint took the request, and withheld its answer."""
+
+
 class ContextOverflow(RequestError):
     """The prompt leaves no room in the model's context."""
 

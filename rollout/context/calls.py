@@ -116,7 +116,13 @@ class Calls:
     """Every result and every cancelled request goes on the `bill`, whoever is left to await it."""
 
     def __init__(
-        self, scope: str, submit: Submit, record: Journal, replay: Mapping[str, Result], bill: Bill
+        self,
+        scope: str,
+        submit: Submit,
+        record: Journal,
+        replay: Mapping[str, Result],
+        bill: Bill,
+        accepts_refusals: bool = False,
     ) -> None:
         """`scope` is the run's seed and the problem's id, from which every seed follows."""
         self._scope = scope
@@ -124,6 +130,7 @@ class Calls:
         self._record = record
         self._replay = replay
         self._bill = bill
+        self._accepts_refusals = accepts_refusals
         self._open: dict[asyncio.Future[Any], Submitted[Any]] = {}
         """Requests that are not on the bill yet."""
         self._unsettled: set[asyncio.Future[Any]] = set()
@@ -155,11 +162,13 @@ class Calls:
         varying = f"{sampling.temperature!r} {sampling.max_new_tokens} {stop!r} {prefix.opened}"
         turns = (part for message in messages for part in message)
         shared = digest(role.identity, varying, prefix.text, prefix.ids, *turns)
+        # After a prefix, an empty reply would pass for the model's own end of that solution.
+        accepts_refusal = self._accepts_refusals and not prefix.text
         started = []
         for place in places:
             seed = hash63(f"{place} {self._scope}")
             key = digest(f"{shared} {seed}")
-            request = GenerateRequest(messages, sampling, seed, prefix, offsets)
+            request = GenerateRequest(messages, sampling, seed, prefix, offsets, accepts_refusal)
             started.append((key, self.start(role.name, request, key)))
         return started
 

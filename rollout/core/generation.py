@@ -51,6 +51,8 @@ class GenerateRequest(Request["Completion"]):
     prefix: Prefix = Prefix()
     offsets: bool = False
     """Whether to return `Completion.offsets`."""
+    accepts_refusal: bool = False
+    """Whether an answer that is withheld comes as an empty one, in place of `Refused`."""
 
 
 Finish = Literal["stop", "pause", "length"]

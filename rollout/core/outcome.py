@@ -28,6 +28,8 @@ class Task:
     """Samples made before, which stand in for the strategy."""
     ungraded: bool = False
     """The grader cannot read the gold, so the problem is solved as if it had none."""
+    refused_before: bool = False
+    """A refusal failed it at an earlier start. Another is stored, or it could never finish."""
 
 
 @dataclass(frozen=True)

@@ -90,12 +90,18 @@ def _format(run: Run, options: ExportOptions) -> ExportFormat:
             raise UsageError(f"{flag(name)}: the {options.format} format has no use for this")
     if not run.has("problem_id"):
         raise EmptyExport(f"{run.path} has no finished problem yet")
-    if not run.has("correct") and not run.has("step_labels"):
+    if not _has_verdicts(run) and not run.has("step_labels"):
         raise UsageError(f"{run.path} has no verdicts, since its problems have no gold answers")
     sized = options.min_tokens is not None or options.max_tokens is not None
     if sized and not run.has("length_tokens"):
         raise UsageError(f"{run.path} has no token counts, so it cannot be filtered by length")
     return kind(run, options)
+
+
+def _has_verdicts(run: Run) -> bool:
+    """Also such as are no labels, which the filters then count by their cause."""
+    shards = run.tables(["verdict"])
+    return any(set(table["verdict"].unique().to_pylist()) - {None, "no_gold"} for table in shards)
 
 
 class _ExcludedProblems(ProblemsConfig):

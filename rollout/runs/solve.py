@@ -52,7 +52,7 @@ class Solver:
         tree = Tree()
         bill = Bill(task.replay, task.reused)
         scope = f"{self._config.seed} {task.problem.id}"
-        new_calls = partial(Calls, scope, submit, record, task.replay, bill)
+        new_calls = partial(Calls, scope, submit, record, task.replay, bill, task.refused_before)
         # The strategy's calls end with it, so that a task which it leaves behind can start nothing.
         async with new_calls() as calls:
             await self._run_strategy(task, calls, tree)
@@ -70,6 +70,8 @@ class Solver:
         for sample in samples:
             sample.trace = None
             sample.step_ends = ()
+            if sample.verdict == "unanswered" and (sample.may_be_cut_off or not sample.finished):
+                sample.correct = None  # It might have gone on to the right answer.
         if self._is_users:  # A field of the wrong type would stop the writer.
             to_table([Record(task.problem, samples)])
         return samples

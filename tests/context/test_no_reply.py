@@ -2,8 +2,10 @@
 
 import pytest
 
+import rollout
 from rollout.core.problem import Problem, Solution
 from rollout.exports.formats.format import pass_rate
+from tests.support.local import simulate
 from tests.support.scripted import boxed, cut_off, solve
 
 REFUSAL = "I'm sorry, but I can't help with that."
@@ -46,3 +48,12 @@ def test_a_solution_that_was_cut_off_before_its_answer_is_no_negative():
     rows = solve("strategy.n=4", says=says).rows.values()
     assert [row.correct for row in rows] == [None, None, False, True]
     assert pass_rate(rows) == 0.25
+
+
+def test_an_export_of_nothing_but_cut_off_solutions_names_that_cause(tmp_path):
+    short = ("generator.max_tokens=20", "generator.simulation.thinking_tokens=400")
+    run = simulate(tmp_path / "run", "problems.limit=2", *short)
+    assert set(run.table()["correct"].to_pylist()) == {None}
+    assert run.status().accuracy["one_sample"] == 0
+    with pytest.raises(rollout.UsageError, match="cut off"):
+        rollout.export(run, format="unpaired", to=tmp_path / "data")

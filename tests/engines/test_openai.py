@@ -21,7 +21,7 @@ from rollout.core.reasoning import split_reasoning
 from rollout.engines import build_generator
 from rollout.engines.openai import client
 from rollout.engines.openai.failures import EmptyReply, quote
-from rollout.errors import ContextOverflow, EngineDied, RequestError, UsageError
+from rollout.errors import ContextOverflow, EngineDied, Refused, RequestError, UsageError
 from tests.support.engines import hosted, request
 from tests.support.families import FAMILIES
 from tests.support.local import run_locally
@@ -136,7 +136,7 @@ def test_reasoning_fields_become_tags(mock, host, reply, parts):
     [
         (failure(400, f"bad value, with {KEY}"), RequestError),
         (failure(400, "This model's maximum context length is 8192 tokens"), ContextOverflow),
-        (answer("content_filter"), RequestError),
+        (answer("content_filter"), Refused),
         (failure(401, "sk-s3***"), EngineDied),
         (failure(429, "insufficient_quota"), EngineDied),
         (failure(307, Location="/elsewhere"), EngineDied),

@@ -15,7 +15,7 @@ from typing import Protocol
 from rollout.base.printable import printable
 from rollout.config.run import RunConfig
 from rollout.core.outcome import Result, Solved, Stage, Task
-from rollout.errors import RunStopped
+from rollout.errors import Refused, RunStopped
 from rollout.store.attempts import RunAttempt, read_attempts
 from rollout.store.failures import read_failures
 from rollout.store.journal import Entry
@@ -80,7 +80,9 @@ class Driver:
         self._remaining = todo.remaining
         self._unfinished: dict[str, Task] = {}
         self._replay: dict[str, dict[str, Result]] = {}
-        self._breaker = Breaker(set(read_failures(writer.folder)))
+        failures = read_failures(writer.folder)
+        self._breaker = Breaker(set(failures))
+        self._refused = {f.problem_id for f in failures.values() if f.error == Refused.__name__}
         self._watch = RolloutWatch(config, writer.log.tally)
         earlier = read_attempts(writer.folder)
         self._spending = Spending(config.budget, earlier)
@@ -169,6 +171,8 @@ class Driver:
             if task.problem.id in self._writer.log:  # Another driver has done it meanwhile.
                 self._remaining -= 1
             else:
+                if task.problem.id in self._refused:
+                    task = replace(task, refused_before=True)
                 self._unfinished[task.problem.id] = task
                 self._breaker.admit(task.problem.id)
                 tasks.append(task)

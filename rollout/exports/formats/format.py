@@ -92,5 +92,6 @@ def sides(samples: Iterable[Sample]) -> Iterator[tuple[list[Sample], list[Sample
 
 def pass_rate(solutions: Iterable[Sample]) -> float | None:
     """Of the candidates with a verdict. One that was cut off has failed."""
-    verdicts = [s.correct for s in solutions if s.candidate and s.correct is not None]
+    judged = (s for s in solutions if s.correct is not None or s.verdict == "unanswered")
+    verdicts = [bool(s.correct) for s in judged if s.candidate]
     return sum(verdicts) / len(verdicts) if verdicts else None
