@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from rollout.config.run import GENERATOR_ROLES, RunConfig
@@ -17,7 +16,7 @@ from rollout.problems.fields import PromptColumns
 from rollout.prompts import prompt_columns
 from rollout.runs.gold_check import GoldCheck
 from rollout.runs.resolve import HasGpus, assume_gpus, resolve
-from rollout.runs.resume import check_reads_as_begun, resumed_config, source_of_copy, write_start
+from rollout.runs.resume import check_reads_as_begun, resumed_config, source_of_copy, start_writer
 from rollout.runs.user_code import check_unedited, edited, pin_code
 from rollout.store.attempts import PartialSource
 from rollout.store.folder import Folder
@@ -92,7 +91,7 @@ def prepare(
         problems = map(PromptColumns(columns, config.problems).added_to, problems)
     tasks = map(Task, problems)
     prepared = prepare_tasks(config, "generate", folder, Manifest.of(config), tasks)
-    prepared.writer.write_start = partial(write_start, folder, config, asked, copy, source)
+    prepared.writer.write_start = start_writer(folder, config, asked, copy, source)
     prepared.writer.source = source
 
     config, todo = prepared.config, prepared.todo

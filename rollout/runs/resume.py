@@ -5,7 +5,7 @@ The manifest has the first start's limit, budget and replicas, and a pilot outgr
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -39,14 +39,14 @@ class Start:
     """The run that those came from, if it had more to give."""
 
 
-def write_start(
+def start_writer(
     folder: Folder,
     config: RunConfig,
     asked: RunConfig,
     copy: ProblemsCopy,
     source: PartialSource | None,
-) -> None:
-    """`config` is `asked`, resolved."""
+) -> Callable[[], None]:
+    """`config` is `asked`, resolved. Paths are settled now: the working directory may change."""
     path = config.problems.path
     if is_copy(path) and (earlier := _read_start(folder, _name(config.problems))):
         path = earlier.config["problems"]["path"]
@@ -58,8 +58,12 @@ def write_start(
     for name, section in vars(asked).items():
         if isinstance(section, ModelConfig):
             stored[name]["gpus"] = section.gpus  # The next machine may have what this one lacks.
-    start = Start(stored, copy.store(folder), source)
-    folder.put(_name(problems), json.dumps(asdict(start), indent=2).encode() + b"\n")
+
+    def write() -> None:
+        start = Start(stored, copy.store(folder), source)
+        folder.put(_name(problems), json.dumps(asdict(start), indent=2).encode() + b"\n")
+
+    return write
 
 
 def source_of_copy(folder: Folder, problems: ProblemsConfig) -> PartialSource | None:

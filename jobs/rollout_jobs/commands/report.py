@@ -42,11 +42,11 @@ def add_options(parser: ArgumentParser) -> None:
 
 def main(options: Namespace) -> int:
     from rollout.base.printable import printable
-    from rollout.config.build import build
     from rollout.runs.report import ReportOptions, write_report
 
     given = {field.name: getattr(options, field.name) for field in fields(ReportOptions)}
-    report = write_report(build(ReportOptions, given))
+    lists = {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
+    report = write_report(ReportOptions(**given | lists))
     for file in filter(None, (report.svg, report.html)):
         log.warning("wrote %s", printable(file))
     if options.json:
