@@ -19,6 +19,11 @@ _ERROR = re.compile(
     r"""
       [$\[<] (ERROR|error) [$\]>:]                         # $ERROR$
     | ([\w.]*(Error|Exception) | ERROR | API[ ]error) ([ ]code)? (: | $)  # RateLimitError: 429
+    | (?i: (HTTP [ ]?)? ([45]\d\d :? [ ])?                   # 502 Bad Gateway
+        ( internal[ ]server[ ]error | bad[ ]gateway | service[ ]unavailable | gateway[ ]time-?out
+        | too[ ]many[ ]requests | rate[ ]limit[ ](reached|exceeded)
+        | (request|connection|read)[ ]timed[ ]out | connection[ ](error|reset|refused) ) \b )
+    | HTTP [ ] (Error[ ])? [45]\d\d \b | \{ \s* ["']error["'] \s* :  # {"error": ...}
     | (null | NULL | None | nan | NaN) $                   # A missing value, written as text
     """,
     re.VERBOSE,

@@ -10,6 +10,8 @@ from rollout.core.replies import concludes, is_no_reply
     [
         *("", " \n", "null", "NaN", "$ERROR$", "[ERROR] no reply", "Error code: 429"),
         *("openai.RateLimitError: try again in 20", "ERROR", "Error: 503"),
+        *("Request timed out after 60 seconds", "Internal Server Error 500", "502 Bad Gateway"),
+        *("HTTP 429: slow down", '{"error": {"code": 429}}', "Rate limit reached; wait 20"),
         "I'm sorry, but I can't help with that.",
         "I\u2019m sorry, I can\u2019t assist with that request.",
         "I cannot provide an answer to question 3.",
@@ -24,7 +26,7 @@ def test_no_attempt(text):
     "text",
     [
         *("0", "Error analysis gives 4.", "None of them, so 0.", "I can't see a pattern. It is 4."),
-        "Sorry, I miscounted. The answer is 4.",
+        *("Sorry, I miscounted. The answer is 4.", "502", "500 requests timed out, so 4."),
         "I cannot provide a proof, but it is \\boxed{4}.",
     ],
 )
