@@ -14,6 +14,7 @@ from typing import Any
 
 ROOT = Path(__file__).parents[2]
 PYTHON = ROOT / ".tools/peers/bin/python"
+_PACKAGES = os.pathsep.join(map(str, (ROOT, ROOT / "actors")))
 
 
 @contextlib.contextmanager
@@ -30,7 +31,7 @@ def started(module: str) -> Iterator[Callable[..., Any]]:
         [PYTHON, "-m", f"benchmarks.peers.{module}"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env=os.environ | {"PYTHONPATH": str(ROOT), "RAY_ADDRESS": "local"},
+        env=os.environ | {"PYTHONPATH": _PACKAGES, "RAY_ADDRESS": "local"},
         text=True,
     ) as process:
         yield call
