@@ -24,10 +24,12 @@ _DOUBTFUL = re.compile(
     r"""(?:
         (?<!\r)\n(?=(?:u|e|i|eg|eq|ot|mid)(?![a-zA-Z]))
         | \t(?=(?:an|o|op|au|t)(?![a-zA-Z]))
-    )(?![a-z][.)])  # Not "e) 5" or "i.e."
+    )(?![eit][.)])  # Not "e) 5" or "i.e."
     """,
     re.VERBOSE,
 )
+# A line seldom breaks just there, so the command is the likelier reading.
+_LIKELY = re.compile(r"(?<=[\ =(+*/])\nu(?![a-zA-Z'])|(?<=\w)\nu(?=[.?]?\Z)")
 _INLINE_MATH = re.compile(r"(?<![$\\])\$(?!\$)(?:[^$\\]|\\.){1,200}\$(?!\d)")
 
 
@@ -46,6 +48,11 @@ def restored(text: str) -> str:
 def has_doubtful(text: str) -> bool:
     """Whether restored text may still have lost a command."""
     return bool(_DOUBTFUL.search(text))
+
+
+def has_likely(text: str) -> bool:
+    r"""Whether restored text has a line break that neither it nor `\nu` can safely stand for."""
+    return bool(_LIKELY.search(text))
 
 
 def _spelled(control: re.Match[str]) -> str:

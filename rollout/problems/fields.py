@@ -1,6 +1,7 @@
 """Columns as the fields of `problems.template` and of prompts. None may tell the gold."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,6 +14,8 @@ from rollout.problems.gold import marked_answer
 from rollout.problems.layout import Layout, Layouts
 from rollout.problems.row import Row, fold
 from rollout.problems.values import cell_text, gold_text, parse_float
+
+_STATED = re.compile(r"(?i)\banswer(?: is:?|:) *(\S+?)\.?$")
 
 
 def field_text(row: Row, layout: Layout, gold: str | None, name: str) -> str:
@@ -27,6 +30,19 @@ def field_text(row: Row, layout: Layout, gold: str | None, name: str) -> str:
     if tells_gold:
         raise UsageError(f"{{{{ {name} }}}} would show the model the gold; leave it out")
     return text
+
+
+def refuse_shown_gold(row: Row, layout: Layout, gold: str) -> None:
+    """A column with a vague name, such as `text` or `context`, may hold the solution too."""
+    vague = [column for column in layout.problems if fold(column) in ("text", "content")]
+    for column in (*vague, *layout.before):
+        text = as_text(row.get(column))
+        stated = _STATED.search(text[-200:])
+        if gold_text(stated[1] if stated else marked_answer(text)) == gold:
+            raise UsageError(
+                f'the column "{column}" would show the model the gold; remove the solution from '
+                "it, or name the columns to show in problems.template"
+            )
 
 
 def as_text(cell: Any) -> str:

@@ -11,7 +11,7 @@ from rollout.core.problem import Problem, Solution
 from rollout.errors import UsageError
 from rollout.problems.choices import Options, read_options
 from rollout.problems.conversation import conversation, is_conversation, is_transcript
-from rollout.problems.fields import as_text, field_text
+from rollout.problems.fields import as_text, field_text, refuse_shown_gold
 from rollout.problems.gold import FAILED_FORMULA, is_placeholder, row_gold
 from rollout.problems.ids import content_id
 from rollout.problems.layout import PROBLEM_COLUMNS, Layout, Layouts
@@ -83,6 +83,8 @@ class RowParser:
             text, earlier = self._from_template(row, layout, gold)
         else:
             text, earlier = self._from_columns(row, layout)
+            if gold and self._seed is not None and not self._config.problem_column:
+                refuse_shown_gold(row, layout, gold)
         if options := _options(row, layout):
             if not layout.is_first_right:
                 text = options.appended_to(text)

@@ -9,7 +9,7 @@ from itertools import islice
 from rollout.config.problems import NO_COLUMN, ProblemsConfig
 from rollout.core.problem import Problem
 from rollout.errors import UsageError
-from rollout.problems.backslashes import has_doubtful
+from rollout.problems.backslashes import has_doubtful, has_likely
 from rollout.problems.files import InputFile
 from rollout.problems.ids import IdRegister
 from rollout.problems.parser import MAX_ROW_CHARACTERS, RowParser
@@ -50,9 +50,14 @@ def file_problems(
         r"have a tab or a line break where a command such as \nu or \to may have been meant; "
         "in JSON, write each backslash twice"
     )
-    for row in islice(_rows(path, config, parser), config.limit):
+    for file, row in islice(_rows(path, config, parser), config.limit):
         problem = parser.parse(row)
         if _may_have_lost_a_command(row, problem):
+            if "json" in file.format and any(map(has_likely, (problem.text, problem.gold or ""))):
+                raise row.error(
+                    r"\nu may be the Greek letter, or a line break before a u; write \\nu for the "
+                    "letter, or put a space after the line break"
+                )
             doubtful.add(row)
         if (unique := ids.claim(problem, row)) != problem.id:
             problem = replace(problem, id=unique)
@@ -67,11 +72,11 @@ def file_problems(
     doubtful.warn(len(ids))
 
 
-def _rows(path: str, config: ProblemsConfig, parser: RowParser) -> Iterator[Row]:
+def _rows(path: str, config: ProblemsConfig, parser: RowParser) -> Iterator[tuple[InputFile, Row]]:
     for file in input_files(path):
         rows = partial(_file_rows, file, config)
         parser.begin_file(rows)
-        yield from rows()
+        yield from ((file, row) for row in rows())
 
 
 def _file_rows(file: InputFile, config: ProblemsConfig) -> Iterator[Row]:

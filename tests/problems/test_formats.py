@@ -160,8 +160,14 @@ def test_real_line_breaks_and_tabs_stay(text):
 
 
 def test_a_doubtful_command_is_reported(load, caplog):
-    load(r'{"problem": "Find \nu if it is 2 + 2.", "answer": 4}')
+    load(r'{"problem": "Let\nu = 2 + 2.", "answer": 4}')
     assert "write each backslash twice" in caplog.text
+
+
+@pytest.mark.parametrize("text", [r"Find \nu if it is 2 + 2.", r"Find \nu.", r"E = h\nu"])
+def test_a_likely_command_is_refused(load, text):
+    with pytest.raises(UsageError, match="Greek letter"):
+        load(f'{{"problem": "{text}", "answer": 4}}')
 
 
 @given(st.text("\t\n\r\f\b\\$ anequo1"))

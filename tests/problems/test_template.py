@@ -97,3 +97,17 @@ def test_a_picture_stops_the_run(load):
 )
 def test_notes_on_a_problem_stop_nothing(load, columns):
     assert load([{"question": "Q?", **columns}])[0].text == "Q?"
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"problem": "Add 2 and 2.", "context": r"Adding gives \boxed{4}."},
+        {"text": "Question: Add 2 and 2.\nAnswer: 4"},
+        {"content": "Add 2 and 2.\n#### 4"},
+    ],
+)
+def test_a_column_that_is_found_by_default_never_shows_the_gold(load, row):
+    with pytest.raises(UsageError, match="would show the model the gold"):
+        load([row | {"answer": "4"}])
+    assert load([row | {"answer": "5"}])[0].gold == "5"
