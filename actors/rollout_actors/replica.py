@@ -123,7 +123,7 @@ def _build(spec: Spec, folder: Path | None) -> Engine[Any, Any]:
         return build_verifier(spec.config, folder)
     from rollout.grading.grader import Grader
 
-    return Grader(spec.config)
+    return Grader(spec.config, in_a_run=True)
 
 
 def _turn_on_gpu(shared: bool) -> contextlib.AbstractContextManager[object]:

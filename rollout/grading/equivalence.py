@@ -249,6 +249,8 @@ def _literals(one: Value, other: Value, symbolic: Symbolic) -> bool | None:
             return terms == _ratio(other)
         case Numeral(), Numeral():
             return (one.digits, one.base) == (other.digits, other.base)
+        case Words(), Words():
+            return {one.text, other.text} in ({"yes", "true"}, {"no", "false"})
         case Words(), Amount(number=None):
             return one.text.replace(" ", "") == _squeezed(other.text).casefold()
     return None

@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from rollout.core.boxes import Box, boxes
@@ -82,7 +82,8 @@ FOREIGN_MARKER = re.compile(
 )
 NEW_QUESTION = re.compile(
     r"""(?x) \n[#*\[ ]*(?:
-        (?:New\ |Next\ )?(?:Q|Question|QUESTION|Problem|Exercise|Example|User|Human|问题|题目)
+        (?:New\ |Next\ )?
+        (?:Q|Question|QUESTION|Problem|Exercise|Example|Task|[Uu]ser|Human|问题|题目)
         (?P<number>\ ?\d+)?\**(?:[:\]\uff1a]|\.?\n|(?<=\d)\.)      # Q:   ### Problem 2
       | (?<=\n\n)(?P<bare>What|How\ m)[^\n]*\?\n                   # What is 10 - 1?
     )"""
@@ -104,8 +105,14 @@ APPRAISAL = re.compile(
     r"|plausible|sensible|confirmed|wrong|incorrect|\w+ified)"
 )
 CONSEQUENCE = re.compile(
-    r"(?i)\b(?:so|therefore|thus|hence)\b[^.=\n]{0,80}\b(?:is|are|option)\b(?:[^.\n]|\.\d)*\W*$"
+    r"(?i)\b(?:(?:so|therefore|thus|hence)\b[^.=\n]{0,80}\b(?:is|are|has|option)"
+    r"|in total|altogether|the total is|so \([A-J])\b(?:[^.\n]|\.\d)*\W*$"
 )
+DECISIVE = re.compile(
+    r"(?i)(?:\b(?:(?:final|correct|right) answer|re(?:count|check|calculat|comput)ing)\b"
+    r"[^.\n]{0,40}|####|<answer>)\W*$"
+)
+"""Before an answer, the words that put it above any answer given earlier."""
 
 
 class Style(NamedTuple):
@@ -144,7 +151,7 @@ def extract(output: Output, style: Style = MATH) -> Found | None:
 
 
 def with_rival(found: Found, other: Found | None) -> Found:
-    if other is None or other.answer == found.answer:
+    if other is None or other.answer in (found.answer, *found.rivals):
         return found
     return found._replace(rivals=(*found.rivals, other.answer))
 
@@ -170,10 +177,28 @@ def _read(text: str, finished: bool, style: Style) -> Found | None:
         stated = _marked(after, finished, style, answered=True)
         if not stated and (consequence := CONSEQUENCE.search(after[-200:])):
             stated = _concluded(consequence[0], finished, style)
-        return with_rival(Found(answer, "box"), stated)
+        earlier = _announced(text, box, found[place + 1 :])
+        return with_rival(with_rival(Found(answer, "box"), stated), earlier)
     if found and found[0].content is None:
         return None
     return _marked(text, finished, style) or _concluded(text, finished, style)
+
+
+def _announced(text: str, last: Box, earlier: list[Box]) -> Found | None:
+    """The box before the last, if it was called the answer and the last may be only an aside."""
+    if not earlier or not (box := earlier[0]).content or len(box.content) > MAX_ANSWER:
+        return None
+    gap = text[box.end : last.start]
+    is_announced = "answer" in text[max(0, box.start - 25) : box.start].lower()
+    is_apart = bool(re.search(r"[.\n]", gap)) and not HEDGING.fullmatch(gap.strip())
+    if is_announced and is_apart and not _replaces(gap):
+        return Found(box.content, "box")
+    return None
+
+
+def _replaces(gap: str) -> bool:
+    """Whether the text between two answers withdraws the first."""
+    return bool(DECISIVE.search(gap[-70:]) or RETRACTION.search(gap))
 
 
 def _concluded(text: str, finished: bool, style: Style) -> Found | None:
@@ -209,10 +234,22 @@ def _marked(text: str, finished: bool, style: Style, answered: bool = False) -> 
     cues = reversed(deque(CUE.finditer(text), 64))
     starts = list(islice(filter(None, (_after_marker(text, cue) for cue in cues)), MAX_MARKERS))
     direct = [start for start in starts if not _may_be_remark(text, start)]
-    found = _first_stated(text, direct, finished, style)
+    found = _last_stated(text, direct, finished, style)
     if found or answered or direct == starts:
         return found
     return _first_stated(text, (s for s in starts if not APPRAISAL.match(text, s)), finished, style)
+
+
+def _last_stated(text: str, starts: list[int], finished: bool, style: Style) -> Found | None:
+    """The last marker's answer. An earlier one that was never withdrawn is its rival."""
+    found = _first_stated(text, starts, finished, style)
+    for later, start in pairwise(starts) if found else ():
+        if _replaces(text[start:later]):
+            break
+        earlier = _first_stated(text[:later], [start], finished, style)
+        if found and earlier:
+            found = earlier if APPRAISAL.fullmatch(found.answer) else with_rival(found, earlier)
+    return found
 
 
 def _may_be_remark(text: str, start: int) -> bool:

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from rollout.core.boxes import last_box
 from rollout.core.grading import Output
+from rollout.errors import RequestError
 from rollout.grading.extraction import extract
 from rollout.grading.prose import sole_number
 from rollout.grading.reading import read_value
@@ -23,6 +24,10 @@ LOST_BACKSLASH = re.compile(r"[\x08\f\r\t][a-z]|^(?:rac|ext)\{")
 SENTENCE = re.compile(r"(?<![\\a-zA-Z])[a-zA-Z]{2,} [a-zA-Z]{2,}(?![^{]*\})")
 PROSE = re.compile(r"(?<![\\a-zA-Z])(?:[a-zA-Z]{2,} ){3}[a-zA-Z]{2,}(?![^{]*\})")
 HEDGED = re.compile(r"(?i)\b(?:yes|no|not|true|false|if|because|since|than|least|most|only)\b|n't")
+
+
+class UnreadableGold(RequestError):
+    """No answer can be judged against it."""
 
 
 @lru_cache(maxsize=1024)

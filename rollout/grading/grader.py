@@ -20,6 +20,7 @@ from rollout.core.grading import (
 from rollout.core.problem import Problem
 from rollout.core.reasoning import split_reasoning
 from rollout.grading.contract import Found, GradingTask
+from rollout.grading.gold_text import UnreadableGold
 from rollout.grading.graders import GRADERS
 from rollout.grading.pace import Pace
 from rollout.grading.tasks.custom import Custom
@@ -37,7 +38,9 @@ class Grader:
 
     capacity = Capacity(requests=256)
 
-    def __init__(self, config: GraderConfig) -> None:
+    def __init__(self, config: GraderConfig, in_a_run: bool = False) -> None:
+        """A run checks its golds first. One that it missed must not fail on every resume."""
+        self._in_a_run = in_a_run
         build = Custom if is_plugin(config.name) else load("grader.name", config.name, GRADERS)
         self._task: GradingTask = build(config)
         self._judged = 0
@@ -97,13 +100,21 @@ class Grader:
             answer, rule, rivals = found or (None, None, ())
             verdict: Verdict = "special_token"
             if found or not _suspect(output, problem.text):
-                verdict = await self._task.judge(problem, output, answer)
+                verdict = await self._judge(problem, output, answer)
             for rival in () if self._task.reads_text else rivals:
-                if verdict in LABELS and await self._task.judge(problem, output, rival) != verdict:
+                if verdict in LABELS and await self._judge(problem, output, rival) != verdict:
                     verdict = "undecided"
             graded.append(Graded(answer, rule, verdict, LABELS.get(verdict)))
             self._judged += 1
         return tuple(graded)
+
+    async def _judge(self, problem: Problem, output: Output, answer: str | None) -> Verdict:
+        try:
+            return await self._task.judge(problem, output, answer)
+        except UnreadableGold:
+            if self._in_a_run:
+                return "undecided"
+            raise
 
 
 def _suspect(output: Output, problem: str) -> bool:

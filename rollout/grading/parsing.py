@@ -29,7 +29,7 @@ COMMANDS = (
     r"|[lr](?:floor|ceil|vert)|[lg]e|neq?|in|notin|cup|cap|setminus|emptyset|det|Gamma(?=\()"
 )
 OPERATORS = (
-    r"[bp]?mod|equiv|[lc]?dots|i*o?int|lim|to|[a-zA-Z]*arrow|partial|nabla|approx|sim|propto|ll|gg"
+    r"[bp]?mod|equiv|[lc]?dots|i*o?int|lim|(?:maps)?to|[a-zA-Z]*arrow|partial|nabla|approx|sim|propto|ll|gg"
     r"|pm|mp|mid|circ|o(?:plus|times)|subset(?:eq)?|perp|parallel|land|lor|neg|forall|exists"
     r"|Re|Im|arg|sgn|erf|zeta(?=\()"
 )
@@ -119,6 +119,8 @@ def parse(latex: str) -> Any:
     tokens = list(TOKEN.finditer(latex))
     names = list(dict.fromkeys(_name(token) for token in tokens if token["symbol"]))
     if len(names) > len(STAND_INS) or any(map(_is_unknown_operator, tokens)):
+        return None
+    if names and re.search("gcd|lcm", latex):  # As polynomials, any two symbols are coprime.
         return None
     letters = dict(zip(names, STAND_INS, strict=False))
     parsed = _parse(TOKEN.sub(lambda m: f" {letters[_name(m)]} " if m["symbol"] else m[0], latex))

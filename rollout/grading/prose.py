@@ -84,6 +84,16 @@ REMARK = re.compile(
 DISSENT = re.compile(r"(?i)\b(?:not|wrong|incorrect|mistake|but|however)\b|n't")
 BOUND = re.compile(r"[<>]|\\[lgn]e|\\in\b")
 CONDITION = re.compile(r"(?i)\b(?:for|when(?:ever)?|if|since|because|provided|as long as|all)\b")
+PLACE = re.compile(r"\b(?:at|when|for|if)\ \W*[a-z]\ ?=[^=]*$")
+"""The end of "the maximum is 14, at x = 3". Either number may be the one that was asked for."""
+STATES = re.compile(rf"\b(?:{COPULA}|of) \W*(?:\d|frac|sqrt)")
+IN_PASSING = re.compile(r"\(.*[a-z]{3}.*\)\W*$|(?:That|This) is \W*\d\S* (?:\w+ )?\w+ than\b")
+ARITHMETIC = re.compile(
+    r"""(?x) \b(?:twice|double|(?:half|third|quarter|root|square|cube|reciprocal)\ of)\ \W*\d
+    | \d\W*\ (?:squared|cubed|factorial|and\ (?:a|one)\ (?:half|third|quarter)
+              | (?:(?:more|less)\ than|plus|minus|times|over|divided\ by)\ \W*\d)"""
+)
+"""Words that make another value of the number beside them."""
 FOREIGN_WORD = re.compile(r"[^\W\d_a-zA-Z]+")
 UNSURE = re.compile(r"[不没无非错误或能百千万亿分?]")
 """Chinese that denies, doubts or scales the number beside it."""
@@ -112,6 +122,8 @@ def stated_answer(sentence: str) -> str | None:
     if not ENGLISH.search(text):
         exclaimed = sentence.endswith("!") and PLAIN.fullmatch(text[:-1].strip("*"))
         return exclaimed[0] if exclaimed else None if unclosed(text) else text
+    if ARITHMETIC.search(text) and not re.search(r"[=,(:]|\b(?:is|because|since|as)\b", text):
+        return text
     mentions = _mentions(text)
     if mentions and QUALIFIER.fullmatch(text, 0, mentions[0].start):
         is_operand = re.match(r"[^,]*=", text[mentions[0].end :])
@@ -148,6 +160,13 @@ def closing_answers(response: str) -> list[str]:
             if answer is not None or DISSENT.search(text):
                 break
             continue
+        place = None if answers else PLACE.search(text)
+        if (
+            place
+            and STATES.search(text, 0, place.start())
+            and (value := _concluding(text[: place.start()], before))
+        ):
+            return list(dict.fromkeys([value, answer]))
         # A sentence may only comment on the one before it, which then holds the answer.
         infers = bool(INFERENCE.match(text))
         if answers and not REMARK.match(text):
@@ -155,7 +174,7 @@ def closing_answers(response: str) -> list[str]:
             return list(dict.fromkeys([answer, *answers])) if holds_it else answers[:1]
         answers.append(answer)
         is_remark = bool(REMARK.match(text))
-        is_bound = bool(BOUND.search(answer) and CONDITION.search(text))
+        is_bound = bool((BOUND.search(answer) and CONDITION.search(text)) or IN_PASSING.match(text))
         if infers or not (is_remark or is_bound or _is_aside(text)):
             break
     return answers[:1]
@@ -195,7 +214,8 @@ def _in_foreign(text: str) -> list[str]:
 
 def _clean(sentence: str) -> str:
     """Drop GSM8K's calculator notes, and spell Unicode in LaTeX."""
-    return " ".join(to_ascii(re.sub(r"<<[^<>]*>>", "", sentence)).split())
+    text = " ".join(to_ascii(re.sub(r"<<[^<>]*>>", "", sentence)).split())
+    return re.sub(r"\bnegative (?=\d)", "-", text)
 
 
 def _in_words(text: str, alone: bool) -> str | None:

@@ -13,16 +13,25 @@ ASKED_FORMULA = re.compile(
 ASKED_SCALE = re.compile(
     r"(?i)\b(?:what|how many|in|as an?|nearest|the) (percent|\w+ion|dozen|thousand)"
 )
-POSITIVE = re.compile(
-    r"""(?ix) (?:>|\\g(?:t|eq?)|≥)\ ?\d | (?<![-\d])\d\ ?(?:<|\\l(?:t|eq?)|≤)\ ?\\?[a-z]  # 0 < p
-    | [(\[]\ ?\d,\ ?\+?\\infty
-    | \b(?:positive|non-?negative|natural|radi(?:us|i)|side|edge|length|height|distance|mass)"""
+LETTER = r"(?<![\w\\])(?:[a-zA-Z]|\\(?![lg][et]|in\b)[a-zA-Z]+)(?:_\w+)?\b"
+LETTERS = rf"{LETTER}(?:(?:\ ?,\ ?|,?\ and\ ){LETTER})*"
+POSITIVE = (
+    r"(?i:\b(?:positive|non-?negative|natural|radi(?:us|i)|side|edge|length|height|distance|mass))"
 )
-NEGATIVE = re.compile(r"(?i)(?:<|\\l(?:t|eq?)|≤) ?(?:0(?!\.\d)|-)|-\d+ ?<|(?<!non-)\bnegative")
+SAID_POSITIVE = re.compile(
+    rf"""(?x) (?<![-+*/^])(?<![-+*/]\ )({LETTERS})\ ?
+        (?: (?:>|\\g(?:t|eq?)|≥)\ ?\d | \\in\ ?[(\[]\ ?\d                       # x, y > 0
+          | (?:is|are|be)\ (?:an?\ )?{POSITIVE} )
+    | (?<![-\d.])[\d.]+\ ?(?:<|\\l(?:t|eq?)|≤)\ ?({LETTERS})(?!\ ?[-+*/^(])
+    | {POSITIVE}\w*(?:\ (?:real|number|integer|constant|length|of|is)s?)*
+        (?:\ ({LETTERS}))?                                  # of radius r
+    """
+)
 IN_ORDER = re.compile(
     r"""(?ix) (?<!any\ )\border\b(?!\ (?:does|is\ not))
     | \b(?:respectively|sort|arrange|rank|system)
-    | \b(?:ascending|descending|followed\ by) | est\ (?:to|first)\b | \bleast\ to\b"""
+    | \b(?:ascending|descending|followed\ by) | est\ (?:to|first)\b | \b(?:least|first)\ to\b
+    | \bsolve\ for\ \W*[a-z]\W*(?:,|\ and)\ \W*[a-z]\b"""
 )
 ANY_ORDER = re.compile(
     r"(?i)\b(?:all|any order|possible|set|solve|solutions|roots|zeroe?s|factors|divisors|which"
@@ -63,13 +72,10 @@ def asked_order(problem: str, names: Collection[str]) -> list[str] | None:
     return None
 
 
-def says_positive(problem: str) -> bool | None:
-    """Whether the variables are positive, by its word or as lengths are. None if it is silent."""
-    if NEGATIVE.search(problem):
-        return False
-    if POSITIVE.search(problem):
-        return True
-    return False if re.search(r"\breal\b|\\mathbb ?\{?R|\bcomplex\b", problem) else None
+def positive_variables(problem: str) -> frozenset[str] | None:
+    """Those that it calls positive, or that are lengths. None if it speaks of nothing positive."""
+    found = SAID_POSITIVE.findall(re.sub(r"\\[()]|[${}]", "", problem))
+    return frozenset(re.findall(LETTER, " ".join(map(" ".join, found)))) if found else None
 
 
 def takes_any_order(problem: str) -> bool:

@@ -19,7 +19,7 @@ from sympy.core.relational import Relational
 from rollout.grading.comparison import compare
 from rollout.grading.equivalence import equal
 from rollout.grading.parsing import differentiated_by, parse
-from rollout.grading.question import says_positive
+from rollout.grading.question import positive_variables
 from rollout.grading.reading import read_value
 from rollout.grading.units import OPERATIVE
 from rollout.grading.values import formulas
@@ -36,6 +36,8 @@ CONSTANT = re.compile(r"[cCkK](?:_\w+)?")
 MAX_CONSTANTS = 4
 
 Point = tuple[str, int]
+Positive = frozenset[str] | None
+"""The variables that the problem calls positive, as `positive_variables` gives them."""
 
 
 def check(first: str, second: str | None = None, problem: str | None = None) -> bool | None:
@@ -45,7 +47,7 @@ def check(first: str, second: str | None = None, problem: str | None = None) -> 
     """
     if second is None:
         return all(parse(latex) is not None for latex in formulas(read_value(first)))
-    values, positive = (read_value(first), read_value(second)), says_positive(problem or "")
+    values, positive = (read_value(first), read_value(second)), positive_variables(problem or "")
 
     def surely(one: str, other: str) -> bool:
         return _same(one, other, positive) is True
@@ -67,8 +69,8 @@ def _readings(latex: str) -> Iterator[str]:
 
 
 @lru_cache(maxsize=4096)
-def _same(first: str, second: str, positive: bool | None = None) -> bool | None:
-    """None where it cannot be settled. `positive` is what the problem says of the variables."""
+def _same(first: str, second: str, positive: Positive = None) -> bool | None:
+    """None where it cannot be settled."""
     try:
         one, other = parse(first), parse(second)
         if one is None or other is None:
@@ -85,13 +87,11 @@ def _same(first: str, second: str, positive: bool | None = None) -> bool | None:
         return None
 
 
-def _objects(
-    one: Any, other: Any, rounding: float = 0, positive: bool | None = None
-) -> bool | None:
+def _objects(one: Any, other: Any, rounding: float = 0, positive: Positive = None) -> bool | None:
     if one.is_Matrix or other.is_Matrix:
         if not (one.is_Matrix and other.is_Matrix and one.shape == other.shape):
             return False
-        cells = {_objects(*pair) for pair in zip(one, other, strict=True)}
+        cells = {_objects(*pair, positive=positive) for pair in zip(one, other, strict=True)}
         return False if False in cells else None if None in cells else True
     if isinstance(one, sympy.Expr) and isinstance(other, sympy.Expr):
         if one.has(sympy.nan, sympy.zoo) or other.has(sympy.nan, sympy.zoo):
@@ -157,7 +157,7 @@ def _numbers(one: Any, other: Any, rounding: float) -> bool | None:
     return same
 
 
-def _functions(one: Any, other: Any, positive: bool | None) -> bool | None:
+def _functions(one: Any, other: Any, positive: Positive) -> bool | None:
     """True if they agree wherever both are real. None if they do on some ranges and not others."""
     has_steps = one.has(*STEPS) or other.has(*STEPS)
     has_bars = one.has(sympy.Abs) or other.has(sympy.Abs)
@@ -165,8 +165,10 @@ def _functions(one: Any, other: Any, positive: bool | None) -> bool | None:
     is_piecewise = has_steps or has_bars or (one - other).has(sympy.Max, sympy.Min)
     if not is_piecewise:
         del points["huge"]
-    if positive or (positive is None and not is_piecewise):
-        del points["negative"], points["mixed"]
+    # Every range gives |x| for an x that must be positive.
+    fixed = [s for s in one.free_symbols | other.free_symbols if str(s) in (positive or ())]
+    differ_in_bars = one.has(sympy.Abs) != other.has(sympy.Abs) and not one.has(sympy.log)
+    one, other = (side.xreplace({s: sympy.Abs(s) for s in fixed}) for side in (one, other))
     # ln(x^2) is 2 ln(x) wherever both are defined, but bars or an `i` are there for the rest.
     everywhere = has_bars or one.has(sympy.I) or other.has(sympy.I)
     agree = {name: _agree(one, other, name, count, everywhere) for name, count in points.items()}
@@ -177,7 +179,7 @@ def _functions(one: Any, other: Any, positive: bool | None) -> bool | None:
         return _equal_at(one, other, ("medium", 0)) and None
     if has_steps:
         return None if agree["integer"] else False
-    if one.has(sympy.Abs) != other.has(sympy.Abs) and not (positive or one.has(sympy.log)):
+    if differ_in_bars and positive is None:
         return False
     return None if True in results else False
 
@@ -189,10 +191,17 @@ def _agree(one: Any, other: Any, name: str, count: int, everywhere: bool) -> boo
         same = _equal_at(one, other, point)
         if same:
             result = True
-        are_real = all(_value(side, point, 200).is_real for side in (one, other))
-        if same is False and (everywhere or are_real):
+        if same is False and (everywhere or (_is_real(one, point) and _is_real(other, point))):
             return False
     return result
+
+
+def _is_real(formula: Any, point: Point) -> bool:
+    """Two roots of negative numbers have a real product, but are outside the formula's domain."""
+    if not _value(formula, point, 200).is_real:
+        return False
+    parts = formula.atoms(sympy.Pow, sympy.log) if point[0] in ("negative", "mixed") else ()
+    return all(_value(part, point, 200).is_real is not False for part in parts)
 
 
 def _equal_at(one: Any, other: Any, point: Point) -> bool | None:

@@ -149,3 +149,13 @@ def test_a_format_1_run_never_mixes_two_readings(save, tmp_path, ids, partition)
     with_bodies = save([row | {"Body": "B"} for row in rows])
     with pytest.raises(UsageError, match=r"begun by an earlier release.*name a new output"):
         prepared(output, *on(with_bodies, f"problems.partition={partition}"))
+
+
+def test_a_gold_that_the_check_missed_is_undecided(save, tmp_path, monkeypatch):
+    golds = {"good": "4", "bad": "3 +* 4"}
+    monkeypatch.setattr(gold_check, "ungradable", lambda *_: None)
+    rows = [{"id": name, "problem": "Q", "answer": gold} for name, gold in golds.items()]
+    run = run_locally(tmp_path / "run", *on(save(rows)))
+    verdicts = {problem.id: {s.verdict for s in samples} for problem, samples in run.records()}
+    assert verdicts["bad"] == {"undecided"}
+    assert run.status().problems_graded == 2

@@ -8,12 +8,11 @@ from typing import Any
 from rollout.config.grader import GraderConfig
 from rollout.core.grading import Output, Verdict
 from rollout.core.problem import Problem
-from rollout.errors import RequestError
 from rollout.grading.comparison import compare
 from rollout.grading.contract import Found, Overran
 from rollout.grading.equivalence import NeedsSympy, give_up, plainly_equal
 from rollout.grading.extraction import extract
-from rollout.grading.gold_text import final_gold, looks_like_answer, unreadable
+from rollout.grading.gold_text import UnreadableGold, final_gold, looks_like_answer, unreadable
 from rollout.grading.options import extract_choice, letters, listed_options, option_saying
 from rollout.grading.pace import Pace
 from rollout.grading.question import asks_for
@@ -105,7 +104,7 @@ class Math:
         if answer in options and option_saying(options, gold) not in (None, answer):
             return "wrong"
         if not looks_like_answer(gold) or await self._works_out(gold) == "wrong":
-            raise RequestError(unreadable(gold))
+            raise UnreadableGold(unreadable(gold))
         if answer == problem.gold.strip():
             return "correct"
         gold, answer = _as_asked(problem.text, gold), options.get(answer, answer)
