@@ -46,7 +46,8 @@ def main(options: Namespace) -> int:
 
     given = {field.name: getattr(options, field.name) for field in fields(ReportOptions)}
     lists = {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
-    report = write_report(ReportOptions(**given | lists))
+    given.update(lists)
+    report = write_report(ReportOptions(**given))
     for file in filter(None, (report.svg, report.html)):
         log.warning("wrote %s", printable(file))
     if options.json:
