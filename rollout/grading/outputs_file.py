@@ -107,7 +107,11 @@ async def _judge(grader: Grader, request: GradeRequest, failed: bool, needs_gold
     if (failed or not output.text.strip()) and not has_no_gold:
         return _NO_REPLY
     [graded] = await grader.run(request)
-    return _NO_REPLY if graded.correct is False and _is_no_reply(output) else graded
+    if graded.correct is False and _is_no_reply(output):
+        return _NO_REPLY
+    if graded.verdict == "unanswered" and not output.finished:
+        return graded._replace(correct=None)
+    return graded
 
 
 def _is_no_reply(output: Output) -> bool:

@@ -61,7 +61,7 @@ def test_without_a_gold_nothing_is_labelled_even_on_a_second_pass(run):
 
 def test_a_spreadsheet_is_graded_like_jsonl(run):
     text = "\ufeffGold; Output ;Finished\r\n1/2;#### 0.5;TRUE\r\n4;So it is 4;FALSE\r\n"
-    assert [row["correct"] for row in run(text, file="outputs.csv")[1]] == [True, False]
+    assert [row["correct"] for row in run(text, file="outputs.csv")[1]] == [True, None]
 
 
 def test_a_row_that_cannot_be_judged_fails_alone(run):
