@@ -15,5 +15,7 @@ def test_the_notebook_runs_under_a_jupyter_kernel(tmp_path, monkeypatch):
     notebook.cells.append(nbformat.v4.new_code_cell(check))
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
 
-    printed = [out for cell in notebook.cells for out in cell.get("outputs", ()) if "text" in out]
-    assert [output.text for output in printed] == ["[8, 8, 8, 4] []\n"]
+    outputs = [out for cell in notebook.cells for out in cell.get("outputs", ())]
+    assert [output.text for output in outputs if output.get("name") == "stdout"] == [
+        "[8, 8, 8, 4] []\n"
+    ]
