@@ -35,6 +35,8 @@ class Replica:
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         self._engine: Engine[Any, Any]
+        # Our local engines make their results themselves. Any other's may hold anything.
+        self._checks_results = not spec.loads_weights and spec.replicas.engine != "simulated"
         self._phase = "fetching"
         self._running: dict[int, asyncio.Task[None]] = {}
         self._results: list[tuple[int, Any]] = []
@@ -81,7 +83,9 @@ class Replica:
 
     async def _serve(self, ticket: int, request: Request[Any]) -> None:
         try:
-            result = checked_result(request, await self._engine.run(request))
+            result = await self._engine.run(request)
+            if self._checks_results:
+                result = checked_result(request, result)
         except asyncio.CancelledError as error:
             if ticket in self._running:
                 result = Fault(Exception, "the engine cancelled the request")

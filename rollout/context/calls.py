@@ -226,8 +226,10 @@ class Calls:
     async def settle(self) -> None:
         """Cancel whatever is still running, and wait until all of it is on the bill."""
         self._cancel_all()
-        while waiting := self._open.keys() | self._unsettled:
-            await asyncio.wait(waiting)
+        while self._open:  # Each is done, and its callback is already due.
+            await asyncio.sleep(0)
+        while self._unsettled:
+            await asyncio.wait(set(self._unsettled))
         await self.in_progress.wait()
 
     def _running(self) -> set[asyncio.Future[Any]]:

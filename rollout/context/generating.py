@@ -113,7 +113,8 @@ class Generating:
         sample.trace = trace
         own = self._roles.tags
         (sample.reasoning, sample.text), sample.markup = dissect(trace.text, trace.opened, own)
-        sample.special_token = written_control(sample.text, trace.controls, own)
+        if trace.controls:
+            sample.special_token = written_control(sample.text, trace.controls, own)
         steps = self._rule.split(
             trace.text, trace.opened, paused=not sample.finished, settled=settled, own=own
         )

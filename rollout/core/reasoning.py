@@ -84,6 +84,8 @@ class _Spellings(NamedTuple):
     openings: tuple[str, ...]
     closings: tuple[str, ...]
     endings: tuple[str, ...]
+    signs: tuple[str, ...]
+    """A text that holds none of these holds no opening or closing tag."""
 
 
 @lru_cache
@@ -92,11 +94,10 @@ def _spellings(own: Own) -> _Spellings:
     closings = [_BARE_CLOSING]
     for tags in families:
         closings += [tags.closing, tags.direct, _end_of_thought(tags)]
-    return _Spellings(
-        _longest_first(tags.opening for tags in families),
-        _longest_first(closings),
-        _longest_first(tags.ending for tags in families),
-    )
+    opening, closing = _longest_first(tags.opening for tags in families), _longest_first(closings)
+    signs = {"<" if "<" in tag else tag for tag in (*opening, *closing)}
+    ending = _longest_first(tags.ending for tags in families)
+    return _Spellings(opening, closing, ending, (*signs, "analysis"))
 
 
 def _end_of_thought(tags: Tags) -> str:
@@ -130,7 +131,8 @@ def _spans(text: str, tags: Sequence[str]) -> list[tuple[int, int]]:
 @lru_cache
 def any_tag(own: Own = ()) -> re.Pattern[str]:
     """Matches each known tag, as its one group."""
-    tags = _longest_first(tag for kind in _spellings(own) for tag in kind)
+    spellings = _spellings(own)
+    tags = _longest_first((*spellings.openings, *spellings.closings, *spellings.endings))
     return re.compile(f"({'|'.join(map(re.escape, tags))})")
 
 
@@ -164,6 +166,8 @@ def dissect(output: str, opened: bool = False, own: Own = ()) -> tuple[Parts, Ma
     The markup is None when the whole output is the response.
     """
     spellings = _spellings(own)
+    if not opened and not any(map(output.__contains__, spellings.signs)):
+        return Parts(None, output), None
     openings, closings = _spans(output, spellings.openings), _spans(output, spellings.closings)
     if not openings and (bare := _BARE_OPENING.match(output)):
         openings = [bare.span()]

@@ -49,9 +49,10 @@ _LONGEST_CONCLUSION = 600
 def is_no_reply(text: str) -> bool:
     """Whether `text` is blank, or only a refusal, or an error message in place of an output."""
     text = text.strip()
-    if len(text) > _LONGEST_NON_REPLY or last_box(text):
+    if len(text) > _LONGEST_NON_REPLY:
         return False
-    return not text or bool(_REFUSAL.match(text) or _ERROR.match(text))
+    is_excuse = bool(_REFUSAL.match(text) or _ERROR.match(text))
+    return not text or (is_excuse and not last_box(text))
 
 
 def concludes(response: str) -> bool:

@@ -52,5 +52,7 @@ class Trace(NamedTuple):
         covered = len(text) if completion.ids else self.covered
         ids = self.ids + completion.ids
         opened = self.opened if self.text else completion.opened
-        controls = self.controls + tuple(c for c in completion.controls if c not in self.controls)
+        controls = self.controls
+        if completion.controls:
+            controls = tuple(dict.fromkeys(controls + completion.controls))
         return Trace(text, opened, self.tokenizer, ids, offsets, covered, controls)

@@ -174,9 +174,11 @@ def _read(text: str, finished: bool, style: Style) -> Found | None:
         if len(answer) > MAX_ANSWER:
             return None
         after = text[box.end :]
-        stated = _marked(after, finished, style, answered=True)
-        if not stated and (consequence := CONSEQUENCE.search(after[-200:])):
-            stated = _concluded(consequence[0], finished, style)
+        stated = None
+        if after.strip(" .$\n"):  # Most outputs end with their box.
+            stated = _marked(after, finished, style, answered=True)
+            if not stated and (consequence := CONSEQUENCE.search(after[-200:])):
+                stated = _concluded(consequence[0], finished, style)
         earlier = _announced(text, box, found[place + 1 :])
         return with_rival(with_rival(Found(answer, "box"), stated), earlier)
     if found and found[0].content is None:

@@ -140,7 +140,8 @@ class Driver:
         self._draining = None
         await scheduler.begin(self._config, self._stage, self._spending.tokens_left(before))
         try:
-            batch = await self._prepare(list(self._unfinished.values()))
+            unfinished = list(self._unfinished.values())
+            batch = await self._prepare(unfinished + self._next_tasks(INBOX - len(unfinished)))
             while self._remaining:
                 report = await scheduler.exchange(batch)
                 self._take(report, before)
