@@ -4,13 +4,16 @@ import logging
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from rollout.config.run import RunConfig
 from rollout.core.outcome import Task
 from rollout.core.problem import Problem
 from rollout.errors import UsageError
 from rollout.grading.golds import ungradable
-from rollout.store.shards import ShardLog
+
+if TYPE_CHECKING:  # It loads pyarrow, which `rollout problems` has no use for.
+    from rollout.store.shards import ShardLog
 
 log = logging.getLogger("rollout")
 
@@ -45,7 +48,7 @@ class GoldCheck:
             self._gradable += 1
         return reason
 
-    def checked(self, tasks: Iterable[Task], done: ShardLog) -> Iterator[Task]:
+    def checked(self, tasks: Iterable[Task], done: "ShardLog") -> Iterator[Task]:
         """Mark the tasks to run ungraded, and leave out those that would be sampled in vain."""
         for task in tasks:
             problem = task.problem

@@ -81,7 +81,9 @@ def test_two_replicas_share_the_work_and_one_gpu(head, tmp_path):
 def test_more_gpus_than_the_cluster_has_is_an_error(head, tmp_path):
     done = rollout("run", *SIMULATED, "generator.gpus=4", f"output={tmp_path}/run", env=head.env)
     assert (done.returncode, done.stdout, list(tmp_path.iterdir())) == (2, "", [])
-    assert re.fullmatch(r"rollout: the run needs more GPUs \(generator: 1 x 4\).*\n", done.stderr)
+    [message] = re.findall("^rollout: .*", done.stderr, re.MULTILINE)
+    assert message.startswith("rollout: the run needs more GPUs (generator: 1 x 4)")
+    assert "Traceback" not in done.stderr
 
 
 def test_kill_9_of_a_replica_and_the_driver_loses_nothing_with_long_thinking(tmp_path):

@@ -102,7 +102,11 @@ def test_the_game_of_24_figures_of_yao_et_al(data, tmp_path, capsys):
     puzzles = [row["Puzzles"] for row in table]
     logs = json.loads((data / "game24/cot_100.json").read_text())
     rows = [{"id": r["idx"], "problem": puzzles[r["idx"]], "completions": r["ys"]} for r in logs]
-    run = imported(write_rows(tmp_path / "24.jsonl", rows), tmp_path / "run", "grader.name=game24")
+    # The logs have no finish reasons, and many end without an answer.
+    file = write_rows(tmp_path / "24.jsonl", rows)
+    run = imported(
+        file, tmp_path / "run", "grader.name=game24", declared=Declared(all_finished=True)
+    )
     assert differences(run, {str(r["idx"]): [i["r"] for i in r["infos"]] for r in logs}) == {}
     found = accuracies(capsys, run)
     assert (f"{found['pass', 1]:.1%}", found["pass", 100]) == ("4.0%", 0.49)
