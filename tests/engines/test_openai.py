@@ -23,7 +23,6 @@ from rollout.engines.openai import client
 from rollout.engines.openai.failures import EmptyReply, quote
 from rollout.errors import ContextOverflow, EngineDied, Refused, RequestError, UsageError
 from tests.support.engines import hosted, request
-from tests.support.families import FAMILIES
 from tests.support.local import run_locally
 from tests.support.reports import write_rows
 from tests.support.s3 import free_port
@@ -439,6 +438,8 @@ def test_a_word_that_only_resembles_the_key_is_shown():
 
 
 def test_reasoning_from_a_field_is_exported_in_the_served_models_own_tags(mock, tmp_path):
+    from tests.support.families import FAMILIES  # It needs TRL, which the vLLM suite lacks.
+
     model = str(FAMILIES["gemma4"].save(tmp_path / "model"))
     mock.serve = lambda route, body: answer(reasoning="Add them.", content="It is 7.")
     url = f"http://127.0.0.1:{mock.server_port}/v1"

@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from rollout.store.imported import Declared
 from rollout_jobs.cli import main
 from tests.support.reports import imported, solution, solutions, stored, write_rows
 
