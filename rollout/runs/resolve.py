@@ -1,5 +1,6 @@
 """Settles what a config leaves open, and refuses what cannot work, before anything starts."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -57,6 +58,7 @@ def resolve(
         _refuse_greedy(completer_role, config.completer or config.generator)
     prompts = read_templates(("system", "solve", *needs.prompts), config.prompts)
 
+    has_gpus = functools.cache(has_gpus)  # Asking may connect to a cluster, and every role asks.
     generators: dict[str, Any] = {
         role: resolve_generator(
             placed(pinned(model, stored.get(role)), has_gpus),
