@@ -88,6 +88,7 @@ _COMPLETION: dict[str, Check] = {
     "offsets": _bytes,
     "opened": bool,
     "controls": _each(_text),
+    "thinking_cut": bool,
 }
 _SCORES: dict[str, Check] = {
     "status": _one_of(get_args(Scores.__annotations__["status"])),

@@ -59,7 +59,7 @@ class Generating:
         role = self._roles.generator
         child = Sample((*parent.position, branch), parent.position or None, prompt=parent.prompt)
         child.trace = parent.trace.read_by(role.tokenizer)
-        child.length_tokens = parent.length_tokens
+        child.length_tokens, child.thinking_cut = parent.length_tokens, parent.thinking_cut
         blank = 0
         for turn in itertools.count():
             pauses: tuple[str, ...] = (self._rule.separator,)

@@ -78,6 +78,9 @@ class Sample:
     markup: Markup | None = None
     special_token: str | None = None
     difficulty_bin: int | None = None
+    reward: float | None = None
+    feedback: str | None = None
+    thinking_cut: bool = False
 
     trace: Trace | None = None
     """Not stored: what it takes to continue this sample."""
@@ -110,7 +113,8 @@ class Sample:
 
     @property
     def cut_off(self) -> bool:
-        return self.finish_reason == "length"
+        """Whether it ran out of tokens, or was ended because it was looping."""
+        return self.finish_reason in ("length", "loop")
 
     @property
     def may_be_cut_off(self) -> bool:
@@ -137,6 +141,7 @@ class Sample:
     def charge(self, completion: Completion, reused: bool) -> None:
         """Count a request that added to this sample's text."""
         self._add_cost(completion)
+        self.thinking_cut |= getattr(completion, "thinking_cut", False)
         if self.length_tokens is not None:
             self.length_tokens += completion.generated_tokens
         if reused:

@@ -25,6 +25,7 @@ _COMPLETION = pa.struct(
         **dict.fromkeys(("ids", "offsets"), pa.binary()),
         "opened": pa.bool_(),
         "controls": pa.list_(pa.string()),
+        "thinking_cut": pa.bool_(),
     }
 )
 _SCORES = pa.struct(
@@ -128,6 +129,7 @@ def has_journal(folder: Folder) -> bool:
 def _result(row: dict[str, Any]) -> Result:
     if completion := row["completion"]:
         completion["controls"] = tuple(completion.get("controls") or ())
+        completion["thinking_cut"] = bool(completion.get("thinking_cut"))
         return from_stored(Completion, completion)
     scores = row["scores"]
     if scores["step_scores"] is not None:

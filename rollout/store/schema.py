@@ -68,6 +68,9 @@ _SAMPLE_COLUMNS = {
     "markup": pa.struct({"before": _TEXT, "between": _TEXT, "after": _TEXT, "opened": _FLAG}),
     "special_token": _TEXT,
     "difficulty_bin": _COUNT,
+    "reward": _REAL,
+    "feedback": _TEXT,
+    "thinking_cut": _FLAG,
 }
 SCHEMA = pa.schema(
     [
@@ -132,6 +135,7 @@ def _sample(row: dict[str, Any]) -> Sample:
         values["markup"] = Markup(**values["markup"])
     if values.get("difficulty_bin") is None and values.get("notes"):
         values["difficulty_bin"] = format_1.difficulty_bin(values["notes"])
+    values["thinking_cut"] = bool(values.get("thinking_cut"))
     parent = row.get("parent_id")
     return Sample(_position(row["sample_id"]), _position(parent) if parent else None, **values)
 
