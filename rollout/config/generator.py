@@ -11,6 +11,8 @@ from rollout.config.secrets import refuse_secrets
 from rollout.config.simulation import SimulatedGeneratorConfig
 from rollout.core.reasoning import Own, with_family
 
+MAX_LOGPROBS = 256
+
 
 @dataclass(frozen=True)
 class GeneratorConfig(ModelConfig):
@@ -24,6 +26,14 @@ class GeneratorConfig(ModelConfig):
     """The length of a whole solution. By default, the context that remains."""
     stop: list[str] = field(default_factory=list)
     """Strings that end a solution and are left out of it, as few-shot prompts need."""
+    stop_loops: bool = added(True, before=False)
+    """Whether to end a solution that is stuck repeating itself, with the finish reason `loop`."""
+    thinking_tokens: int | None = added(None, before=None)
+    """Close the reasoning once it is this long, so that the model goes on to its answer."""
+    logprobs: int | None = added(None, before=None)
+    """0 keeps token ids and each sampled token's log-probability; k, the k likeliest too."""
+    speculation: bool = operational(False)
+    """Whether vLLM drafts tokens and checks them in one pass. The distribution stays the same."""
     chat: bool | None = None
     """Whether to apply the chat template. By default, when the model has one."""
     template_options: dict[str, Any] = field(default_factory=dict)
@@ -55,6 +65,11 @@ class GeneratorConfig(ModelConfig):
         within("min_p", self.min_p, 0, 1)
         within("repetition_penalty", self.repetition_penalty, 0.01, 100)
         within("max_tokens", self.max_tokens, 1)
+        within("thinking_tokens", self.thinking_tokens, 1)
+        if self.thinking_tokens and self.max_tokens and self.thinking_tokens >= self.max_tokens:
+            fix = f"keep it well below max_tokens ({self.max_tokens:,})"
+            raise BadValue("thinking_tokens", f"leaves no room for the answer; {fix}")
+        within("logprobs", self.logprobs, 0, MAX_LOGPROBS)
         if "" in self.stop:
             raise BadValue("stop", "holds an empty string")
         for ending in self.stop:

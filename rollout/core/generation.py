@@ -28,6 +28,12 @@ class Sampling:
     stop: tuple[str, ...] = ()
     """Pause at the token that completes one of these in the new text. That token is kept whole."""
     template_options: dict[str, Any] = field(default_factory=dict)
+    stop_loops: bool = False
+    """Whether to end a text that is stuck repeating itself. The prefix is part of that text."""
+    thinking_tokens: int | None = None
+    """Close the reasoning if it is still open once the prefix and the new tokens are this many."""
+    logprobs: int | None = None
+    """Return the completion's per-token data, with this many of the likeliest tokens."""
 
 
 @dataclass(frozen=True)
@@ -55,9 +61,13 @@ class GenerateRequest(Request["Completion"]):
     """Whether an answer that is withheld comes as an empty one, in place of `Refused`."""
 
 
-Finish = Literal["stop", "pause", "length"]
+Finish = Literal["stop", "pause", "length", "loop"]
 """`stop`: the model ended its turn. `pause`: a stop string or `max_new_tokens` was reached, and the
-text can be continued. `length`: `max_tokens` or the context ran out; this wins over `pause`."""
+text can be continued. `length`: `max_tokens` or the context ran out; this wins over `pause`.
+`loop`: the text was ended because it was repeating itself; this wins over both."""
+
+CUT_OFF: tuple[Finish, ...] = ("length", "loop")
+"""The finishes of a text that is over although the model did not end it."""
 
 
 @dataclass(frozen=True)
@@ -78,3 +88,23 @@ class Completion:
     """Whether the chat template opened the reasoning."""
     controls: tuple[str, ...] = ()
     """The tokenizer's control tokens that are in `text` as tokens, each once."""
+    thinking_cut: bool = False
+    """Whether this request closed the reasoning at `Sampling.thinking_tokens`. The tokens that
+    were put in to close it are part of `text` and `ids`, and count as generated."""
+
+    # The per-token data. It is empty unless `Sampling.logprobs` is set. The model read and wrote
+    # exactly `prompt_ids + prefix.ids + token_ids`.
+    prompt_ids: bytes = b""
+    """The rendered prompt, without the prefix."""
+    token_ids: bytes = b""
+    """The encoding of `prefix.text[prefix.covered:]`, and then every generated token. Unlike
+    `ids`, it has the end-of-sequence token, and is there even if the prefix had to be rewritten."""
+    logprobs: bytes = b""
+    """An `array("f")` with a natural logarithm for each of `token_ids`. It is of the model's raw
+    distribution, before temperature, penalties and truncation. A token that the model did not
+    choose has NaN: one that encodes the prefix, or one that was put in to close the reasoning."""
+    top_ids: bytes = b""
+    """For each of `token_ids`, the `Sampling.logprobs` likeliest tokens in its place, likeliest
+    first. They are -1 for a token that the model did not choose."""
+    top_logprobs: bytes = b""
+    """An `array("f")` with the log-probability of each of `top_ids`, or NaN."""
