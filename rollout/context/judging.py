@@ -88,7 +88,8 @@ def _set_groups(samples: Iterable[Sample], grouped: Iterable[Grouped]) -> None:
 
 def _set_grades(samples: Iterable[Sample], graded: Iterable[Graded]) -> None:
     for sample, result in zip(samples, graded, strict=True):
-        sample.answer, sample.answer_rule, sample.verdict, sample.correct = result
+        sample.answer, sample.answer_rule, sample.verdict, sample.correct = result[:4]
+        sample.reward, sample.feedback = result.reward, result.feedback
         if sample.correct is False and sample.is_no_reply:
             sample.verdict, sample.correct = "no_reply", None
 

@@ -33,6 +33,14 @@ class GradeRequest(Request[tuple["Graded", ...]]):
 
 
 @dataclass(frozen=True)
+class GradeOneRequest(Request["Graded"]):
+    """Judge one output, at a cost in time or money that is worth a place in the journal."""
+
+    problem: Problem
+    output: Output
+
+
+@dataclass(frozen=True)
 class ReviewRequest(Request["Reviewed"]):
     """Both at once, so that each answer is found once. The groups still owe nothing to the gold."""
 
@@ -60,6 +68,8 @@ class Graded(NamedTuple):
     verdict: Verdict
     correct: bool | None
     """None unless the verdict is `correct`, `wrong` or `unanswered`: no other may be a label."""
+    reward: float | None = None
+    feedback: str | None = None
 
 
 class Reviewed(NamedTuple):

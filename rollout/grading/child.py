@@ -20,16 +20,19 @@ import psutil
 from rollout.base.plugins import load
 from rollout.base.printable import InertStream
 from rollout.errors import UsageError
-from rollout.grading.contract import Overran, Raised
+from rollout.grading.contract import Grade, Overran, Raised, checked_grade
 
 
 def serve(pipe: Connection, cpu_seconds: float, memory_mb: int) -> None:
     sys.stdout, sys.stderr = InertStream(sys.stdout), InertStream(sys.stderr)
     try:
-        function = load("grader.name", pipe.recv())
+        target, config = pipe.recv()
+        function = load("grader.name", target)
     except (UsageError, ImportError) as error:
         pipe.send(Raised(str(error)))
         return
+    if isinstance(function, type):
+        function = function(config).grade
     # The parent watches resident memory. This stops one huge allocation between two of its looks,
     # where the system enforces it: macOS does not.
     with suppress(ValueError, OSError):
@@ -45,19 +48,25 @@ def serve(pipe: Connection, cpu_seconds: float, memory_mb: int) -> None:
         pipe.send(result)
 
 
-def call(function: Any, arguments: tuple[Any, ...]) -> bool | Raised | Overran | None:
+def call(function: Any, arguments: tuple[Any, ...]) -> Grade | bool | Raised | Overran | None:
     try:
         result = function(*arguments)
     except MemoryError:
         return Overran()
     except BaseException as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        where = f"{os.path.basename(frame.filename)}, line {frame.lineno}"
-        return Raised(f"{type(error).__name__}: {str(error)[:500]} ({where})")
+        return Raised(cause_of(error))
     if result is None or isinstance(result, bool):
         return result
-    kind = f"{type(result).__module__}.{type(result).__name__}".removeprefix("builtins.")
-    return Raised(f"returned a value of type {kind}; return True, False or None")
+    try:
+        return checked_grade(result)
+    except TypeError as error:
+        return Raised(str(error))
+
+
+def cause_of(error: BaseException) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{os.path.basename(frame.filename)}, line {frame.lineno}"
+    return f"{type(error).__name__}: {str(error)[:500]} ({where})"
 
 
 def end_with(parent: int) -> None:

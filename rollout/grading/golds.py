@@ -2,29 +2,26 @@
 
 import threading
 
-from rollout.base.plugins import is_plugin, load
 from rollout.config.grader import GraderConfig
 from rollout.core.problem import Problem
 from rollout.errors import RequestError
-from rollout.grading.contract import GradingTask
-from rollout.grading.graders import GRADERS
+from rollout.grading.contract import Grader
+from rollout.grading.graders import build_grader
 
-_tasks: dict[GraderConfig, GradingTask] = {}
+_tasks: dict[GraderConfig, Grader] = {}
 _lock = threading.Lock()  # A session prepares its concurrent runs in threads.
 
 
 def ungradable(config: GraderConfig, problem: Problem) -> str | None:
     """Why no answer to the problem could be judged, and the cure; None if one could.
 
-    A missing gold is no fault, and a user's grader is trusted with any gold. A formula is parsed
+    A missing gold is no fault, and a user's function is trusted with any gold. A formula is parsed
     in a child process, under the grader's limits. That process serves later calls too, until
     `end_checks` is called or this process ends.
     """
-    if is_plugin(config.name):
-        return None
     with _lock:
         if config not in _tasks:
-            _tasks[config] = load("grader.name", config.name, GRADERS)(config)
+            _tasks[config] = build_grader(config)
         try:
             return _tasks[config].ungradable(problem)
         except RequestError as error:  # It would fail the problem in the same way later.

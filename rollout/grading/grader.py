@@ -1,14 +1,17 @@
 """The engine that a grader replica hosts."""
 
 import asyncio
+import inspect
+import json
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import overload
 
-from rollout.base.plugins import is_plugin, load
 from rollout.config.grader import GraderConfig
 from rollout.core.control_tokens import spelt_control
 from rollout.core.grading import (
     Graded,
+    GradeOneRequest,
     GradeRequest,
     Grouped,
     GroupRequest,
@@ -19,37 +22,34 @@ from rollout.core.grading import (
 )
 from rollout.core.problem import Problem
 from rollout.core.reasoning import split_reasoning
-from rollout.grading.contract import Found, GradingTask
+from rollout.grading.contract import Attempt, Found, Grade, checked_grade
 from rollout.grading.gold_text import UnreadableGold
-from rollout.grading.graders import GRADERS
+from rollout.grading.graders import build_grader
 from rollout.grading.pace import Pace
-from rollout.grading.tasks.custom import Custom
 from rollout.serving import Capacity
 
 LABELS: dict[Verdict, bool] = {"correct": True, "wrong": False, "unanswered": False}
 
 
-class Grader:
+class GraderEngine:
     """Groups and judges outputs. A result depends on its request alone.
 
     Only work that cannot run away happens in this process. A request has at most one job in a
     child process at a time, so slow requests take turns, and the others never wait for them.
     """
 
-    capacity = Capacity(requests=256)
-
     def __init__(self, config: GraderConfig, in_a_run: bool = False) -> None:
         """A run checks its golds first. One that it missed must not fail on every resume."""
         self._in_a_run = in_a_run
-        build = Custom if is_plugin(config.name) else load("grader.name", config.name, GRADERS)
-        self._task: GradingTask = build(config)
+        self._grader = build_grader(config)
+        self.capacity = Capacity(requests=self._grader.concurrency)
         self._judged = 0
         self._pace = Pace()
 
     @property
     def progress(self) -> int:
         """Judgements finished: outputs read and graded, and comparisons made in a child."""
-        return self._judged + self._task.progress
+        return self._judged + self._grader.progress
 
     @overload
     async def run(self, request: GroupRequest) -> tuple[Grouped, ...]: ...
@@ -57,9 +57,14 @@ class Grader:
     async def run(self, request: GradeRequest) -> tuple[Graded, ...]: ...
     @overload
     async def run(self, request: ReviewRequest) -> Reviewed: ...
+    @overload
+    async def run(self, request: GradeOneRequest) -> Graded: ...
     async def run(
-        self, request: GroupRequest | GradeRequest | ReviewRequest
-    ) -> tuple[Grouped, ...] | tuple[Graded, ...] | Reviewed:
+        self, request: GroupRequest | GradeRequest | ReviewRequest | GradeOneRequest
+    ) -> tuple[Grouped, ...] | tuple[Graded, ...] | Reviewed | Graded:
+        if isinstance(request, GradeOneRequest):
+            [one] = await self.run(GradeRequest(request.problem, (request.output,)))
+            return one
         outputs = request.outputs
         if isinstance(request, GroupRequest):
             return await self._group(await self._extract(outputs, request.problem))
@@ -71,20 +76,22 @@ class Grader:
         return Reviewed(await self._group(found), graded)
 
     async def close(self) -> None:
-        await asyncio.to_thread(self._task.close)
+        await asyncio.to_thread(self._grader.close)
 
     async def _extract(self, outputs: Iterable[Output], problem: str) -> list[Found | None]:
         found = []
         for output in outputs:
             await self._pace.share()
-            found.append(None if _suspect(output, problem) else self._task.extract(output, problem))
+            found.append(
+                None if _suspect(output, problem) else self._grader.extract(output, problem)
+            )
         return found
 
     async def _group(self, found: list[Found | None]) -> tuple[Grouped, ...]:
         # An answer with rivals votes as their list, which equals one of them only if all agree.
         listed = [", ".join((one.answer, *one.rivals)) if one else "" for one in found]
         answers = list(dict.fromkeys(filter(None, listed)))
-        groups = dict(zip(answers, await self._task.group(answers), strict=True))
+        groups = dict(zip(answers, await self._grader.group(answers), strict=True))
         self._judged += len(found)
         return tuple(
             Grouped(one.answer if one else None, groups.get(text))
@@ -94,27 +101,44 @@ class Grader:
     async def _grade(
         self, problem: Problem, outputs: Iterable[tuple[Output, Found | None]]
     ) -> tuple[Graded, ...]:
-        graded = []
+        graded, row = [], json.loads(problem.row)
         for output, found in outputs:
             await self._pace.share()
-            answer, rule, rivals = found or (None, None, ())
-            verdict: Verdict = "special_token"
-            if found or not _suspect(output, problem.text):
-                verdict = await self._judge(problem, output, answer)
-            for rival in () if self._task.reads_text else rivals:
-                if verdict in LABELS and await self._judge(problem, output, rival) != verdict:
-                    verdict = "undecided"
-            graded.append(Graded(answer, rule, verdict, LABELS.get(verdict)))
+            if found is None and _suspect(output, problem.text):
+                graded.append(Graded(None, None, "special_token", None))
+            else:
+                text, answer = (
+                    split_reasoning(output.text).response,
+                    found.answer if found else None,
+                )
+                attempt = Attempt(text, output.finished, answer, problem.text, problem.gold, row)
+                graded.append(await self._graded(attempt, found))
             self._judged += 1
         return tuple(graded)
 
-    async def _judge(self, problem: Problem, output: Output, answer: str | None) -> Verdict:
+    async def _graded(self, attempt: Attempt, found: Found | None) -> Graded:
+        answer, rule, rivals = found or (None, None, ())
+        grade = await self._ask(attempt)
+        for rival in () if self._grader.reads_text else rivals:
+            if grade.named_verdict in LABELS:
+                other = await self._ask(replace(attempt, answer=rival))
+                grade = grade if other.named_verdict == grade.named_verdict else Grade("undecided")
+        verdict, reward = grade.named_verdict, grade.reward
+        if verdict == "wrong" and answer is None and not attempt.finished:
+            verdict, reward = "unanswered", None  # It might have gone on to be right.
+        return Graded(answer, rule, verdict, LABELS.get(verdict), reward, grade.feedback)
+
+    async def _ask(self, attempt: Attempt) -> Grade:
         try:
-            return await self._task.judge(problem, output, answer)
+            result = self._grader.grade(attempt)
+            return checked_grade(await result if inspect.isawaitable(result) else result)
         except UnreadableGold:
             if self._in_a_run:
-                return "undecided"
+                return Grade("undecided")
             raise
+
+
+Grader = GraderEngine
 
 
 def _suspect(output: Output, problem: str) -> bool:

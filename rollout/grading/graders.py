@@ -4,10 +4,13 @@ import inspect
 import sys
 import threading
 from contextlib import nullcontext, redirect_stdout
+from typing import Any
 
 from rollout.base.plugins import is_plugin, load
 from rollout.config.grader import GraderConfig
 from rollout.errors import UsageError
+from rollout.grading.contract import Grader
+from rollout.prompts import MATHS
 
 GRADER_VERSION = 2
 """Raised whenever some output would get another answer, group or verdict than before."""
@@ -17,23 +20,48 @@ GRADERS = {
     "choice": "rollout.grading.tasks.choice:Choice",
     "exact": "rollout.grading.tasks.exact:Exact",
     "game24": "rollout.grading.tasks.game24:Game24",
+    "none": "rollout.grading.tasks.ungraded:Ungraded",
+    "judge": "rollout.grading.tasks.ungraded:LeftToJudge",
 }
 
 _REDIRECTING = threading.RLock()
 
 
 def check_grader(config: GraderConfig) -> None:
-    """Raise `UsageError` unless `config` names a grader, or a function that can serve as one."""
+    """Raise `UsageError` unless `config` names a grader that can work, or a function as one."""
+    code = _load(config)
+    if isinstance(code, type):
+        if not issubclass(code, Grader) or code.grade is Grader.grade:
+            fix = "derive it from rollout.Grader, and write its method grade(self, attempt)"
+            raise UsageError(f'grader.name: the class "{config.name}" is no grader; {fix}')
+        if not inspect.iscoroutinefunction(code.group):
+            raise UsageError(f'grader.name: write the method group of "{config.name}" as async def')
+        code.check(config)
+        return
+    try:
+        inspect.signature(code).bind(None)
+    except (TypeError, ValueError) as error:
+        fix = "write it as def grade(attempt) -> bool | None"
+        raise UsageError(f'grader.name: cannot call "{config.name}": {error}; {fix}') from error
+
+
+def default_prompt(config: GraderConfig) -> str:
+    """The `solve` template that the grader brings. A function finds answers as `math` does."""
+    code = _load(config)
+    return code.prompt if isinstance(code, type) and issubclass(code, Grader) else MATHS
+
+
+def build_grader(config: GraderConfig) -> Grader:
+    if is_plugin(config.name):
+        from rollout.grading.tasks.custom import Custom
+
+        return Custom(config)
+    grader: Grader = _load(config)(config)
+    return grader
+
+
+def _load(config: GraderConfig) -> Any:
     will_import = is_plugin(config.name) and config.name.partition(":")[0] not in sys.modules
     # A user's module may print as it loads.
     with _REDIRECTING, redirect_stdout(sys.stderr) if will_import else nullcontext():
-        function = load("grader.name", config.name, GRADERS)
-    if not is_plugin(config.name):
-        return
-    fix = "write it as def grade(attempt) -> bool | None"
-    try:
-        inspect.signature(function).bind(None)
-    except (TypeError, ValueError) as error:
-        raise UsageError(f'grader.name: cannot call "{config.name}": {error}; {fix}') from error
-    if inspect.iscoroutinefunction(function):
-        raise UsageError(f'grader.name: "{config.name}" is async; {fix}')
+        return load("grader.name", config.name, GRADERS)

@@ -125,7 +125,7 @@ def _is_no_reply(output: Output) -> bool:
 async def _graded(row: Row, task: asyncio.Task[Graded], names: dict[str, str]) -> GradedRow:
     verdict: str
     try:
-        answer, rule, verdict, correct = await task
+        answer, rule, verdict, correct, *_ = await task
         error = None
     except RequestError as failure:
         answer, rule, verdict, correct = None, None, "error", None

@@ -77,7 +77,7 @@ class Child:
 
     def _wait_until_loaded(self) -> None:
         try:
-            self._pipe.send_bytes(cloudpickle.dumps(self._target))
+            self._pipe.send_bytes(cloudpickle.dumps((self._target, self._config)))
         except (TypeError, PicklingError) as error:
             raise UsageError(f"grader.name: {self._target} cannot be pickled: {error}") from error
         if not self._pipe.poll(START_SECONDS):

@@ -28,6 +28,10 @@ FIELDS: Mapping[str, tuple[str, ...]] = {
 }
 """The templates that Rollout fills in, and the fields that each must have."""
 
+AS_WRITTEN = "{{ problem }}"
+MATHS = (resources.files(__name__) / "solve.txt").read_text("utf-8").removesuffix("\n")
+"""The `solve` template that asks for a box."""
+
 
 class PromptText(str):
     """A template itself, where a config otherwise names its file."""

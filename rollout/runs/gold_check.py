@@ -39,7 +39,8 @@ class GoldCheck:
     def reason(self, problem: Problem) -> str | None:
         """Why the problem cannot be graded, if it cannot. It is counted."""
         # Golds repeat, and only one that is unreadable alone can need its problem's options.
-        is_readable = problem.gold is not None and self._reads_alone(problem.gold)
+        gold = problem.gold if self._config.grader.needs_gold else None
+        is_readable = gold is not None and self._reads_alone(gold)
         reason = None if is_readable else ungradable(self._config.grader, problem)
         if reason:
             self.ungradable += 1

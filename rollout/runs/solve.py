@@ -60,7 +60,7 @@ class Solver:
             tree.keep(sample)
         samples = tree.samples
         async with new_calls() as calls:
-            await self._select(samples, Judging(task.problem, self._roles.verifier, calls, tree))
+            await self._select(samples, self._judging(task, calls, tree))
 
         # Built-in strategies cancel nothing, and their rows must not depend on what a crash left.
         if self._is_users and (cancelled := bill.remainder(samples)):
@@ -75,6 +75,9 @@ class Solver:
         if self._is_users:  # A field of the wrong type would stop the writer.
             to_table([Record(task.problem, samples)])
         return samples
+
+    def _judging(self, task: Task, calls: Calls, tree: Tree) -> Judging:
+        return Judging(task.problem, self._roles.verifier, calls, tree)
 
     async def _run_strategy(self, task: Task, calls: Calls, tree: Tree) -> None:
         if self._strategy is None:

@@ -1,1 +1,1 @@
-"""The graders, one to a file. Each is a `Task`."""
+"""The graders, one to a file. Each is a `Grader`."""

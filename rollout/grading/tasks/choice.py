@@ -8,10 +8,15 @@ from rollout.errors import RequestError
 from rollout.grading.contract import Found
 from rollout.grading.notation import is_foreign
 from rollout.grading.options import extract_choice, letters, listed_options, option_saying
-from rollout.grading.tasks.literal import Literal
+from rollout.grading.tasks.by_answer import ByAnswer
 
 
-class Choice(Literal):
+class Choice(ByAnswer):
+    prompt = (
+        "{{ problem }}\n\nWork this out step by step, with a blank line between steps. "
+        'End with a line that holds "Answer:" and the letter of your choice.'
+    )
+
     def extract(self, output: Output, problem: str) -> Found | None:
         return extract_choice(output, listed_options(problem))
 
@@ -20,7 +25,7 @@ class Choice(Literal):
             return None
         return f"the gold answer {problem.gold[:80]!r} names no option; give its letter, A to J"
 
-    async def judge(self, problem: Problem, output: Output, answer: str | None) -> Verdict:
+    async def verdict(self, problem: Problem, answer: str | None) -> Verdict:
         if problem.gold is None:
             return "no_gold"
         if reason := self.ungradable(problem):

@@ -10,7 +10,7 @@ from rollout.grading.extraction import Style, extract
 from rollout.grading.gold_text import STAND_IN
 from rollout.grading.notation import unwrap
 from rollout.grading.sentences import last_line
-from rollout.grading.tasks.literal import Literal
+from rollout.grading.tasks.by_answer import ByAnswer
 from rollout.grading.values import MAX_ANSWER
 from rollout.problems.values import gold_text
 
@@ -35,7 +35,12 @@ def _others(found: Found, answer: str) -> tuple[str, ...]:
 STYLE = Style(_stated, last_line)
 
 
-class Exact(Literal):
+class Exact(ByAnswer):
+    prompt = (
+        "{{ problem }}\n\nWork this out step by step, with a blank line between steps. "
+        'End with a line that holds "Answer:" and your answer alone.'
+    )
+
     def extract(self, output: Output, problem: str) -> Found | None:
         found = extract(output, STYLE)
         answer = found and _tidy(found.answer)
@@ -48,7 +53,7 @@ class Exact(Literal):
             return f"the gold is longer than any answer may be, which is {MAX_ANSWER:,} characters"
         return None
 
-    async def judge(self, problem: Problem, output: Output, answer: str | None) -> Verdict:
+    async def verdict(self, problem: Problem, answer: str | None) -> Verdict:
         if problem.gold is None:
             return "no_gold"
         if answer is None:

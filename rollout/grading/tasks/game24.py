@@ -12,7 +12,7 @@ from rollout.grading.contract import Found
 from rollout.grading.extraction import Style, extract
 from rollout.grading.notation import normalise
 from rollout.grading.sentences import last_line
-from rollout.grading.tasks.literal import Literal
+from rollout.grading.tasks.by_answer import ByAnswer
 
 TARGET = 24
 MAX_EXPRESSION = 200
@@ -47,7 +47,12 @@ def expression(text: str) -> str | None:
 STYLE = Style(str.strip, last_line)
 
 
-class Game24(Literal):
+class Game24(ByAnswer):
+    prompt = (
+        "{{ problem }}\n\nWork this out step by step, with a blank line between steps. "
+        'End with a line that holds "Answer:" and your whole expression.'
+    )
+
     def extract(self, output: Output, problem: str) -> Found | None:
         found = extract(output, STYLE)
         answer = found and expression(found.answer)
@@ -63,7 +68,7 @@ class Game24(Literal):
             return str(error)
         return None
 
-    async def judge(self, problem: Problem, output: Output, answer: str | None) -> Verdict:
+    async def verdict(self, problem: Problem, answer: str | None) -> Verdict:
         numbers = puzzle_numbers(problem.text)
         if answer is None:
             return "unanswered"

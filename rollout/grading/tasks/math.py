@@ -18,7 +18,9 @@ from rollout.grading.pace import Pace
 from rollout.grading.question import asks_for
 from rollout.grading.reading import read_value
 from rollout.grading.sandbox import Sandbox
+from rollout.grading.tasks.by_answer import ByAnswer
 from rollout.grading.values import Relation, Value, formulas
+from rollout.prompts import MATHS
 
 CACHED_CHECKS = 16_384
 STRIKES = 2
@@ -27,10 +29,11 @@ STRIKES = 2
 VERDICTS: dict[bool | None, Verdict] = {True: "correct", False: "wrong", None: "undecided"}
 
 
-class Math:
-    reads_text = False
+class Math(ByAnswer):
+    prompt = MATHS
 
     def __init__(self, config: GraderConfig) -> None:
+        super().__init__(config)
         self._sympy = Sandbox("rollout.grading.symbolic:check", config)
         self._checks: OrderedDict[tuple[str, ...], Future[Any]] = OrderedDict()
         self._pace = Pace()
@@ -93,7 +96,7 @@ class Math:
             readable = self._submit(gold).result() is True
         return None if readable else unreadable(gold)
 
-    async def judge(self, problem: Problem, output: Output, answer: str | None) -> Verdict:
+    async def verdict(self, problem: Problem, answer: str | None) -> Verdict:
         if problem.gold is None:
             return "no_gold"
         if answer is None:
