@@ -1,6 +1,7 @@
 """Takes an earlier run's results for requests that a new run would make again."""
 
 from functools import lru_cache
+from typing import cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,7 +9,7 @@ import pyarrow.compute as pc
 from rollout.base.hashing import HashIndex, hash63
 from rollout.config.run import RunConfig
 from rollout.context.calls import score_key
-from rollout.core.generation import Completion
+from rollout.core.generation import Completion, Finish
 from rollout.core.outcome import Result
 from rollout.core.scoring import ScoreRequest, Scores
 from rollout.errors import DamagedFile, RunStopped
@@ -56,12 +57,13 @@ class Reuse:
             if s.request_key and s.finished and s.length_tokens == s.generated_tokens:
                 results[s.request_key] = Completion(
                     s.output,
-                    "length" if s.cut_off else "stop",
+                    cast(Finish, s.finish_reason),
                     s.prompt_tokens or 0,
                     s.generated_tokens or 0,
                     s.cached_tokens,
                     opened=s.opened,
                     controls=s.controls,
+                    thinking_cut=s.thinking_cut,
                 )
             if self._scores and s.score is not None and s.kind == "solution":
                 request = ScoreRequest(problem.text, s.steps, not s.cut_off)

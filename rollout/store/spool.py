@@ -4,7 +4,6 @@ Reading the whole input first means that a bad row is found before a GPU is paid
 run of days does not depend on the input staying open or unchanged.
 """
 
-import itertools
 import pickle
 import weakref
 from collections.abc import Iterable, Iterator
@@ -13,8 +12,9 @@ from rollout.base.scratch import ScratchFile
 from rollout.core.outcome import Task
 from rollout.errors import UsageError
 from rollout.store.shards import ShardLog
+from rollout.store.sizes import task_bytes
 
-_BATCH = 64
+_BATCH_BYTES = 64 << 10
 
 
 class Spool:
@@ -27,13 +27,15 @@ class Spool:
         self._file = ScratchFile()
         weakref.finalize(self, self._file.close)
         undone = (task for task in tasks if self._is_undone(task, log))
-        while batch := list(itertools.islice(undone, _BATCH)):
+        self._batches = 0
+        while batch := _take(undone):
             self.remaining += len(batch)
+            self._batches += 1
             pickle.dump(batch, self._file)
 
     def __iter__(self) -> Iterator[Task]:
         self._file.seek(0)
-        for _ in range(0, self.remaining, _BATCH):
+        for _ in range(self._batches):
             yield from pickle.load(self._file)
 
     def _is_undone(self, task: Task, log: ShardLog) -> bool:
@@ -52,3 +54,11 @@ class Spool:
                 "give it a new id, or name a new output"
             )
         return committed is None
+
+
+def _take(tasks: Iterator[Task]) -> list[Task]:
+    batch, size = [], 0
+    while size < _BATCH_BYTES and (task := next(tasks, None)):
+        batch.append(task)
+        size += task_bytes(task)
+    return batch
