@@ -5,7 +5,10 @@ prefix cache and preemption all run. A model's folder needs a config and a token
 are never read. vLLM imports this file as it looks for its platform, so it must not import vLLM.
 """
 
+import atexit
 import os
+import tempfile
+import uuid
 from pathlib import Path
 
 _HERE = Path(__file__).resolve().parent
@@ -16,11 +19,15 @@ def environment(gib=79.6, traces=None, log=None, speed=1.0):
 
     `traces` is a JSON Lines file of `problem` and `completions`, which the model then writes.
     `log` gets a line for each step. A step takes an H100's time, by arithmetic, over `speed`.
+    The engines that start under one call's variables take turns on the card.
     """
+    clock = Path(tempfile.gettempdir(), f"simulated-card-{uuid.uuid4().hex}")
+    atexit.register(clock.unlink, missing_ok=True)
     paths = [_HERE / "site", _HERE.parents[2], os.environ.get("PYTHONPATH")]
     return {
         "PYTHONPATH": os.pathsep.join(str(path) for path in paths if path),
         "RAY_OVERRIDE_RESOURCES": '{"GPU": 1}',
+        "SIMULATED_CARD_CLOCK": str(clock),
         "SIMULATED_CARD_GIB": str(gib),
         "SIMULATED_CARD_TRACES": str(traces or ""),
         "SIMULATED_CARD_LOG": str(log or os.devnull),

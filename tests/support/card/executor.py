@@ -19,6 +19,7 @@ from vllm.v1.outputs import LogprobsLists, ModelRunnerOutput
 from vllm.v1.worker.worker_base import CompilationTimes
 
 from tests.support.card import memory_bytes
+from tests.support.card.clock import Clock
 from tests.support.card.model import Model, logprobs
 
 FLOPS = 6e14
@@ -35,7 +36,8 @@ class SimulatedExecutor(Executor):
         self._head = self.model_config.get_head_size()
         attention = 2 * self._head * (shape.num_attention_heads + shape.num_key_value_heads)
         layers = shape.num_hidden_layers * (attention + 3 * shape.intermediate_size)
-        self._parameters = shape.hidden_size * (layers + 2 * shape.vocab_size)
+        self._body, self._output_layer = (shape.hidden_size * n for n in (layers, shape.vocab_size))
+        self._parameters = self._body + 2 * self._output_layer
         self._token_bytes = 4 * shape.num_hidden_layers * shape.num_key_value_heads * self._head
         if 2 * self._parameters > memory_bytes():
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 1.16 GiB.")
@@ -43,7 +45,9 @@ class SimulatedExecutor(Executor):
         self._model = Model(tokenizer, os.environ["SIMULATED_CARD_TRACES"])
         self._speed = float(os.environ["SIMULATED_CARD_SPEED"])
         self._log = open(os.environ["SIMULATED_CARD_LOG"], "a", buffering=1)  # noqa: SIM115
-        self._outputs, self._readouts, self._free_at = {}, {}, 0.0
+        device = os.environ.get("CUDA_VISIBLE_DEVICES", "").partition(",")[0]
+        self._clock = Clock(os.environ["SIMULATED_CARD_CLOCK"], int(device or 0))
+        self._outputs, self._readouts, self._passes = {}, {}, {}
 
     def check_health(self):
         pass
@@ -57,19 +61,31 @@ class SimulatedExecutor(Executor):
         for name in step.finished_req_ids:
             self._outputs.pop(name, None)
             self._readouts.pop(name, None)
+            self._passes.pop(name, None)
         computed = dict(zip(continued.req_ids, continued.num_computed_tokens, strict=True))
         for new in step.scheduled_new_reqs:
             computed[new.req_id] = new.num_computed_tokens
             self._admit(new.req_id, new.prefill_token_ids, new.sampling_params)
 
         names, tokens, attended = list(step.num_scheduled_tokens), [], 0
+        logits, passes = len(names), {}
         for name, count in step.num_scheduled_tokens.items():
             reached, output = computed[name] + count, self._outputs[name]
             attended += reached
             tokens.append([output.next_token()] if reached >= output.length else [])
+            if name in self._passes:
+                start, rows = self._passes[name]
+                logits += max(0, min(reached, start + len(rows)) - max(computed[name], start))
+                if tokens[-1]:
+                    passes[name] = self._passes.pop(name)[1]
         if names:
-            self._take_time(len(names), step.total_num_scheduled_tokens, attended)
-        result = ModelRunnerOutput(names, tokens, logprobs=self._logprobs(names, tokens))
+            self._take_time(step, attended, logits)
+        result = ModelRunnerOutput(
+            names,
+            tokens,
+            logprobs=self._logprobs(names, tokens),
+            prompt_token_id_logprobs_dict=passes,
+        )
         return _done(result) if non_block else result
 
     def _admit(self, name, ids, sampling):
@@ -77,6 +93,9 @@ class SimulatedExecutor(Executor):
             self._outputs[name] = self._model.begin(ids, sampling)
         if wanted := sampling.logprob_token_ids:
             self._readouts[name] = (wanted, logprobs(ids, wanted))
+        if sampling.prompt_logprob_token_ids is not None:
+            start = sampling.prompt_logprob_start or 0
+            self._passes[name] = (start, _pass(ids, start, sampling.prompt_logprob_token_ids))
 
     def _logprobs(self, names, tokens):
         """A row for each request: its sampled token, and then the tokens that it asked about."""
@@ -92,13 +111,23 @@ class SimulatedExecutor(Executor):
                 values[row, 1 : 1 + len(wanted)] = found
         return LogprobsLists(ids, values, np.ones(len(names), np.int32))
 
-    def _take_time(self, requests, tokens, attended):
-        weights = 2 * self._parameters * max(1 / BYTES_A_SECOND, tokens / FLOPS)
-        seconds = STEP_SECONDS + weights + attended * self._token_bytes / BYTES_A_SECOND
-        # The real engine schedules the next step while this one runs.
-        self._free_at = max(self._free_at + seconds / self._speed, time.monotonic())
-        time.sleep(max(0.0, self._free_at - time.monotonic()))
-        line = {"time": time.time(), "requests": requests, "tokens": tokens, "seconds": seconds}
+    def _take_time(self, step, attended, logits):
+        """Every token passes the layers, but only `logits` of them pass the output layer."""
+        tokens = step.total_num_scheduled_tokens
+        seconds = STEP_SECONDS + attended * self._token_bytes / BYTES_A_SECOND
+        for parameters, rows in (self._body, tokens), (self._output_layer, logits):
+            seconds += 2 * parameters * max(1 / BYTES_A_SECOND, rows / FLOPS)
+        self._clock.take(seconds / self._speed, bool(step.scheduled_cached_reqs.req_ids))
+        line = {
+            "time": time.time(),
+            "model": os.path.basename(self.model_config.model),
+            "requests": len(step.num_scheduled_tokens),
+            "new": len(step.scheduled_new_reqs),
+            "preempted": len(step.preempted_req_ids or ()),
+            "tokens": tokens,
+            "attended": attended,
+            "seconds": seconds,
+        }
         print(json.dumps(line), file=self._log)
 
     def _get_supported_tasks(self):
@@ -136,6 +165,14 @@ class SimulatedExecutor(Executor):
                 f"max_num_seqs ({batch}) exceeds available Mamba cache blocks ({blocks})."
             )
         return CompilationTimes(0.0, 0.0)
+
+
+def _pass(ids, start, wanted):
+    """The log-probabilities at each place of a prompt from `start`. An id of -1 is padding."""
+    rows = torch.full(wanted.shape, -torch.inf)
+    for row in np.flatnonzero((wanted >= 0).any(axis=1)):
+        rows[row] = torch.tensor(logprobs(ids[: start + row + 1], wanted[row].tolist()))
+    return rows
 
 
 def _done(result):
