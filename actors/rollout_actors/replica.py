@@ -125,9 +125,9 @@ def _build(spec: Spec, folder: Path | None) -> Engine[Any, Any]:
         return build_generator(spec.config, folder)
     if isinstance(spec.config, VerifierConfig):
         return build_verifier(spec.config, folder)
-    from rollout.grading.grader import Grader
+    from rollout.grading.grader import GraderEngine
 
-    return Grader(spec.config, in_a_run=True)
+    return GraderEngine(spec.config, in_a_run=True)
 
 
 def _turn_on_gpu(shared: bool) -> contextlib.AbstractContextManager[object]:

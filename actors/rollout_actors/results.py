@@ -89,6 +89,7 @@ _COMPLETION: dict[str, Check] = {
     "opened": bool,
     "controls": _each(_text),
     "thinking_cut": bool,
+    **dict.fromkeys(("prompt_ids", "token_ids", "logprobs", "top_ids", "top_logprobs"), _bytes),
 }
 _SCORES: dict[str, Check] = {
     "status": _one_of(get_args(Scores.__annotations__["status"])),

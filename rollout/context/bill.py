@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from rollout.core.generation import Completion
 from rollout.core.outcome import Result
 from rollout.core.sample import CANCELLED, Sample
+from rollout.core.scoring import Scores
 
 
 class Bill:
@@ -21,7 +22,7 @@ class Bill:
             self._prompt += result.prompt_tokens
             self._cached += result.cached_tokens or 0
             self._generated += result.generated_tokens
-        else:
+        elif isinstance(result, Scores):
             self._verifier += result.tokens
             self._verifier_cached += result.cached_tokens
 
@@ -34,14 +35,15 @@ class Bill:
         while self._unasked:
             self.add(self._unasked.popitem()[1])
 
-        def unpaid(spent: int, column: str) -> int:
-            return max(0, spent - sum(getattr(sample, column) or 0 for sample in samples))
+        def unpaid(spent: int, *columns: str) -> int:
+            paid = sum(getattr(sample, column) or 0 for sample in samples for column in columns)
+            return max(0, spent - paid)
 
         last = max((sample.position[0] for sample in samples), default=-1)
         row = Sample((last + 1,), kind="auxiliary", origin=CANCELLED)
-        row.prompt_tokens = unpaid(self._prompt, "prompt_tokens")
+        row.prompt_tokens = unpaid(self._prompt, "prompt_tokens", "judge_prompt_tokens")
         row.cached_tokens = unpaid(self._cached, "cached_tokens")
-        row.generated_tokens = unpaid(self._generated, "generated_tokens")
+        row.generated_tokens = unpaid(self._generated, "generated_tokens", "judge_generated_tokens")
         if verifier_tokens := unpaid(self._verifier, "verifier_tokens"):
             row.verifier_tokens = verifier_tokens
             row.verifier_cached_tokens = unpaid(self._verifier_cached, "verifier_cached_tokens")

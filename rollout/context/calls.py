@@ -13,6 +13,7 @@ from rollout.config.generator import GeneratorConfig
 from rollout.config.run import RunConfig
 from rollout.context.bill import Bill
 from rollout.core.generation import Completion, GenerateRequest, Prefix, Sampling
+from rollout.core.grading import GradeOneRequest
 from rollout.core.messages import Message
 from rollout.core.outcome import Result
 from rollout.core.scoring import ScoreRequest, Scores
@@ -70,6 +71,9 @@ class GeneratorRole:
             max_tokens=config.max_tokens,
             stop=tuple(config.stop),
             template_options=config.template_options,
+            stop_loops=config.stop_loops,
+            thinking_tokens=config.thinking_tokens,
+            logprobs=config.logprobs,
         )
 
 
@@ -252,7 +256,7 @@ class Calls:
         del self._open[future]
         if future.cancelled():
             usage = submitted.withdraw()
-            if key is not None:
+            if key is not None and not isinstance(request, GradeOneRequest):
                 self._unsettled.add(usage)
                 usage.add_done_callback(partial(self._withdrawn, request))
         elif future.exception() is None and key is not None:

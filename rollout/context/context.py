@@ -33,6 +33,7 @@ class Context:
         roles: Roles,
         calls: Calls,
         tree: Tree,
+        judging: Judging,
         reused: Collection[str] = (),
     ) -> None:
         self._problem = problem
@@ -42,7 +43,7 @@ class Context:
         self._tree = tree
         self._needs = config.strategy.needs()
         self._generating = Generating(config, roles, calls, reused, self._needs.rollouts > 0)
-        self._judging = Judging(problem, roles.verifier, calls, tree)
+        self._judging = judging
         self._probe: list[Sample] = []
 
         self.problem = problem.text
@@ -211,6 +212,7 @@ class Context:
         for rollout in rollouts:
             solution.pay_for(rollout)
             rollout.prompt = solution.prompt
+            rollout.thinking_cut |= solution.thinking_cut and end > 0 and not in_thinking
             assert rollout.trace is not None
             text = rollout.trace.text
             opened = rollout.trace.opened

@@ -6,11 +6,12 @@ from operator import attrgetter
 from typing import Any, Literal
 
 from rollout.core.generation import Completion
+from rollout.core.grading import Graded
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
 from rollout.core.scoring import Scores
 
-Result = Completion | Scores
+Result = Completion | Scores | Graded
 
 
 Stage = Literal["generate", "score", "grade"]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from rollout.core.generation import Completion
+from rollout.core.generation import CUT_OFF, Completion
 from rollout.core.messages import Message
 from rollout.core.reasoning import Markup, join_reasoning
 from rollout.core.replies import ends_a_sentence, is_no_reply
@@ -81,6 +81,8 @@ class Sample:
     reward: float | None = None
     feedback: str | None = None
     thinking_cut: bool = False
+    judge_prompt_tokens: int | None = None
+    judge_generated_tokens: int | None = None
 
     trace: Trace | None = None
     """Not stored: what it takes to continue this sample."""
@@ -114,7 +116,7 @@ class Sample:
     @property
     def cut_off(self) -> bool:
         """Whether it ran out of tokens, or was ended because it was looping."""
-        return self.finish_reason in ("length", "loop")
+        return self.finish_reason in CUT_OFF
 
     @property
     def may_be_cut_off(self) -> bool:
@@ -141,7 +143,7 @@ class Sample:
     def charge(self, completion: Completion, reused: bool) -> None:
         """Count a request that added to this sample's text."""
         self._add_cost(completion)
-        self.thinking_cut |= getattr(completion, "thinking_cut", False)
+        self.thinking_cut |= completion.thinking_cut
         if self.length_tokens is not None:
             self.length_tokens += completion.generated_tokens
         if reused:

@@ -82,7 +82,8 @@ class Solver:
     async def _run_strategy(self, task: Task, calls: Calls, tree: Tree) -> None:
         if self._strategy is None:
             return
-        ctx = Context(task.problem, self._config, self._roles, calls, tree, task.reused)
+        judging = self._judging(task, calls, tree)
+        ctx = Context(task.problem, self._config, self._roles, calls, tree, judging, task.reused)
         returned = await self._strategy.function(ctx, self._config.strategy)
         if not isinstance(returned, list | tuple):
             raise RequestError("a strategy must return the list of samples to select from")

@@ -5,7 +5,7 @@ from before there were checksums are read without them.
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -24,13 +24,17 @@ _TRAILER_BYTES = 8  # The footer's length, and "PAR1".
 def encode(
     table: pa.Table,
     metadata: Mapping[bytes, str] = {},
-    group_rows: int | None = None,
+    group_rows: Sequence[int] = (),
     **options: Any,
 ) -> bytes:
+    """`group_rows` has the length of each row group. By default there is one."""
     sink = pa.BufferOutputStream()
     options |= {"compression": "zstd", "write_page_checksum": True}
     with pq.ParquetWriter(sink, table.schema, **options) as out:
-        out.write_table(table, row_group_size=group_rows)
+        start = 0
+        for rows in group_rows or [len(table)]:
+            out.write_table(table.slice(start, rows))
+            start += rows
         out.add_key_value_metadata({**metadata, _KEY: _BLANK})
     data = bytes(sink.getvalue())
     footer = _read_footer(pa.BufferReader(data))
@@ -46,9 +50,13 @@ def open_checked(file: BinaryIO) -> pq.ParquetFile:
     return pq.ParquetFile(file, metadata=metadata, pre_buffer=True, page_checksum_verification=True)
 
 
-def read_columns(file: pq.ParquetFile, columns: list[str] | None = None) -> pa.Table:
-    table = file.read(columns)
-    if table.num_rows != file.metadata.num_rows:  # No checksum covers the header of a page.
+def read_columns(
+    file: pq.ParquetFile, columns: list[str] | None = None, groups: range | None = None
+) -> pa.Table:
+    groups = groups or range(file.num_row_groups)
+    table = file.read_row_groups(groups, columns)
+    expected = sum(file.metadata.row_group(group).num_rows for group in groups)
+    if table.num_rows != expected:  # No checksum covers the header of a page.
         raise ValueError("it lacks some of its rows")
     return table
 

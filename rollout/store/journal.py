@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollout.core.generation import Completion
+from rollout.core.grading import Graded
 from rollout.core.outcome import Result
 from rollout.core.scoring import Scores
 from rollout.store.checksums import UNREADABLE, encode, open_checked, read_columns
@@ -26,6 +27,8 @@ _COMPLETION = pa.struct(
         "opened": pa.bool_(),
         "controls": pa.list_(pa.string()),
         "thinking_cut": pa.bool_(),
+        **dict.fromkeys(("prompt_ids", "token_ids", "logprobs"), pa.binary()),
+        **dict.fromkeys(("top_ids", "top_logprobs"), pa.binary()),
     }
 )
 _SCORES = pa.struct(
@@ -36,8 +39,20 @@ _SCORES = pa.struct(
         **dict.fromkeys(("tokens", "cached_tokens"), pa.int64()),
     }
 )
+_GRADED = pa.struct(
+    {
+        **dict.fromkeys(("answer", "rule", "verdict", "feedback"), pa.string()),
+        "correct": pa.bool_(),
+        "reward": pa.float64(),
+    }
+)
 _SCHEMA = pa.schema(
-    {"problem_id": pa.string(), "key": pa.string(), "completion": _COMPLETION, "scores": _SCORES}
+    {
+        **dict.fromkeys(("problem_id", "key"), pa.string()),
+        "completion": _COMPLETION,
+        "scores": _SCORES,
+        "graded": _GRADED,
+    }
 )
 # Not ".parquet", so that a recursive glob of the run finds only its samples.
 _SUFFIX = ".segment"
@@ -78,7 +93,8 @@ class Journal:
         problem_ids, keys, results = zip(*entries, strict=True)
         completions = [vars(r) if isinstance(r, Completion) else None for r in results]
         scores = [vars(r) if isinstance(r, Scores) else None for r in results]
-        table = pa.table([problem_ids, keys, completions, scores], schema=_SCHEMA)
+        graded = [r._asdict() if isinstance(r, Graded) else None for r in results]
+        table = pa.table([problem_ids, keys, completions, scores, graded], schema=_SCHEMA)
         name = f"journal/{uuid.uuid4().hex}{_SUFFIX}"
         # Noted first: the write may land although it reports a failure.
         self._segments[name] = list(set(problem_ids))
@@ -129,8 +145,9 @@ def has_journal(folder: Folder) -> bool:
 def _result(row: dict[str, Any]) -> Result:
     if completion := row["completion"]:
         completion["controls"] = tuple(completion.get("controls") or ())
-        completion["thinking_cut"] = bool(completion.get("thinking_cut"))
         return from_stored(Completion, completion)
+    if graded := row.get("graded"):
+        return Graded(**graded)
     scores = row["scores"]
     if scores["step_scores"] is not None:
         scores["step_scores"] = tuple(scores["step_scores"])

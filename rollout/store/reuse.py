@@ -1,7 +1,8 @@
 """Takes an earlier run's results for requests that a new run would make again."""
 
-from functools import lru_cache
-from typing import cast
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
+from typing import NamedTuple, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,10 +15,12 @@ from rollout.core.outcome import Result
 from rollout.core.scoring import ScoreRequest, Scores
 from rollout.errors import DamagedFile, RunStopped
 from rollout.loading.stored_settings import keep_settings
+from rollout.store.folder import READERS
 from rollout.store.manifest import Manifest
+from rollout.store.parts import Part
 from rollout.store.run import Run
 from rollout.store.schema import to_records
-from rollout.store.shards import read_shard, read_summaries, shard_numbers
+from rollout.store.shards import read_parts, read_shard, shard_numbers
 
 REUSE_NEEDS = ("seed", "generator", "prompts.solve")
 """The settings that a run must share with the one whose samples it reuses."""
@@ -30,6 +33,13 @@ def as_reused(config: RunConfig, earlier: Manifest) -> RunConfig:
     return keep_settings(config, earlier.config, chosen, REUSE_NEEDS)
 
 
+class _Place(NamedTuple):
+    shard: int
+    part: Part
+    """Without its ids, which the index holds in far less memory."""
+    problem_bytes: int
+
+
 class Reuse:
     """Only whole samples of a single request qualify: a search's steps need their token ids."""
 
@@ -37,18 +47,29 @@ class Reuse:
         self._run = run
         self._scores = scores
         self._verifier = run.manifest.identity("verifier")
-        self._shards = HashIndex()
-        for number, summary in read_summaries(run.folder, shard_numbers(run.folder), ids=True):
-            for problem_id in summary.problems:
-                self._shards.add(hash63(problem_id), number)
-        # Problems finish in about the order of the input, so a few shards are needed at a time.
-        self._shard = lru_cache(maxsize=8)(self._read)
+        self._index = HashIndex()
+        self._places: list[_Place] = []
+        numbers = shard_numbers(run.folder)
+        with ThreadPoolExecutor(READERS) as readers:
+            for start in range(0, len(numbers), READERS):
+                some = numbers[start : start + READERS]
+                found = readers.map(partial(read_parts, run.folder), some)
+                for number, parts in zip(some, found, strict=True):
+                    for part in parts:
+                        self._add(number, part)
+        # Problems finish in about the order of the input, so a few parts are needed at a time.
+        self._table = lru_cache(maxsize=8)(self._read)
+
+    def size(self, problem_id: str) -> int:
+        """About how many bytes its `results` take. It reads nothing."""
+        number = self._index.get(hash63(problem_id))
+        return 0 if number is None else self._places[number].problem_bytes
 
     def results(self, problem_id: str) -> dict[str, Result]:
-        number = self._shards.get(hash63(problem_id))
+        number = self._index.get(hash63(problem_id))
         if number is None:
             return {}
-        table = self._shard(number)
+        table = self._table(number)
         start = pc.index(table["problem_id"], problem_id).as_py()
         count = pc.sum(pc.equal(table["problem_id"], problem_id)).as_py()
         [(problem, samples)] = to_records(table.slice(start, count))
@@ -72,8 +93,15 @@ class Reuse:
                 results.setdefault(score_key(self._verifier, request), scores)
         return results
 
+    def _add(self, shard: int, part: Part) -> None:
+        for problem_id in part.problems:
+            self._index.add(hash63(problem_id), len(self._places))
+        problem_bytes = part.size // len(part.problems)
+        self._places.append(_Place(shard, part._replace(problems=[]), problem_bytes))
+
     def _read(self, number: int) -> pa.Table:
+        place = self._places[number]
         try:
-            return read_shard(self._run.folder, number, None)
+            return read_shard(self._run.folder, place.shard, None, place.part)
         except DamagedFile as error:  # Found in mid-run, when finished work must still be kept.
             raise RunStopped(f"reuse: {error}") from error

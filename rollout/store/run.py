@@ -12,7 +12,7 @@ from rollout.store.failures import read_failures
 from rollout.store.folder import Folder
 from rollout.store.manifest import read_manifest
 from rollout.store.schema import SCHEMA, Record, to_records
-from rollout.store.shards import ShardLog, read_shard, read_summaries, shard_numbers
+from rollout.store.shards import ShardLog, read_parts, read_shard, read_summaries, shard_numbers
 from rollout.store.status import Status
 from rollout.store.tally import Tally
 
@@ -49,7 +49,7 @@ class Run:
     def records(self, columns: Sequence[str] | None = None) -> Iterator[Record]:
         """Each problem with its samples. Fields outside `columns` keep their defaults."""
         wanted = columns and list(dict.fromkeys(["problem_id", "sample_id", *columns]))
-        for table in self.tables(wanted):
+        for table in self.tables(wanted) if wanted else self._parts():
             yield from to_records(table)
 
     def has(self, column: str) -> bool:
@@ -68,6 +68,13 @@ class Run:
         if status.state != "unfinished" and 0 < witnessed < tally.problems:
             ShardLog(self.folder)  # A shard has appeared since. This raises if it repeats others.
         return status
+
+    def _parts(self) -> Iterator[pa.Table]:
+        """Every column, a few megabytes at a time."""
+        for number in shard_numbers(self.folder):
+            for part in read_parts(self.folder, number):
+                if (table := read_shard(self.folder, number, None, part)) is not None:
+                    yield table
 
     def _survey(self) -> tuple[Tally, list[Failure]]:
         tally, failures = Tally(), read_failures(self.folder)

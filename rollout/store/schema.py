@@ -18,6 +18,7 @@ from rollout.core.problem import Problem
 from rollout.core.reasoning import Markup
 from rollout.core.sample import Position, Sample, position_id
 from rollout.store import format_1
+from rollout.store.parts import PART_BYTES
 
 _TEXT, _COUNT, _REAL, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 
@@ -71,6 +72,8 @@ _SAMPLE_COLUMNS = {
     "reward": _REAL,
     "feedback": _TEXT,
     "thinking_cut": _FLAG,
+    "judge_prompt_tokens": _COUNT,
+    "judge_generated_tokens": _COUNT,
 }
 SCHEMA = pa.schema(
     [
@@ -115,7 +118,8 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
 
 def to_records(table: pa.Table) -> Iterator[Record]:
     """The reverse of `to_table`. Columns that `table` lacks are left at their defaults."""
-    rows = (row for batch in table.to_batches(1024) for row in batch.to_pylist())
+    at_once = min(1024, 1 + len(table) * PART_BYTES // max(table.nbytes, 1))
+    rows = (row for batch in table.to_batches(at_once) for row in batch.to_pylist())
     for problem_id, group in itertools.groupby(rows, key=lambda row: row["problem_id"]):
         first, *others = group
         problem = Problem(

@@ -21,6 +21,7 @@ from rollout.base.hashing import HashIndex, hash63
 from rollout.errors import DamagedFile, StorageError
 from rollout.store.checksums import UNREADABLE, encode, open_checked, read_columns
 from rollout.store.folder import READERS, Folder
+from rollout.store.parts import Part, find_parts, group_rows
 from rollout.store.schema import SCHEMA, Record, conform, to_table
 from rollout.store.stored_records import from_stored
 from rollout.store.tally import Tally
@@ -29,7 +30,6 @@ T = TypeVar("T")
 
 _NAME = re.compile(r"samples/part-(\d+)\.parquet")
 _TALLY_KEY = b"rollout.tally"
-_ROW_GROUP_BYTES = 64 << 20
 
 
 class ShardSummary(NamedTuple):
@@ -49,15 +49,26 @@ def shard_numbers(folder: Folder) -> range:
     return range(max((int(match[1]) + 1 for match in found if match), default=0))
 
 
-def read_shard(folder: Folder, number: int, columns: Sequence[str] | None) -> pa.Table | None:
+def read_shard(
+    folder: Folder, number: int, columns: Sequence[str] | None, part: Part | None = None
+) -> pa.Table | None:
     """In today's schema, whichever release wrote the shard."""
     schema = SCHEMA if columns is None else pa.schema(map(SCHEMA.field, columns))
 
     def rows(shard: pq.ParquetFile) -> pa.Table:
         stored = set(shard.schema_arrow.names)
-        return conform(read_columns(shard, [n for n in schema.names if n in stored]), schema)
+        names = [name for name in schema.names if name in stored]
+        return conform(read_columns(shard, names, part.groups if part else None), schema)
 
     return _read(folder, number, rows)
+
+
+def read_parts(folder: Folder, number: int) -> list[Part]:
+    def parts(shard: pq.ParquetFile) -> list[Part]:
+        problem_ids = read_columns(shard, ["problem_id"])["problem_id"].to_pylist()
+        return list(find_parts(problem_ids, shard.metadata))
+
+    return _read(folder, number, parts) or []
 
 
 def read_summary(folder: Folder, number: int, ids: bool = True) -> ShardSummary | None:
@@ -160,8 +171,8 @@ class ShardLog:
 
 
 def _encode(table: pa.Table, tally: Tally) -> bytes:
-    rows = max(1, table.num_rows * _ROW_GROUP_BYTES // max(table.nbytes, 1))
+    rows = group_rows(table["problem_id"].to_pylist(), table.nbytes)
     # Statistics of free text are of no use, and would swell the footer that `status` reads.
     indexed = [f.name for f in table.schema if pa.types.is_primitive(f.type)] + ["problem_id"]
     metadata = {_TALLY_KEY: json.dumps(asdict(tally))}
-    return encode(table, metadata, min(rows, table.num_rows), write_statistics=indexed)
+    return encode(table, metadata, rows, write_statistics=indexed)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 
+from rollout.core.pass_rate import unbiased
 from rollout.core.sample import DEPTH_LIMIT, Sample
 from rollout.core.selection import best_score, vote, weighted_vote
 from rollout.store.schema import Record
@@ -14,6 +15,8 @@ class Tally:
     rows: int = 0
     solutions: int = 0
     cut_off: int = 0
+    looped: int = 0
+    """Those of the cut-off solutions that were ended for repeating themselves."""
     unanswered: int = 0
     undecided: int = 0
     duplicates: int = 0
@@ -84,6 +87,7 @@ class Tally:
         self.duplicates += len(solutions) - len({(s.reasoning, s.text) for s in solutions})
         for solution in solutions:
             self.cut_off += solution.cut_off
+            self.looped += solution.finish_reason == "loop"
             self.unanswered += solution.answer is None
             self.undecided += solution.verdict == "undecided"
             self.timeouts += solution.verdict == "timeout"
@@ -100,7 +104,8 @@ class Tally:
         self.graded += 1
         right = [sample for sample in candidates if sample.correct]
         if right:
-            self.one_sample += len(right) / len(candidates)
+            counted = unbiased(candidates)
+            self.one_sample += sum(bool(sample.correct) for sample in counted) / len(counted)
             self.any_correct += 1
             self.selected += any(sample.selected for sample in right)
             self.vote += vote(candidates) in right

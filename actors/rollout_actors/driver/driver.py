@@ -5,8 +5,8 @@ scheduler that dies is replaced, and gets the unfinished problems again with the
 """
 
 import asyncio
-import itertools
 import logging
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -22,6 +22,7 @@ from rollout.store.journal import Entry
 from rollout.store.logs import MOST_IN_AN_ATTEMPT, ReplicaLog, write_log
 from rollout.store.reuse import Reuse
 from rollout.store.schema import Record
+from rollout.store.sizes import task_bytes
 from rollout.store.spool import Spool
 from rollout.store.tally import Tally
 from rollout.store.writer import Writer
@@ -35,6 +36,8 @@ from rollout_actors.scheduler import SchedulerReport
 log = logging.getLogger("rollout")
 
 INBOX = 1024
+INBOX_BYTES = 16 << 20
+"""The scheduler's inbox is full at so many problems, or so many bytes of them."""
 MAX_BACKLOG_SHARDS = 2
 MAX_FRUITLESS_SCHEDULERS = 5
 
@@ -79,6 +82,8 @@ class Driver:
         self._attempt = RunAttempt(todo.total, config.problems.partition)
         self._remaining = todo.remaining
         self._unfinished: dict[str, Task] = {}
+        self._inbox: deque[int] = deque()
+        """The size of each task that the scheduler has yet to admit."""
         self._replay: dict[str, dict[str, Result]] = {}
         failures = read_failures(writer.folder)
         self._breaker = Breaker(set(failures))
@@ -141,7 +146,7 @@ class Driver:
         await scheduler.begin(self._config, self._stage, self._spending.tokens_left(before))
         try:
             unfinished = list(self._unfinished.values())
-            batch = await self._prepare(unfinished + self._next_tasks(INBOX - len(unfinished)))
+            batch = await self._prepare(unfinished + self._next_tasks(len(unfinished)))
             while self._remaining:
                 report = await scheduler.exchange(batch)
                 self._take(report, before)
@@ -152,8 +157,8 @@ class Driver:
                     self._check(report.stopped)
                     await self._wind_down(scheduler, report)
                     writer_is_behind = self._writer.backlog > MAX_BACKLOG_SHARDS
-                    wanted = 0 if writer_is_behind else INBOX - report.waiting
-                    batch = await self._prepare(self._next_tasks(wanted))
+                    tasks = [] if writer_is_behind else self._next_tasks(report.waiting)
+                    batch = await self._prepare(tasks)
             if complaint := self._watch.complaint:
                 log.warning("%s", complaint)
         finally:
@@ -166,9 +171,13 @@ class Driver:
             address = await self._flusher.patiently(save)
             log.warning("the end of the %s replica's log is in %s", replica_log.role, address)
 
-    def _next_tasks(self, count: int) -> list[Task]:
-        tasks = []
-        for task in itertools.islice(self._tasks, max(count, 0)):
+    def _next_tasks(self, waiting: int) -> list[Task]:
+        """Enough to fill the scheduler's inbox, in which some are `waiting`."""
+        while len(self._inbox) > waiting:
+            self._inbox.popleft()
+        room = INBOX_BYTES - sum(self._inbox)
+        tasks: list[Task] = []
+        while waiting + len(tasks) < INBOX and room > 0 and (task := next(self._tasks, None)):
             if task.problem.id in self._writer.log:  # Another driver has done it meanwhile.
                 self._remaining -= 1
             else:
@@ -177,6 +186,9 @@ class Driver:
                 self._unfinished[task.problem.id] = task
                 self._breaker.admit(task.problem.id)
                 tasks.append(task)
+                size = task_bytes(task) + (self._reuse.size(task.problem.id) if self._reuse else 0)
+                self._inbox.append(size)
+                room -= size
         return tasks
 
     async def _prepare(self, tasks: list[Task]) -> list[Task]:
