@@ -1,5 +1,6 @@
 """Puts a transformers model on the device, and within the memory, that its replica was given."""
 
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,9 @@ from rollout.models.settings import longest_context, read_settings
 
 _UNSTATED_CONTEXT = 2048
 _CPU_CACHE_BYTES = 4 << 30
+_LOADING = threading.Lock()
+"""While transformers builds a model, it turns off weight tying and changes the default dtype for
+the whole process. Two threads at once lose a tied head, or leave tying off for good."""
 
 
 def pick_device(config: ModelConfig) -> torch.device:
@@ -45,6 +49,13 @@ def context_length(config: ModelConfig, folder: Path) -> int:
     return config.context_length or longest_context(folder) or _UNSTATED_CONTEXT
 
 
+def read_weights(model_class: Any, folder: Path, **options: Any) -> tuple[Any, list[str]]:
+    """The model, and the names of the weights that its checkpoint lacks."""
+    with _LOADING:
+        model, report = model_class.from_pretrained(folder, output_loading_info=True, **options)
+    return model, sorted(report["missing_keys"])
+
+
 def load_model(model_class: Any, config: ModelConfig, folder: Path, **options: Any) -> Any:
     """The model in `folder`, ready for inference. `options` go to `from_pretrained`.
 
@@ -57,12 +68,12 @@ def load_model(model_class: Any, config: ModelConfig, folder: Path, **options: A
         torch.set_num_threads(cores())
     logging.disable_progress_bar()
     try:
-        model, report = model_class.from_pretrained(
+        model, missing = read_weights(
+            model_class,
             folder,
             dtype=pick_dtype(config, folder, device),
             device_map=device,
             trust_remote_code=config.trust_remote_code,
-            output_loading_info=True,
             **options,
         )
     except torch.OutOfMemoryError as error:
@@ -71,7 +82,7 @@ def load_model(model_class: Any, config: ModelConfig, folder: Path, **options: A
     except ValueError as error:
         cause = str(error).strip().partition("\n")[0]
         raise BadValue("model", f"transformers cannot load {config.model}: {cause}") from error
-    if missing := sorted(report["missing_keys"]):
+    if missing:
         cause = f"{config.model} has no weights for {', '.join(missing[:3])}"
         raise BadValue("model", f"{cause}, so it is not a {type(model).__name__}")
     return model.eval().requires_grad_(False)

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from rollout.base.checks import BadValue
 from rollout.config.training import TrainConfig
 from rollout.models.files import support_files
+from rollout.models.loading import read_weights
 from rollout.models.settings import PROMPTING, is_classifier, read_settings
 from rollout.training import losses
 from rollout.training.encoding import VERIFIER_FORMAT
@@ -141,12 +142,8 @@ def _load(config: TrainConfig, folder: Path, dtype: torch.dtype | str) -> Any:
     if not is_generator:
         kind, options = transformers.AutoModelForSequenceClassification, {"num_labels": 1}
     try:
-        model, report = kind.from_pretrained(
-            folder,
-            dtype=dtype,
-            trust_remote_code=config.trust_remote_code,
-            output_loading_info=True,
-            **options,
+        model, lacking = read_weights(
+            kind, folder, dtype=dtype, trust_remote_code=config.trust_remote_code, **options
         )
     except (ValueError, RuntimeError) as error:
         cause = str(error).strip().partition("\n")[0]
@@ -154,7 +151,7 @@ def _load(config: TrainConfig, folder: Path, dtype: torch.dtype | str) -> Any:
     head = getattr(model, "score", None)
     if not is_generator and not (isinstance(head, nn.Linear) and head.bias is None):
         raise BadValue("model", f"a {type(model).__name__} is no decoder with a plain score layer")
-    if missing := sorted(set(report["missing_keys"]) - {"score.weight"}):
+    if missing := [name for name in lacking if name != "score.weight"]:
         raise BadValue("model", f"{config.model} has no weights for {', '.join(missing[:3])}")
     return model
 

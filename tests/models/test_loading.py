@@ -1,8 +1,9 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from transformers import AutoModelForSequenceClassification
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
 
 from rollout.config.model import ModelConfig
 from rollout.errors import UsageError
@@ -31,6 +32,17 @@ def test_a_head_that_would_be_random_is_refused(tmp_path):
     config = ModelConfig(tiny_model(tmp_path, sentencepiece=True))
     with pytest.raises(UsageError, match=r"no weights for score\.weight"):
         loading.load_model(AutoModelForSequenceClassification, config, tmp_path)
+
+
+def test_models_that_load_at_once_keep_their_tied_heads(tmp_path):
+    config = ModelConfig(tiny_model(tmp_path, settings={"tie_word_embeddings": True}))
+
+    def load(_):
+        return loading.load_model(AutoModelForCausalLM, config, tmp_path)
+
+    with ThreadPoolExecutor(4) as threads:
+        models = list(threads.map(load, range(24)))
+    assert all(model.lm_head.weight is model.model.embed_tokens.weight for model in models)
 
 
 def test_vllm_takes_its_share_of_a_gpu_and_no_gpu_from_ray(tmp_path):
