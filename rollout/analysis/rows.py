@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollout.base.hashing import hash63
+from rollout.core.pass_rate import STOPPED_ON
 from rollout.errors import UsageError
 from rollout.store.run import Run
 from rollout.store.shards import read_shard, shard_numbers
@@ -24,7 +25,7 @@ _COLUMNS = (
     *("problem_id", "problem", "gold", "sample_id", "parent_id", "kind", "origin", "candidate"),
     *("selected", "answer_group", "verdict", "correct", "score", "step_labels", "length_tokens"),
     *("prompt_tokens", "cached_tokens", "generated_tokens", "verifier_tokens", "score_status"),
-    "verifier_cached_tokens",
+    *("verifier_cached_tokens", "notes"),
 )
 
 
@@ -65,6 +66,7 @@ class Rows(_Arrays):
     candidate: Array
     selected: Array
     supplied: Array
+    stopped_on: Array
     group: Array
     score: Array
     label: Array
@@ -159,6 +161,7 @@ def _rows(table: pa.Table, sizes: Array) -> Rows:
         candidate=_filled(table["candidate"], False) & _equal(table["kind"], "solution"),
         selected=_filled(table["selected"], False),
         supplied=_equal(table["origin"], "supplied"),
+        stopped_on=_noted(table["notes"].chunk(0), STOPPED_ON),
         group=_filled(pc.cast(table["answer_group"], pa.int32()), NO_GROUP),
         score=_filled(table["score"], np.nan),
         label=label,
@@ -197,6 +200,12 @@ def _steps_label(labels: pa.ListArray) -> Array:
     for label in (RIGHT, UNKNOWN, WRONG):
         whole[owners[steps == label]] = label
     return whole
+
+
+def _noted(notes: pa.ListArray, note: str) -> Array:
+    noted = np.zeros(len(notes), bool)
+    noted[pc.list_parent_indices(notes).to_numpy()[_equal(pc.list_flatten(notes), note)]] = True
+    return noted
 
 
 def _equal(column: pa.ChunkedArray, value: str | int) -> Array:

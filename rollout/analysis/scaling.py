@@ -129,14 +129,18 @@ class Scaling:
         return sorted((o for o in outcomes if o.method == self.own_method), key=lambda o: o.n)
 
     def pass_rates(self) -> Array:
-        """The share of each problem's candidates that are right."""
-        right = self._right[:-1] & self._rows.candidate
-        rates: Array = np.bincount(self._owners, right) / np.maximum(self._counts, 1)
+        """The share of each problem's candidates that are right, of those that `unbiased` takes."""
+        alone = self._counts[self._owners] == 1
+        counted = self._rows.candidate & (alone | ~self._rows.stopped_on)
+        totals = np.maximum(np.bincount(self._owners, counted), 1)
+        rates: Array = np.bincount(self._owners, self._right[:-1] & counted) / totals
         return rates
 
     def _whole(self) -> list[Outcome]:
         right = defaultdict[str, Array](lambda: np.zeros(self._problems, np.float32))
-        right["any_correct"][:] = self.pass_rates() > 0
+        right["any_correct"][:] = np.bincount(
+            self._owners, self._right[:-1] & self._rows.candidate
+        ).astype(bool)
         starts, padded = starts_of(self._counts), np.append(self._candidates, NONE)
         for count in np.unique(self._counts):
             problems = np.flatnonzero(self._counts == count)

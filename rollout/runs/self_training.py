@@ -15,11 +15,15 @@ from rollout.config.training import TrainConfig
 from rollout.core.problem import Problem
 from rollout.errors import FinalCause, RunStopped, UsageError, reworded
 from rollout.exports.export import EmptyExport, export
+from rollout.exports.formats.sft import Sft
 from rollout.exports.options import ExportOptions
 from rollout.exports.summary import ExportSummary
 from rollout.runs.prepare import Prepared, output_folder, prepare
 from rollout.runs.resolve import HasGpus, assume_gpus, resolve
+from rollout.store.folder import Folder
+from rollout.store.manifest import read_manifest
 from rollout.store.run import Run
+from rollout.strategies.quota import QuotaConfig
 from rollout.strategies.revision import RevisionConfig
 from rollout.strategies.rise import RiseConfig
 from rollout.training.holdout import Holdout
@@ -82,7 +86,21 @@ class SelfTraining:
 
     def _generate(self, number: int) -> Figures:
         run = replace(self._config.run, generator=self._model(number - 1))
-        return self._complete(run, self._path(number, "generation"), self._holdout.trains)[1]
+        output = self._path(number, "generation")
+        run = replace(run, strategy=self._drawing(output))
+        return self._complete(run, output, self._holdout.trains)[1]
+
+    def _drawing(self, output: str) -> StrategyConfig:
+        """ReST-EM keeps a problem's first right solutions, so it need not draw the rest."""
+        config, strategy = self._config, self._config.strategy
+        kept = Sft.per_problem if config.per_problem is None else config.per_problem
+        keeps_the_first = config.verifier is None and config.grader.needs_gold
+        if strategy.name != "best_of_n" or not keeps_the_first or not 0 < kept < strategy.n:
+            return strategy
+        begun = read_manifest(Folder(output))
+        if begun and begun.config["strategy"]["name"] == strategy.name:
+            return strategy
+        return QuotaConfig("quota", strategy.n, strategy.select, right=kept)
 
     def _filter(self, number: int) -> Figures:
         config = self._config

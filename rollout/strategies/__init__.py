@@ -26,6 +26,7 @@ STRATEGIES = {
         "self_refine",
         "self_critique",
         "adaptive",
+        "quota",
         "compute_optimal",
         "star",
         "rise",

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from rollout.base.checks import BadValue, one_of, within
 from rollout.config.strategy import MAX_N, Bounds, Needs, StrategyConfig
 from rollout.context.context import Context
+from rollout.core.pass_rate import STOPPED_ON
 from rollout.core.sample import Sample
 from rollout.core.selection import best_score, in_order, keep_best
 from rollout.core.stopping import RULES, fewest_to_settle, top_two
@@ -95,6 +96,7 @@ async def _until_good(ctx: Context, cfg: AdaptiveConfig) -> tuple[list[Sample], 
         await asyncio.gather(ctx.score(wave), ctx.group(wave))
         for used, sample in enumerate(wave, len(solutions) + 1):
             if cfg.accepts(sample):
+                sample.notes += (STOPPED_ON,)
                 return solutions + wave, used
         solutions += wave
     return solutions, len(solutions)

@@ -80,6 +80,13 @@ def test_each_round_trains_the_base_on_the_last_models_samples_until_no_gain(loo
         loop(None, "strategy.n=2", "growth=1.5", "problems.limit=7")
 
 
+def test_rest_em_draws_only_the_right_solutions_that_it_keeps(loop, tmp_path):
+    rounds = loop(solving(1, 1), "rounds=1", "strategy.n=6", "per_problem=1")
+    generation = Run(tmp_path / "out/round-1/generation")
+    assert generation.config["strategy"]["name"] == "quota"
+    assert (rounds[1].rows, generation.status().solutions) == (4, 4)
+
+
 def test_rise_reports_the_oracle_apart_and_stops_by_the_vote(loop, tmp_path, capsys):
     def answers(round, problem, turn):
         return int(turn == 1 or problem == 0) if round or problem >= 4 else int(problem == 0)
