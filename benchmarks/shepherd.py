@@ -3,8 +3,8 @@
 All sides label the same solutions on the same replica. The solutions are sampled beforehand, and
 those that were cut off are left out. A step counts once it has a label, measured or inferred.
 The sides share their seeds, so labels differ where they are inferred, and not by chance.
-`one-by-one` also stops a step's rollouts at the first success, so it needs a larger job to fill a
-batch.
+The `hard` sides also stop a step's rollouts at the first success, so they need a larger job to fill
+a batch.
 """
 
 import contextlib
@@ -17,11 +17,13 @@ from typing import Any, NamedTuple
 
 from benchmarks.harness import WARM_UP, Timed, compare, options, report
 from benchmarks.runs import LARGER, Runs, Workload
+from rollout.store.run import Run
 
 METHODS = {
     "binary": {"labels": "soft", "search": "binary"},
-    "one-by-one": {"labels": "hard", "search": "binary"},
+    "hard-binary": {"labels": "hard", "search": "binary"},
     "every-step": {"labels": "soft", "search": "all"},
+    "hard-every-step": {"labels": "hard", "search": "all"},
 }
 
 
@@ -58,20 +60,23 @@ class Labelling:
             "problems": self._solutions(pair),
             "strategy": {"name": "shepherd", "rollouts": self._rollouts, **METHODS[method]},
         }
-        run, seconds = self._runs.execute(self._workload.of(pair, settings))
-        rows = run.table(["problem_id", "step_labels", "step_inferred", "correct"]).to_pylist()
-        steps = {
-            (row["problem_id"], index): Label(*pair)
-            for row in rows
-            for index, pair in enumerate(zip(row["step_labels"], row["step_inferred"], strict=True))
-        }
-        labels = {step: label for step, label in steps.items() if label.good is not None}
-        counts = (
-            f"{run.status().generated_tokens:,} tokens; {len(rows)} solutions, "
-            f"{sum(row['correct'] is True for row in rows)} right; {len(steps)} steps, "
-            f"{sum(label.good for label in labels.values())} good"
-        )
-        return Timed(len(labels), "labels", seconds, counts, labels)
+        return labelled(*self._runs.execute(self._workload.of(pair, settings)))
+
+
+def labelled(run: Run, seconds: float) -> Timed:
+    rows = run.table(["problem_id", "step_labels", "step_inferred", "correct"]).to_pylist()
+    steps = {
+        (row["problem_id"], index): Label(*pair)
+        for row in rows
+        for index, pair in enumerate(zip(row["step_labels"], row["step_inferred"], strict=True))
+    }
+    labels = {step: label for step, label in steps.items() if label.good is not None}
+    counts = (
+        f"{run.status().generated_tokens:,} tokens; {len(rows)} solutions, "
+        f"{sum(row['correct'] is True for row in rows)} right; {len(steps)} steps, "
+        f"{sum(label.good for label in labels.values())} good"
+    )
+    return Timed(len(labels), "labels", seconds, counts, labels)
 
 
 def agreement(ours: Timed, theirs: Timed, inferred_only: bool) -> float:
@@ -94,9 +99,10 @@ def main() -> None:
     with Runs() as runs:
         labelling = Labelling(workload, runs, args.rollouts)
         sides = {method: labelling.side(method) for method in METHODS}
-        results = compare(sides, args, {"every-step": 2})
-    if results.keys() >= {"binary", "every-step"}:
-        pairs = list(zip(results["binary"], results["every-step"], strict=True))
+        results = compare(sides, args, {})
+    searched = results.get("binary") or results.get("hard-binary")
+    if searched and "every-step" in results:
+        pairs = list(zip(searched, results["every-step"], strict=True))
         report("agreement on all labels", (agreement(*pair, False) for pair in pairs))
         report("agreement on inferred labels", (agreement(*pair, True) for pair in pairs))
 

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from rollout.base.hashing import digest
 from rollout.context.context import Context
@@ -53,6 +54,10 @@ def is_wrong(rollout: Sample, given: int = 0) -> bool:
     return rollout.correct is False and not rollout.cut_off and not _is_empty(rollout, given)
 
 
+def _succeeds(rollout: Sample, given: int) -> bool:
+    return bool(rollout.correct) and not rollout.cut_off and not _is_empty(rollout, given)
+
+
 def _is_empty(rollout: Sample, given: int) -> bool:
     """It has no response, or added nothing to a prefix that is not yet a whole, right solution."""
     added_nothing = len(rollout.steps) <= given
@@ -60,12 +65,34 @@ def _is_empty(rollout: Sample, given: int) -> bool:
     return not rollout.text.strip() or (added_nothing and not is_solved)
 
 
+def waves(rollouts: int, hard: bool, searched: bool) -> list[range]:
+    """The rollouts of a prefix that go at once. For a hard label, a success ends the waves.
+
+    One at a time costs the least. But a search waits for each probe, and would leave the batch
+    empty, so there each wave is twice the one before, and the last takes the remainder too.
+    """
+    if not hard:
+        return [range(rollouts)]
+    starts = list(range(rollouts))
+    if searched:
+        starts = [2**wave - 1 for wave in range((rollouts + 1).bit_length() - 1)]
+    return [range(start, end) for start, end in itertools.pairwise([*starts, rollouts])]
+
+
+class _Probe(NamedTuple):
+    counts: asyncio.Task[Counts]
+    success: asyncio.Future[None]
+    """Done at the first success, while other rollouts may still run."""
+
+
 class Prefixes:
-    def __init__(self, ctx: Context, rollouts: int, hard: bool, keep_wrong: bool) -> None:
-        self._ctx, self._rollouts, self._hard, self._keep_wrong = ctx, rollouts, hard, keep_wrong
+    def __init__(self, ctx: Context, rollouts: int, hard: bool, search: str) -> None:
+        self._ctx, self._hard = ctx, hard
+        self._searched, self._keep_wrong = search != "all", search == "omega"
+        self._waves = waves(rollouts, hard, self._searched)
         self._keys: dict[Sample, list[str]] = {}
         self._owners: dict[str, Sample] = {}
-        self._measured: dict[str, asyncio.Task[Counts]] = {}
+        self._probes: dict[str, _Probe] = {}
 
     def add(self, solution: Sample) -> None:
         """The first solution added with a prefix seeds its rollouts, whichever asks first."""
@@ -80,26 +107,29 @@ class Prefixes:
 
     async def measure(self, solution: Sample, steps: int) -> Counts:
         """Roll out from the first `steps` steps, which must not be all of them."""
-        key = self._keys[solution][steps]
-        if key not in self._measured:
-            self._measured[key] = asyncio.create_task(self._roll_out(self._owners[key], steps))
-        return await self._measured[key]
+        return await self._probe(solution, steps).counts
 
     async def first_wrong(self, solution: Sample, right: int = 0) -> list[int]:
         """Binary search of a wrong solution whose first `right` steps hold. Gives the probes."""
         wrong, probes = len(solution.steps), []
         while wrong - right > 1:
             probes.append(middle := (right + wrong) // 2)
-            label = (await self.measure(solution, middle)).label
+            probe = self._probe(solution, middle)
+            await asyncio.wait(probe, return_when=asyncio.FIRST_COMPLETED)
+            label = probe.counts.result().label if probe.counts.done() else True
             if label is None:
                 break
             right, wrong = (middle, wrong) if label else (right, middle)
         return probes
 
-    def write_labels(self, solution: Sample, infer: bool, prover_k: int | None) -> None:
+    async def finish(self) -> None:
+        """Wait for the rollouts that a search has left behind, so that no count depends on time."""
+        await asyncio.gather(*(probe.counts for probe in self._probes.values()))
+
+    def write_labels(self, solution: Sample, prover_k: int | None) -> None:
         """Store what is known of each step. The last step's one rollout is the solution itself."""
-        tasks = [self._measured.get(key) for key in self._keys[solution]]
-        before, *counts = [task.result() if task else None for task in tasks]
+        probes = [self._probes.get(key) for key in self._keys[solution]]
+        before, *counts = [probe.counts.result() if probe else None for probe in probes]
         if solution.steps:
             counts.append(last := Counts())
             last.add(solution)
@@ -108,7 +138,7 @@ class Prefixes:
         solution.step_truncated = [c.truncated if c else None for c in counts]
         solution.step_ungraded = [c.ungraded if c else None for c in counts]
         measured = [c.label if c else None for c in counts]
-        solution.step_labels = labels = _fill_in(measured, counts) if infer else measured
+        solution.step_labels = labels = _fill_in(measured, counts) if self._searched else measured
         pairs = zip(labels, measured, strict=True)
         solution.step_inferred = [label is not None and own is None for label, own in pairs]
         if not self._hard:
@@ -120,16 +150,32 @@ class Prefixes:
                 for old, new in itertools.pairwise(values)
             ]
 
-    async def _roll_out(self, owner: Sample, steps: int) -> Counts:
-        counts = Counts()
-        while counts.rollouts < self._rollouts and not (self._hard and counts.successes):
-            end = counts.rollouts + 1 if self._hard else self._rollouts
-            rollouts = await self._ctx.roll_out(owner, steps, range(counts.rollouts, end))
+    def _probe(self, solution: Sample, steps: int) -> _Probe:
+        key = self._keys[solution][steps]
+        if key not in self._probes:
+            success = asyncio.get_running_loop().create_future()
+            counting = self._count(self._owners[key], steps, success)
+            self._probes[key] = _Probe(asyncio.create_task(counting), success)
+        return self._probes[key]
+
+    async def _count(self, owner: Sample, steps: int, success: asyncio.Future[None]) -> Counts:
+        async def roll_out(indices: range) -> list[Sample]:
+            rollouts = await self._ctx.roll_out(owner, steps, indices)
             await self._ctx.grade(rollout for rollout in rollouts if not rollout.cut_off)
-            for rollout in rollouts:
+            if any(_succeeds(rollout, steps) for rollout in rollouts) and not success.done():
+                success.set_result(None)
+            return rollouts
+
+        counts = Counts()
+        for wave in self._waves:
+            # A search moves on at the first success, so it has each rollout graded as it ends.
+            groups = [range(i, i + 1) for i in wave] if self._searched else [wave]
+            for rollout in itertools.chain(*await asyncio.gather(*map(roll_out, groups))):
                 counts.add(rollout, steps)
                 if self._keep_wrong and is_wrong(rollout, steps):
                     counts.wrong.append(rollout)
+            if counts.successes:
+                break
         return counts
 
 

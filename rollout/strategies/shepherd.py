@@ -81,7 +81,7 @@ async def shepherd(ctx: Context, cfg: ShepherdConfig) -> list[Sample]:
             solution.notes += ("skipped_uniform",)
         return solutions
 
-    prefixes = Prefixes(ctx, cfg.rollouts, cfg.labels == "hard", keep_wrong=cfg.search == "omega")
+    prefixes = Prefixes(ctx, cfg.rollouts, cfg.labels == "hard", cfg.search)
     for solution in solutions:
         prefixes.add(solution)
     advantages = cfg.advantages
@@ -101,8 +101,9 @@ async def shepherd(ctx: Context, cfg: ShepherdConfig) -> list[Sample]:
         await asyncio.gather(
             *(prefixes.measure(s, steps) for s in solutions for steps in range(first, len(s.steps)))
         )
+    await prefixes.finish()
     for solution in solutions + searched:
-        prefixes.write_labels(solution, cfg.search != "all", cfg.prover_k if advantages else None)
+        prefixes.write_labels(solution, cfg.prover_k if advantages else None)
     return solutions
 
 

@@ -95,7 +95,7 @@ def test_beam(benchmark, cluster, model):
 
 def test_shepherd(benchmark, cluster):
     output = benchmark("shepherd", "--engine simulated --problems 2")
-    assert work(output)["binary"] == work(output)["one-by-one"] == work(output)["every-step"]
+    assert work(output)["binary"] == work(output)["hard-binary"] == work(output)["every-step"]
     assert "agreement on inferred labels: 1.000" in output
 
 

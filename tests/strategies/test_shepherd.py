@@ -1,3 +1,4 @@
+import asyncio
 import json
 import math
 import statistics
@@ -9,6 +10,7 @@ from rollout.core.generation import Completion
 from rollout.core.problem import Solution
 from rollout.engines.simulated import STEP_RESULT
 from rollout.problems import arithmetic
+from rollout.strategies.prefixes import waves
 from tests.support.local import run_locally, simulate
 from tests.support.scripted import PROBLEM, boxed, cut_off, solve
 
@@ -93,6 +95,38 @@ def test_binary_search_tells_inferred_labels_from_measured_ones():
     assert row.step_labels == [True, True] + [False] * 6
     assert row.step_inferred == [True, False, False, False, True, True, True, False]
     assert row.step_rollouts == [None, 2, 2, 2, None, None, None, 1]
+
+
+@pytest.mark.parametrize("rollouts", range(1, 40))
+def test_the_waves_of_a_search_hold_every_rollout_once(rollouts):
+    sizes = [len(wave) for wave in waves(rollouts, hard=True, searched=True)]
+    assert [i for wave in waves(rollouts, True, True) for i in wave] == list(range(rollouts))
+    assert sizes == sorted(sizes) and sizes[0] <= 2 and len(sizes) <= rollouts.bit_length()
+
+
+def test_a_hard_search_ends_its_waves_at_a_success():
+    says = {"0": f"a\n\nb\n\nc\n\n{WRONG}"}
+    says |= rollouts("0.2", WRONG, WRONG, RIGHT) | rollouts("0.3", *[WRONG] * 8)
+    search = ("strategy.search=binary", "strategy.labels=hard", "strategy.rollouts=8")
+    [row] = solve(*SHEPHERD, *search, says=says).rows.values()
+    assert (row.step_rollouts, row.step_labels) == ([None, 3, 8, 1], [True, True, False, False])
+
+
+def test_a_search_moves_on_at_a_success_and_still_counts_the_slow_rollout():
+    moved_on = asyncio.Event()
+
+    async def slow(request):
+        await moved_on.wait()
+        return RIGHT
+
+    def next_probe(request):
+        moved_on.set()
+        return WRONG
+
+    says = {"0": f"a\n\nb\n\nc\n\n{WRONG}"}
+    says |= rollouts("0.2", slow, RIGHT) | rollouts("0.3", next_probe, WRONG)
+    [row] = solve(*SHEPHERD, "strategy.search=binary", says=says).rows.values()
+    assert row.step_values == [None, 1, 0, 0]
 
 
 def test_binary_search_infers_nothing_from_an_undecided_probe():

@@ -71,6 +71,8 @@ def solve(*settings, says, scores=None, problem=PROBLEM):
         place = places[request.seed]
         outcome.requests[place] = request
         reply = says[place](request) if callable(says[place]) else says[place]
+        if asyncio.iscoroutine(reply):
+            reply = await reply
         if isinstance(reply, Completion):
             return reply
         finish = "pause" if reply.endswith(request.sampling.stop) else "stop"
