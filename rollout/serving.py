@@ -41,6 +41,18 @@ class Capacity:
     """The longest request that it holds, where that may depend on its GPU."""
 
 
+@dataclass(frozen=True)
+class Occupancy:
+    """How full an engine was at its last step. An engine that knows has it as `occupancy`."""
+
+    running: int = 0
+    """Requests in the batch. Any others that it was given wait for a place."""
+    cache: float = 0.0
+    """The share of the KV cache that they hold, from 0 to 1."""
+    preemptions: int = 0
+    """How often so far a running request has had to give up its cache."""
+
+
 class Engine(Protocol[Asked, Result]):
     """Built in a worker thread, then used from one event loop, which it must never block."""
 

@@ -17,7 +17,7 @@ from rollout.models.vllm import private
 from rollout.models.vllm.arguments import check_engine_args, engine_arguments
 from rollout.models.vllm.failures import Cause, more_memory, with_margin
 from rollout.models.vllm.process import prepare_process
-from rollout.serving import Capacity, Usage
+from rollout.serving import Capacity, Occupancy, Usage
 
 log = logging.getLogger("rollout")
 
@@ -43,6 +43,7 @@ class Vllm:
         self._start(config, engine_arguments(config, folder, on_cpu) | overrides)
         sizes = private.sizes_of(self.llm)
         self._held = sizes.context
+        self.block_tokens = sizes.block
         self.capacity = Capacity(sizes.requests, sizes.cache_tokens, sizes.context)
         if isinstance(config, GeneratorConfig) and self._held < self.context_length:
             self._check_room(config)
@@ -54,6 +55,11 @@ class Vllm:
     @property
     def progress(self) -> int:
         return int(self._counter.tokens)
+
+    @property
+    def occupancy(self) -> Occupancy:
+        occupancy: Occupancy = self._counter.occupancy
+        return occupancy
 
     @property
     def children(self) -> list[int]:

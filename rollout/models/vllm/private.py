@@ -5,6 +5,8 @@ A new release of vLLM may move any of it, so pyproject.toml caps the version.
 
 from typing import Any, NamedTuple
 
+from rollout.serving import Occupancy
+
 
 class Sizes(NamedTuple):
     """What a started engine has made of its memory."""
@@ -12,6 +14,10 @@ class Sizes(NamedTuple):
     context: int
     requests: int
     cache_tokens: int | None
+    """As if every request had the whole context. Short ones on a windowed or hybrid model take
+    more than their tokens' share."""
+    block: int
+    """Tokens in a block of the cache."""
 
 
 def engine_config(arguments: dict[str, Any]) -> Any:
@@ -39,6 +45,7 @@ def sizes_of(llm: Any) -> Sizes:
         context_of(config),
         config.scheduler_config.max_num_seqs,
         config.cache_config.kv_cache_size_tokens or None,
+        config.cache_config.block_size,
     )
 
 
@@ -60,6 +67,7 @@ def token_counter() -> Any:
 
     class TokenCounter(StatLoggerBase):  # type: ignore[misc]
         tokens = generated = 0
+        occupancy = Occupancy()
 
         def __init__(self, vllm_config: Any, engine_index: int = 0) -> None:
             pass
@@ -68,6 +76,15 @@ def token_counter() -> Any:
             if step := iteration_stats:
                 TokenCounter.tokens += step.num_prompt_tokens + step.num_generation_tokens
                 TokenCounter.generated += step.num_generation_tokens
+            if now := scheduler_stats:
+                # vLLM moved this count from a step's statistics to the scheduler's.
+                source = now if hasattr(now, "num_preempted_reqs") else step
+                preempted = source.num_preempted_reqs if source else 0
+                TokenCounter.occupancy = Occupancy(
+                    now.num_running_reqs,
+                    now.kv_cache_usage,
+                    TokenCounter.occupancy.preemptions + preempted,
+                )
 
         def log_engine_initialized(self) -> None:
             pass
