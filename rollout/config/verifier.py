@@ -9,6 +9,7 @@ from rollout.config.generator import GeneratorConfig
 from rollout.config.model import ModelConfig
 from rollout.config.simulation import SimulatedVerifierConfig
 from rollout.core.problem import Problem
+from rollout.core.sample import Sample
 from rollout.core.transcript import transcript
 
 _CONVERSATION = re.compile(r"\{\{ *conversation *\}\}")
@@ -67,3 +68,9 @@ class VerifierConfig(ModelConfig):
         if self.shows_conversation and problem.messages:
             return transcript(problem.messages)
         return problem.text
+
+    def pieces(self, sample: Sample) -> tuple[str, ...]:
+        """What the verifier is told of a sample. Steps lose indents, which a chat's judge needs."""
+        if self.shows_conversation and self.level == "solution" and sample.text.strip():
+            return (sample.text.strip(),)
+        return sample.steps

@@ -57,7 +57,7 @@ def _with_defaults(config: RunConfig, defaults: Mapping[str, Any]) -> StepRule:
 
 def _trained_rule(verifier: VerifierConfig | None) -> StepRule | None:
     """The rule of a verifier that `rollout train` taught on steps of thinking."""
-    if not verifier or verifier.engine == "simulated" or is_plugin(verifier.engine):
+    if not verifier or verifier.engine in ("simulated", "openai") or is_plugin(verifier.engine):
         return None
     record = read_settings(settings_folder(verifier)).get("rollout") or {}
     if "steps" not in record:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from rollout.base.hashing import HashIndex, hash63
 from rollout.config.run import RunConfig
+from rollout.config.verifier import VerifierConfig
 from rollout.context.calls import score_key
 from rollout.core.generation import Completion, Finish
 from rollout.core.outcome import Result
@@ -19,6 +20,7 @@ from rollout.store.folder import READERS
 from rollout.store.manifest import Manifest
 from rollout.store.parts import Part
 from rollout.store.run import Run
+from rollout.store.run_as_input import with_chat
 from rollout.store.schema import to_records
 from rollout.store.shards import read_parts, read_shard, shard_numbers
 
@@ -47,6 +49,8 @@ class Reuse:
         self._run = run
         self._scores = scores
         self._verifier = run.manifest.identity("verifier")
+        stored = run.config["verifier"] or {}
+        self._asked = VerifierConfig(**{key: stored.get(key) for key in ("level", "prompt_text")})
         self._index = HashIndex()
         self._places: list[_Place] = []
         numbers = shard_numbers(run.folder)
@@ -72,9 +76,10 @@ class Reuse:
         table = self._table(number)
         start = pc.index(table["problem_id"], problem_id).as_py()
         count = pc.sum(pc.equal(table["problem_id"], problem_id)).as_py()
-        [(problem, samples)] = to_records(table.slice(start, count))
+        [record] = to_records(table.slice(start, count))
+        shown = self._asked.shown(with_chat(self._run, record))
         results: dict[str, Result] = {}
-        for s in samples:
+        for s in record.samples:
             if s.request_key and s.finished and s.length_tokens == s.generated_tokens:
                 results[s.request_key] = Completion(
                     s.output,
@@ -87,7 +92,7 @@ class Reuse:
                     thinking_cut=s.thinking_cut,
                 )
             if self._scores and s.score is not None and s.kind == "solution":
-                request = ScoreRequest(problem.text, s.steps, not s.cut_off)
+                request = ScoreRequest(shown, self._asked.pieces(s), not s.cut_off)
                 tokens = s.verifier_tokens or 0, s.verifier_cached_tokens or 0
                 scores = Scores("scored", s.score, s.step_scores, *tokens)
                 results.setdefault(score_key(self._verifier, request), scores)

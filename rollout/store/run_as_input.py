@@ -11,6 +11,7 @@ from typing import Any
 from rollout.base.hashing import hash63
 from rollout.base.locations import absolute, is_local
 from rollout.config.problems import ProblemsConfig
+from rollout.core.messages import Message
 from rollout.core.problem import Problem, Solution
 from rollout.core.reasoning import join_reasoning, split_reasoning
 from rollout.core.sample import Sample
@@ -46,6 +47,17 @@ def records_of(run: Run, config: ProblemsConfig) -> Iterator[Record]:
     index, count = config.share()
     records = itertools.islice(run.records(), config.limit)
     return (record for record in records if hash63(record.problem.id) % count == index)
+
+
+def with_chat(run: Run, record: Record) -> Problem:
+    """The record's problem, with its turns if it was given as a chat. Only its rows hold them."""
+    prompt = _prompt(record.samples) or ()
+    most_if_plain = 2 if "system" in run.config["prompts"] else 1
+    return replace(record.problem, messages=prompt if len(prompt) > most_if_plain else None)
+
+
+def _prompt(samples: Sequence[Sample]) -> tuple[Message, ...] | None:
+    return next((s.prompt for s in samples if s.kind != "auxiliary"), None)
 
 
 def partial_source(run: Run, config: ProblemsConfig) -> PartialSource | None:
@@ -98,8 +110,9 @@ def input_problems(
         return
     for problem, samples in records_of(Run(config.path), config):
         solutions = tuple(_solution(sample) for sample in samples if sample.candidate)
-        prompt = next((s.prompt for s in samples if s.kind != "auxiliary"), None)
-        yield replace(problem, messages=None if own_prompt else prompt, solutions=solutions)
+        yield replace(
+            problem, messages=None if own_prompt else _prompt(samples), solutions=solutions
+        )
 
 
 def _solution(sample: Sample) -> Solution:

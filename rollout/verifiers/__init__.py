@@ -14,6 +14,7 @@ __all__ = ["ENGINES", "aggregate", "build_verifier", "resolve_verifier", "scores
 ENGINES = {
     "vllm": "rollout.verifiers.vllm:build",
     "transformers": "rollout.verifiers.transformers:build",
+    "openai": "rollout.verifiers.openai:OpenAIVerifier",
     "simulated": "rollout.verifiers.simulated:SimulatedVerifier",
 }
 
@@ -28,6 +29,10 @@ def resolve_verifier(config: VerifierConfig) -> VerifierConfig:
     elif config.engine not in (known := ("auto", *ENGINES)):
         hint = suggest(config.engine, known)
         raise UsageError(f'verifier.engine: unknown name "{config.engine}"; {hint}')
+    elif config.engine == "openai":
+        from rollout.verifiers.resolve import resolve_endpoint_judge
+
+        return resolve_endpoint_judge(config)
     elif config.engine != "simulated":
         from rollout.verifiers.resolve import resolve_reward_model
 

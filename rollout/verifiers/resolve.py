@@ -11,7 +11,8 @@ from rollout.models.resolve import in_section, refuse_unsupported, resolve_model
 from rollout.models.settings import chat_template, read_settings
 from rollout.verifiers.formats import find_format
 from rollout.verifiers.formats.format import Format, Head
-from rollout.verifiers.formats.judge import read_prompt
+from rollout.verifiers.formats.judge import Judge
+from rollout.verifiers.formats.judge_prompt import read_prompt
 from rollout.verifiers.vllm import has_route
 
 KNOWN_MODELS = {
@@ -40,8 +41,18 @@ _REWARD_NAME = re.compile(r"prm|reward|(?<![a-z])o?rm(?![a-z])")
 _ENCODER = re.compile(r"bert|electra|longformer|bart|t5")
 
 
+def resolve_endpoint_judge(config: VerifierConfig) -> VerifierConfig:
+    from rollout.verifiers.openai import checked_endpoint
+
+    with in_section("verifier"):
+        return _with_defaults(checked_endpoint(config), Judge)
+
+
 def resolve_reward_model(asked: VerifierConfig) -> VerifierConfig:
     with in_section("verifier"):
+        for key in ("base_url", "api_key_env", "rating", "max_tokens"):
+            if getattr(asked, key):
+                raise BadValue(key, 'is for an endpoint; set verifier.engine to "openai"')
         config = resolve_model(asked)
         folder = settings_folder(config)
         settings = read_settings(folder)
@@ -138,6 +149,8 @@ def _with_defaults(config: VerifierConfig, kind: type[Format]) -> VerifierConfig
     for key in ("separator", "prompt", "prompt_text"):
         if getattr(config, key) is not None and key.removesuffix("_text") not in kind.options:
             raise BadValue(key, f"the {config.format} format has none; leave this out")
+    if config.rubric and "prompt" not in kind.options:
+        raise BadValue("rubric", f"the {config.format} format has none; leave this out")
     separator = config.separator or kind.separator
     if separator is None and "separator" in kind.options:
         raise BadValue("separator", f"name the step separator that {config.model} was trained with")

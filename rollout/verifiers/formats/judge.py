@@ -2,16 +2,12 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from importlib import resources
 
-from rollout.base.checks import BadValue
-from rollout.base.locations import locate
-from rollout.config.verifier import VerifierConfig
 from rollout.core.messages import Message
 from rollout.core.reasoning import THINK, any_tag, ends_in_reasoning, family_in
 from rollout.models.settings import template_variables
-from rollout.prompts import fill
 from rollout.verifiers.formats.format import SLOT, Encoded, Format
+from rollout.verifiers.formats.judge_prompt import fence_for, frame
 
 _SWITCHES = {"enable_thinking", "reasoning_effort", "thinking_mode"}
 """A template that reads one of these says by itself whether the model is to think."""
@@ -29,17 +25,16 @@ class Judge(Format):
 
     def encode(self, problem: str, steps: Sequence[str]) -> Encoded:
         opening, to_answer = self._frames
-        before, after = (self.escape(fill(part, problem=problem)) for part in self._prompt)
+        # Stored runs depend on the exact prompt of a template that has neither.
+        is_fenced = self.config.rubric or self.config.shows_conversation
+        fence = fence_for(problem, steps) if is_fenced else None
+        before, after = map(self.escape, frame(self.config, problem, fence))
         separator = self.config.separator or ""
         texts = steps if self.config.level == "step" else [separator.join(steps)]
         first, *later = map(self.escape, texts)
         pieces = [self.ids(opening + before + first, start=True)]
         pieces += [self.ids(separator + step) for step in later]
         return Encoded.join(pieces, question=self.ids_before_label(after + to_answer))
-
-    @cached_property
-    def _prompt(self) -> list[str]:
-        return fill((self.config.prompt_text or "").strip(), solution=SLOT).split(SLOT)
 
     @cached_property
     def _frames(self) -> tuple[str, str]:
@@ -58,19 +53,3 @@ class Judge(Format):
         if own and not variables & _SWITCHES and not any_tag(own).search(to_answer):
             to_answer += own[0].opening + own[0].closing  # The model would open its reasoning here.
         return opening, to_answer
-
-
-def read_prompt(config: VerifierConfig, level: str) -> str:
-    """The user's template, checked, or else the one that ships for `level`."""
-    key, text = "prompt_text", config.prompt_text
-    if config.prompt is not None:
-        key, (filesystem, path) = "prompt", locate(config.prompt)
-        try:
-            text = filesystem.read_text(path, encoding="utf-8-sig")
-        except (OSError, UnicodeDecodeError) as error:
-            raise BadValue(key, f"must name a UTF-8 template file: {error}") from error
-    if text is None:
-        text = resources.files(__package__).joinpath(f"judge_{level}.txt").read_text("utf-8")
-    if fill(text, solution=SLOT).count(SLOT) != 1 or fill(text, problem=SLOT) == text:
-        raise BadValue(key, "must contain {{ problem }}, and {{ solution }} exactly once")
-    return text.strip()
