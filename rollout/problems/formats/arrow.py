@@ -9,12 +9,15 @@ import pyarrow.parquet as pq
 from rollout.errors import UsageError
 from rollout.problems.row import Row
 
-_BATCH = 128
+_BATCH_ROWS = 128
+_BATCH_BYTES = 4 << 20
 
 
 def parquet_rows(binary: BinaryIO, name: str) -> Iterator[Row]:
     file = pq.ParquetFile(binary, buffer_size=1 << 20, pre_buffer=False)
-    batches = file.iter_batches(batch_size=_BATCH, use_threads=False)
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    size = sum(group.total_byte_size for group in groups)
+    batches = file.iter_batches(_at_once(file.metadata.num_rows, size), use_threads=False)
     return _rows(file.schema_arrow.names, batches, name)
 
 
@@ -31,8 +34,17 @@ def arrow_rows(binary: BinaryIO, name: str) -> Iterator[Row]:
 
 
 def batch_rows(columns: list[str], batches: Iterable[pa.RecordBatch], name: str) -> Iterator[Row]:
-    slices = (one.slice(at, _BATCH) for one in batches for at in range(0, len(one), _BATCH))
-    return _rows(columns, slices, name)
+    return _rows(columns, (part for batch in batches for part in _slices(batch)), name)
+
+
+def _slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    rows = _at_once(len(batch), batch.get_total_buffer_size())
+    return (batch.slice(start, rows) for start in range(0, len(batch), rows))
+
+
+def _at_once(rows: int, size: int) -> int:
+    """How many to read at a time, of `rows` that take `size` bytes."""
+    return min(_BATCH_ROWS, 1 + rows * _BATCH_BYTES // max(size, 1))
 
 
 def _rows(columns: list[str], batches: Iterable[pa.RecordBatch], name: str) -> Iterator[Row]:
