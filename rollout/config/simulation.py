@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rollout.base.checks import within
-from rollout.config.fields import operational
+from rollout.config.fields import added, operational
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,8 @@ class SimulatedGeneratorConfig:
     thinking_tokens: int = 0
     thinking_spread: float = 0.0
     """The sigma of a log-normal factor on `thinking_tokens`, for long-tailed lengths."""
+    loop_rate: float = added(0.0, before=0.0)
+    """The chance that a solution, in place of ending, repeats the right answer for ever."""
     token_seconds: float = operational(0.0)
     kv_tokens: int | None = operational(None)
 
@@ -23,6 +25,7 @@ class SimulatedGeneratorConfig:
         within("agreement", self.agreement, 0, 1)
         within("thinking_tokens", self.thinking_tokens, 0, 1_000_000)
         within("thinking_spread", self.thinking_spread, 0, 3)
+        within("loop_rate", self.loop_rate, 0, 1)
         within("token_seconds", self.token_seconds, 0)
         within("kv_tokens", self.kv_tokens, 1)
 

@@ -19,6 +19,7 @@ FINISH_REASONS: Mapping[str, Ending] = {
     "max_output_tokens": "at_limit",
     "model_length": "at_limit",
     "model_context_window_exceeded": "at_limit",
+    "loop": "at_limit",
     "content_filter": "withheld",
     "content_filtered": "withheld",
     "refusal": "withheld",

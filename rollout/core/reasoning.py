@@ -220,6 +220,27 @@ def awaited_closing(output: str, own: Own = ()) -> str:
     return _end_of_thought(family_in(output, own) or (*own, THINK)[0])
 
 
+def may_be_opening(output: str, own: Own = ()) -> bool:
+    """Whether `output` could still turn out to be the tag that opens the reasoning."""
+    begun = output.lstrip()
+    return any(tag.startswith(begun) and tag != begun for tag in _spellings(own).openings)
+
+
+def rest_of_closing(output: str, own: Own = ()) -> str:
+    """What takes an `output` that stops in its reasoning to the start of its response.
+
+    The model may have begun the closing tag itself.
+    """
+    closing = (own[0] if own else family_in(output) or THINK).closing
+    rests = [
+        spelt[size:]
+        for spelt in (closing, closing.lstrip())
+        for size in range(1, len(spelt))
+        if output.endswith(spelt[:size])
+    ]
+    return min(rests, key=len, default=closing)
+
+
 def in_tags(parts: Parts, tags: Tags, prompt_opens: bool) -> str:
     """Parts as a family writes them, without its `ending`."""
     reasoning, response = parts

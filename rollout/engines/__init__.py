@@ -8,7 +8,7 @@ from rollout.base import plugins
 from rollout.base.checks import BadValue
 from rollout.config.generator import GeneratorConfig
 from rollout.engines.contract import Generator
-from rollout.errors import suggest
+from rollout.errors import UsageError, suggest
 
 ENGINES = {
     "vllm": "rollout.engines.vllm:VllmGenerator",
@@ -29,7 +29,7 @@ def resolve_generator(
     if config.engine == "simulated":
         return config
     if plugins.is_plugin(config.engine):
-        plugins.load(f"{section}.engine", config.engine)
+        _check_abilities(config, section, plugins.load(f"{section}.engine", config.engine))
         return config
     from rollout.models import prompt_checks, resolve, settings, tags
 
@@ -57,6 +57,14 @@ def resolve_generator(
         settings.check_template_options(template, config.template_options)
         declared = tags.declared_tags(folder) if template else None
     return replace(config, declared_tags=[declared.opening, declared.closing] if declared else None)
+
+
+def _check_abilities(config: GeneratorConfig, section: str, engine: object) -> None:
+    """A user's engine would ignore these keys in silence, unless its class lists them."""
+    for key in ("thinking_tokens", "logprobs"):
+        if getattr(config, key) is not None and key not in getattr(engine, "supports", ()):
+            fix = f'leave it out, or implement it and give the class supports = ["{key}"]'
+            raise UsageError(f"{section}.{key}: {config.engine} does not support this; {fix}")
 
 
 def continues_prefix(config: GeneratorConfig) -> bool:

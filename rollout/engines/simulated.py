@@ -16,6 +16,9 @@ from functools import lru_cache
 from rollout.base.hashing import hash63
 from rollout.config.generator import GeneratorConfig
 from rollout.core.generation import Completion, Finish, GenerateRequest
+from rollout.core.reasoning import is_thinking, rest_of_closing
+from rollout.engines.loops import LoopWatch
+from rollout.engines.simulated_tokens import with_token_data
 from rollout.errors import ContextOverflow
 from rollout.problems import arithmetic
 from rollout.serving import Capacity, Usage
@@ -98,7 +101,18 @@ class SimulatedGenerator:
         room = max(0, limit - prefix_tokens)
 
         seed = request.seed if sampling.temperature else hash63(prompt + prefix)
-        words = self._continue(_calculation(prompt), prefix, random.Random(seed))
+        task, rng = _calculation(prompt), random.Random(seed)
+        words = self._continue(task, prefix, rng)
+        forced = None
+        if sampling.thinking_tokens is not None:
+            left = max(0, sampling.thinking_tokens - prefix_tokens)
+            thought = prefix + "".join(words[:left])
+            if left + 1 < room and is_thinking(thought, opened=False):
+                forced, closing = left, rest_of_closing(thought)
+                words[left:] = [closing, *self._continue(task, thought + closing, rng)]
+        stuck = self._settings.loop_rate and rng.random() < self._settings.loop_rate
+        if stuck:
+            words += [f" \\boxed{{{task.values[-1]}}}."] * (room + 1)
         count = len(words) + 1  # with the end-of-sequence token
         finish: Finish = "stop"
         pause = min(sampling.max_new_tokens or count, _first_stop(words, sampling.stop) or count)
@@ -106,6 +120,8 @@ class SimulatedGenerator:
             count, finish = pause, "pause"
         if count > room or (count == room and finish == "pause"):
             count, finish = room, "length"
+        if stuck and sampling.stop_loops and (looped := _first_loop(prefix, words[:count])):
+            count, finish = looped, "loop"
         text = "".join(words[:count])
 
         cached = prompt_tokens if self._seen(prompt) else 0
@@ -120,7 +136,12 @@ class SimulatedGenerator:
             raise
         if finish == "pause":
             self._seen(prompt + prefix + text)
-        return Completion(text, finish, prompt_tokens + prefix_tokens, count, cached)
+        cost = prompt_tokens + prefix_tokens, count, cached
+        cut = forced is not None and forced < count
+        completion = Completion(text, finish, *cost, thinking_cut=cut)
+        if sampling.logprobs is None:
+            return completion
+        return with_token_data(completion, request, prompt, words[:count], forced)
 
     def _seen(self, text: str) -> bool:
         """Whether a prefix cache would hold `text`, as it will from now on."""
@@ -146,6 +167,9 @@ class SimulatedGenerator:
         length = int(self._settings.thinking_tokens * spread)
         paragraph = [*rng.choices(_MUSINGS, k=_PARAGRAPH_TOKENS - 1), "yes.\n\n"]
         words = ["<think>\n", *itertools.islice(itertools.cycle(paragraph), length)]
+        # Numbered, so that long thinking is no loop.
+        for place in range(2 * _PARAGRAPH_TOKENS, len(words), _PARAGRAPH_TOKENS):
+            words[place] = f"yes#{place // _PARAGRAPH_TOKENS}.\n\n"
         return [*words[done:], "</think>\n\n"]
 
     def _solve(
@@ -180,6 +204,12 @@ def _calculation(prompt: str) -> arithmetic.Calculation:
     task = task or arithmetic.parse(next(arithmetic.generate(hash63(prompt), 4, 8)).text)
     assert task is not None
     return task
+
+
+def _first_loop(prefix: str, words: list[str]) -> int | None:
+    """How many words it takes to see a loop."""
+    watch = LoopWatch(prefix)
+    return next((count for count, word in enumerate(words, 1) if watch.loops_after(word)), None)
 
 
 def _first_stop(words: list[str], stops: tuple[str, ...]) -> int | None:

@@ -40,7 +40,7 @@ class VllmGenerator:
         if turn.finish:
             return turn.completion(None)
         stop = list(dict.fromkeys(request.sampling.stop))
-        stretch = turn.limit if len(stop) <= MAX_STOP_STRINGS else _STRETCH
+        stretch = turn.allowance if len(stop) <= MAX_STOP_STRINGS else _STRETCH
         stop = stop[-MAX_STOP_STRINGS:]  # A step's separator comes last, and is met most often.
         cached_tokens = await self._generate(turn, request.seed, stop, stretch)
         try:
@@ -64,7 +64,7 @@ class VllmGenerator:
             top_k=sampling.top_k,
             min_p=sampling.min_p,
             repetition_penalty=sampling.repetition_penalty,
-            max_tokens=min(most, turn.limit - turn.generated_tokens),
+            max_tokens=min(most, turn.allowance),
             stop_token_ids=sorted(self._tokenizer.end_ids),
             stop=stop,
             # vLLM's own text serves only to find stop strings.

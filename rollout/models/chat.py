@@ -141,7 +141,11 @@ class ChatTokenizer:
         """The start of the model's own output: only its reasoning tags are real tokens."""
         parts = any_tag(self.tags).split(text)
         parts[::2] = map(self.escape, parts[::2])
-        return self._encode_unfinished("".join(parts), start=False)
+        return self.encode_continued("".join(parts))
+
+    def encode_continued(self, markup: str) -> list[int]:
+        """Trusted text in the middle of a sequence, after which the model will write on."""
+        return self._encode_unfinished(markup, start=False)
 
     def encode_prompt(self, markup: str) -> tuple[int, ...]:
         """A model's whole input, with one BOS if its tokenizer adds one."""
@@ -195,6 +199,10 @@ class Decoder:
 
     def decode(self, ids: Iterable[int]) -> str:
         return self._utf8.decode(b"".join(map(self._bytes, ids)))
+
+    @property
+    def is_inside_character(self) -> bool:
+        return bool(self._utf8.getstate()[0])
 
     def flush(self) -> str:
         """A replacement character, if the text ends inside a character."""

@@ -44,7 +44,7 @@ _GENERIC_SEEDS = 2**31
 def resolve_endpoint(config: GeneratorConfig) -> GeneratorConfig:
     if not config.model:
         raise BadValue("model", "name one of the endpoint's models")
-    refuse_unsupported(config, *_LOCAL_KEYS)
+    refuse_unsupported(config, *_LOCAL_KEYS, "thinking_tokens", "logprobs", "speculation")
     if config.gpus:
         raise BadValue("gpus", "an endpoint's replica needs no GPU; leave this out")
     if len(config.stop) > 3:
@@ -60,7 +60,7 @@ def resolve_endpoint(config: GeneratorConfig) -> GeneratorConfig:
             raise BadValue(f"engine_args.{name}", "Rollout sets this field from its own keys")
     config = replace(config, gpus=0, base_url=config.base_url and config.base_url.rstrip("/"))
     read_key(config)
-    return config
+    return replace(config, stop_loops=False)  # A reply comes whole, so there is nothing to save.
 
 
 class OpenAIGenerator:
@@ -264,6 +264,10 @@ class OpenAIGenerator:
             raise ConnectionError(f"the reply lacks its text or its usage: {shown}") from None
         if is_missing(completion, "messages" in body, sampling.stop, self._config.own_tags):
             raise EmptyReply("the endpoint's reply is empty")
+        return self._completed(completion, choice)
+
+    def _completed(self, completion: Completion, choice: dict[str, Any]) -> Completion:
+        """For a subclass that reads more of the endpoint's `choice`."""
         return completion
 
     def _finish(self, choice: dict[str, Any], at_limit: Finish) -> Finish:

@@ -11,7 +11,7 @@ import torch
 
 from rollout.core.generation import Completion
 from rollout.engines.transformers.batch import Batch
-from rollout.engines.transformers.sampler import Draw, sample
+from rollout.engines.transformers.sampler import Draw, sample_with_logprobs
 from rollout.engines.turn import Turn
 from rollout.errors import RequestError
 from rollout.models.forward import BatchRow, Forward
@@ -128,17 +128,24 @@ class DecodeLoop:
         logits = self.batch.step([job.turn.ids[-1] for job in jobs])
         self._decoded_tokens += len(jobs)
         draws = [Draw(job.turn.request.sampling, job.turn.ids, job.random) for job in jobs]
-        for job, token in zip(jobs, sample(logits, draws), strict=True):
+        for job, (token, logprobs) in zip(jobs, sample_with_logprobs(logits, draws), strict=True):
             if token is None:
                 self.batch.remove(job)
                 job.settle(RequestError("the model's output is not finite; try dtype=float32"))
                 continue
+            read = len(job.turn.ids)
             with self._pushing:
                 if job.future.cancelled():
                     continue
-                job.turn.push(token)
+                job.turn.push(token, logprobs)
                 self.generated_tokens += 1
             if job.turn.finish:
-                kv = self.batch.remove(job)
-                self._cache.insert(tuple(job.turn.ids[: kv.shape[-2]]), kv)
+                self._unseat(job)
                 job.settle(job.turn.completion(job.cached_tokens))
+            elif len(job.turn.ids) > read + 1:  # The turn closed the reasoning.
+                self._unseat(job)
+                self.waiting.appendleft(job)
+
+    def _unseat(self, job: Submission) -> None:
+        kv = self.batch.remove(job)
+        self._cache.insert(tuple(job.turn.ids[: kv.shape[-2]]), kv)

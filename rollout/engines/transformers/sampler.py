@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 
 from rollout.core.generation import Sampling
+from rollout.engines.logprobs import Logprobs
 
 _GREEDY_BELOW = 1e-5
 _LIKELY_NUCLEUS = 512
@@ -48,6 +49,29 @@ def sample(logits: torch.Tensor, draws: Sequence[Draw]) -> list[int | None]:
             chances = torch.cat([torch.rand(1, generator=draws[row].random) for row in rows])
             tokens[rows] = _pick(weights, chances.to(logits.device))
     return [token if ok else None for token, ok in zip(tokens.tolist(), finite, strict=True)]
+
+
+def sample_with_logprobs(
+    logits: torch.Tensor, draws: Sequence[Draw]
+) -> list[tuple[int | None, Logprobs | None]]:
+    """As `sample`, with the log-probabilities of each row that asks for them."""
+    tops = {
+        row: draw.sampling.logprobs
+        for row, draw in enumerate(draws)
+        if draw.sampling.logprobs is not None
+    }
+    if not tops:
+        return [(token, None) for token in sample(logits, draws)]
+    rows = list(tops)
+    raw = logits[rows].float().log_softmax(-1)  # First, since sampling changes the logits.
+    tokens = sample(logits, draws)
+    sampled = raw[range(len(rows)), [tokens[row] or 0 for row in rows]].tolist()
+    values, ids = (each.tolist() for each in raw.topk(max(tops.values())))
+    found = {
+        row: Logprobs(sampled[index], ids[index][:top], values[index][:top])
+        for index, (row, top) in enumerate(tops.items())
+    }
+    return [(token, found.get(row)) for row, token in enumerate(tokens)]
 
 
 def _filtered(weights: torch.Tensor, min_p: float, top_k: float, top_p: float) -> torch.Tensor:

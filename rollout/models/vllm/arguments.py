@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rollout.base.checks import BadValue, one_of
+from rollout.config.generator import GeneratorConfig
 from rollout.config.model import ModelConfig
 from rollout.config.verifier import VerifierConfig
 from rollout.errors import suggest
@@ -97,6 +98,8 @@ def engine_arguments(config: ModelConfig, folder: Path, on_cpu: bool) -> dict[st
         # By default, windowed and hybrid layers keep their state only where a prompt ends, and
         # the score of each earlier step would read its text again from the start.
         arguments["prefix_cache_retention_interval"] = None
+    if isinstance(config, GeneratorConfig) and config.logprobs:
+        arguments["max_logprobs"] = config.logprobs
     arguments |= _for_cpu(config, folder) if on_cpu else _for_gpu(config)
     return arguments | config.engine_args
 

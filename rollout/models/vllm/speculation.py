@@ -1,0 +1,72 @@
+"""Starts vLLM with the best speculative decoding that it accepts for a model."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rollout.config.generator import GeneratorConfig
+from rollout.config.model import ModelConfig
+from rollout.errors import EngineError
+from rollout.models.settings import read_settings
+
+log = logging.getLogger("rollout")
+
+_DRAFTS = [(1, 64, 3), (65, 128, 2), (129, 256, 1), (257, 1 << 20, 0)]
+"""The smallest batch, the largest, and the drafts for each request. Drafts are nearly free only
+while a step is bound by memory, which is up to a few hundred tokens on an H100."""
+_MTP_SETTINGS = (
+    "num_nextn_predict_layers",
+    "mtp_num_hidden_layers",
+    "num_mtp_modules",
+    "num_mtp_layers",
+)
+
+
+def start_speculating(
+    config: ModelConfig, folder: Path, start: Callable[[dict[str, Any]], None]
+) -> None:
+    """Call `start` with further engine arguments until it succeeds. The last try has none."""
+    for method in methods(config, folder):
+        try:
+            return start({"speculative_config": speculative_config(method)})
+        except EngineError as error:
+            log.warning("%s goes without %s speculation: %s", config.model, method, error)
+    return start({})
+
+
+def methods(config: ModelConfig, folder: Path) -> list[str]:
+    """The best first. A `speculative_config` in `engine_args` is used as it is."""
+    wanted = isinstance(config, GeneratorConfig) and config.speculation
+    if not wanted or "speculative_config" in config.engine_args:
+        return []
+    return ["mtp", "suffix"] if _has_mtp_head(folder) else ["suffix"]
+
+
+def speculative_config(method: str) -> dict[str, Any]:
+    return {
+        "method": method,
+        "num_speculative_tokens": max(drafts for _, _, drafts in _DRAFTS),
+        "num_speculative_tokens_per_batch_size": list(_DRAFTS),
+    }
+
+
+def _has_mtp_head(folder: Path) -> bool:
+    """A fine-tuned checkpoint often keeps the head's settings, but not its weights."""
+    settings = read_settings(folder)
+    settings = settings | (settings.get("text_config") or {})
+    if not any(settings.get(key) for key in _MTP_SETTINGS):
+        return False
+    # The head has a name of its own, or is stored as one more layer.
+    extra_layer = f"layers.{settings.get('num_hidden_layers')}."
+    return any("mtp" in name or extra_layer in name for name in _weight_names(folder))
+
+
+def _weight_names(folder: Path) -> list[str]:
+    from safetensors import safe_open
+
+    names: list[str] = []
+    for path in folder.glob("*.safetensors"):
+        with safe_open(path, framework="numpy") as weights:
+            names += weights.keys()
+    return names
