@@ -17,7 +17,7 @@ from rollout.runs.step_rule import check_stored_steps
 from rollout.runs.user_code import edited, pin_code
 from rollout.store.manifest import Manifest, as_begun, read_manifest
 from rollout.store.run import Run
-from rollout.store.run_as_input import partial_source, records_of
+from rollout.store.run_as_input import partial_source, records_of, with_chat
 from rollout.verifiers import resolve_verifier
 
 log = logging.getLogger("rollout")
@@ -66,9 +66,14 @@ def prepare_revisit(
     stale = is_edited or bool(source.manifest.differences(manifest, "grader"))
     if stale and config.strategy.needs().rollouts:
         log.warning("step labels came from the old grader, so the new run has none")
+    # A chat's turns are part of its hash, which stored runs that never showed them depend on.
+    shows_chats = stage == "score" and config.verifier and config.verifier.shows_conversation
     tasks = (
-        Task(problem, stored=[_reset(sample, stage, stale) for sample in samples])
-        for problem, samples in records_of(source, config.problems)
+        Task(
+            with_chat(source, record) if shows_chats else record.problem,
+            stored=[_reset(sample, stage, stale) for sample in record.samples],
+        )
+        for record in records_of(source, config.problems)
     )
     partial = partial_source(source, config.problems)
     prepared = prepare_tasks(config, stage, folder, manifest, tasks)
@@ -92,7 +97,7 @@ def _check_same_source(prepared: Prepared, source: Run) -> None:
 def _check_keys(stage: Stage, settings: Mapping[str, Any]) -> None:
     allowed = ["output", "grader", "strategy.select", "problems.limit", "problems.partition"]
     allowed += ["accept_edit"]
-    allowed += ["verifier", "budget.gpu_hours"] if stage == "score" else []
+    allowed += ["verifier", "budget"] if stage == "score" else []
     for section, value in settings.items():
         keys = [f"{section}.{key}" for key in value] if isinstance(value, dict) else [section]
         for key in keys:
