@@ -7,6 +7,7 @@ from rollout.base.checks import within
 from rollout.config.fields import bookkeeping, operational
 from rollout.config.generator import GeneratorConfig
 from rollout.config.grader import GraderConfig
+from rollout.config.judge import JudgeConfig
 from rollout.config.model import ModelConfig
 from rollout.config.problems import ProblemsConfig
 from rollout.config.strategy import StrategyConfig
@@ -44,6 +45,7 @@ class RunConfig:
     completer: GeneratorConfig | None = None
     teacher: GeneratorConfig | None = None
     verifier: VerifierConfig | None = None
+    judge: JudgeConfig | None = None
     grader: GraderConfig = field(default_factory=GraderConfig)
     steps: StepRule = field(default_factory=StepRule)
     prompts: dict[str, str] = field(default_factory=dict)
@@ -62,7 +64,7 @@ class RunConfig:
 
     @property
     def generators(self) -> dict[str, GeneratorConfig]:
-        """Those of `models` that write text."""
+        """Those of `models` that write samples."""
         return {role: model for role in GENERATOR_ROLES if (model := getattr(self, role))}
 
     @property
@@ -77,7 +79,7 @@ def _sections_of_type(*kinds: type) -> tuple[str, ...]:
     )
 
 
-MODEL_ROLES = _sections_of_type(GeneratorConfig, VerifierConfig)
+MODEL_ROLES = _sections_of_type(GeneratorConfig, VerifierConfig, JudgeConfig)
 GENERATOR_ROLES = _sections_of_type(GeneratorConfig)
 SECONDARY_GENERATOR_ROLES = tuple(role for role in GENERATOR_ROLES if role != "generator")
 """These take from the generator the settings that they do not give."""

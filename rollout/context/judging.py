@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from rollout.context.calls import Calls, has_result, score_key
 from rollout.context.tree import Tree
-from rollout.core.grading import Graded, GradeRequest, Grouped, GroupRequest, Output, ReviewRequest
+from rollout.context.verdicts import Verdicts
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
 from rollout.core.scoring import ScoreRequest, Scores
@@ -13,12 +13,15 @@ from rollout.errors import RequestError
 
 
 class Judging:
-    def __init__(self, problem: Problem, verifier: str, calls: Calls, tree: Tree) -> None:
+    def __init__(
+        self, problem: Problem, verifier: str, calls: Calls, tree: Tree, verdicts: Verdicts
+    ) -> None:
         """`verifier` is the identity of the run's verifier."""
         self._problem = problem
         self._verifier = verifier
         self._calls = calls
         self._tree = tree
+        self.group, self.grade, self.review = verdicts.group, verdicts.grade, verdicts.review
 
     async def score(self, samples: Iterable[Sample]) -> None:
         """Equal texts share a request, for which the first pays."""
@@ -41,25 +44,6 @@ class Judging:
                     if has_result(future):
                         _set_scores(sharing[key], future.result())
 
-    async def group(self, samples: Sequence[Sample]) -> None:
-        if samples:
-            request = GroupRequest(_outputs(samples), self._problem.text)
-            _set_groups(samples, await self._calls.start("grader", request))
-
-    async def grade(self, samples: Iterable[Sample]) -> None:
-        if ungraded := [sample for sample in samples if sample.verdict is None]:
-            request = GradeRequest(self._problem, _outputs(ungraded))
-            _set_grades(ungraded, await self._calls.start("grader", request))
-
-    async def review(self, solutions: Sequence[Sample]) -> None:
-        """Group solutions that are in order of position, and grade those that have no verdict."""
-        if solutions:
-            ungraded = tuple(i for i, sample in enumerate(solutions) if sample.verdict is None)
-            request = ReviewRequest(self._problem, _outputs(solutions), ungraded)
-            grouped, graded = await self._calls.start("grader", request)
-            _set_groups(solutions, grouped)
-            _set_grades([solutions[index] for index in ungraded], graded)
-
     def _score_request(self, sample: Sample) -> ScoreRequest:
         parent = self._tree.parent(sample)
         known: tuple[float, ...] = ()
@@ -79,20 +63,3 @@ def _set_scores(samples: Sequence[Sample], scores: Scores) -> None:
         sample.verifier_tokens = sample.verifier_cached_tokens = 0
     samples[0].verifier_tokens = scores.tokens
     samples[0].verifier_cached_tokens = scores.cached_tokens
-
-
-def _set_groups(samples: Iterable[Sample], grouped: Iterable[Grouped]) -> None:
-    for sample, result in zip(samples, grouped, strict=True):
-        sample.answer, sample.answer_group = result
-
-
-def _set_grades(samples: Iterable[Sample], graded: Iterable[Graded]) -> None:
-    for sample, result in zip(samples, graded, strict=True):
-        sample.answer, sample.answer_rule, sample.verdict, sample.correct = result[:4]
-        sample.reward, sample.feedback = result.reward, result.feedback
-        if sample.correct is False and sample.is_no_reply:
-            sample.verdict, sample.correct = "no_reply", None
-
-
-def _outputs(samples: Iterable[Sample]) -> tuple[Output, ...]:
-    return tuple(Output(s.text, s.finish_reason == "stop", s.special_token) for s in samples)

@@ -1,7 +1,8 @@
 """Choosing among samples. These functions read answer groups and scores, and never the gold.
 
-A sample with no answer cannot win. An unscored sample ranks below every scored one, and adds no
-weight to its answer. Ties go to the earliest position.
+A sample with no answer cannot win against one that has one. Where none has one, as with prose, the
+score alone chooses among whole replies. An unscored sample ranks below every scored one, and adds
+no weight to its answer. Ties go to the earliest position.
 """
 
 import math
@@ -18,17 +19,19 @@ def vote(samples: Iterable[Sample]) -> Sample | None:
 
 def weighted_vote(samples: Iterable[Sample]) -> Sample | None:
     """The best sample of the answer whose scores have the largest sum (Li et al.; Snell et al.)."""
+    samples = list(samples)
     groups = _groups(samples)
     if not groups:
-        return None
+        return best_score(samples)
     heaviest = max(groups, key=lambda group: (math.fsum(s.score or 0 for s in group), len(group)))
     return max(heaviest, key=_score)
 
 
 def best_score(samples: Iterable[Sample]) -> Sample | None:
-    """The answered sample with the top score (Cobbe et al., best-of-N)."""
-    answered = [sample for sample in in_order(samples) if sample.answer_group is not None]
-    return max(answered, key=_score, default=None)
+    """The sample with the top score (Cobbe et al., best-of-N)."""
+    samples = in_order(samples)
+    answered = [sample for sample in samples if sample.answer_group is not None]
+    return max(answered or filter(_is_scored_reply, samples), key=_score, default=None)
 
 
 METHODS: Mapping[str, Callable[[Iterable[Sample]], Sample | None]] = {
@@ -68,6 +71,11 @@ def _groups(samples: Iterable[Sample]) -> list[list[Sample]]:
         if sample.answer_group is not None:
             groups.setdefault(sample.answer_group, []).append(sample)
     return list(groups.values())
+
+
+def _is_scored_reply(sample: Sample) -> bool:
+    is_whole = sample.finish_reason == "stop" and not sample.special_token
+    return is_whole and sample.score is not None and not sample.is_no_reply and bool(sample.text)
 
 
 def _score(sample: Sample) -> float:

@@ -9,6 +9,8 @@ from rollout.core.grading import Verdict
 from rollout.problems.row import Row, fold
 
 ADDED = ("answer", "correct", "answer_rule", "verdict", "grading_error")
+IF_GIVEN = ("reward", "feedback")
+"""Most graders give neither. Their place, between `answer` and `correct`, marks them as ours."""
 
 _PREFIX = "rollout_"
 _VERDICTS = (*get_args(Verdict), "error")
@@ -25,6 +27,10 @@ def users_own(row: Row) -> Row:
         return row
     if verdict != "error" and row.values.get(earlier["grading_error"] or ""):
         del earlier["grading_error"]  # Ours is filled only beside that verdict.
+    order = list(row.values)
+    if (answer := earlier["answer"]) and (correct := earlier["correct"]):
+        between = order[order.index(answer) : order.index(correct)]
+        earlier |= {name: _last_taken(name, {fold(c): c for c in between}) for name in IF_GIVEN}
     own = {column: cell for column, cell in row.values.items() if column not in earlier.values()}
     return replace(row, values=own)
 
@@ -33,7 +39,7 @@ def free_names(columns: Iterable[str]) -> dict[str, str]:
     """For each added column, its own name, or that with a prefix if `columns` has it."""
     taken = set(map(fold, columns))
     names = {}
-    for name in ADDED:
+    for name in (*ADDED, *IF_GIVEN):
         names[name] = name
         while fold(names[name]) in taken:
             names[name] = _PREFIX + names[name]

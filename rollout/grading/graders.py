@@ -6,11 +6,13 @@ import threading
 from contextlib import nullcontext, redirect_stdout
 from typing import Any
 
-from rollout.base.plugins import is_plugin, load
+from rollout.base.hashing import digest
+from rollout.base.plugins import Pinned, is_plugin, load
+from rollout.config.fingerprint import identity
 from rollout.config.grader import GraderConfig
 from rollout.errors import UsageError
 from rollout.grading.contract import Grader
-from rollout.prompts import MATHS
+from rollout.prompts import AS_WRITTEN, MATHS, fill
 
 GRADER_VERSION = 2
 """Raised whenever some output would get another answer, group or verdict than before."""
@@ -20,6 +22,7 @@ GRADERS = {
     "choice": "rollout.grading.tasks.choice:Choice",
     "exact": "rollout.grading.tasks.exact:Exact",
     "game24": "rollout.grading.tasks.game24:Game24",
+    "code": "rollout.grading.code.grader:Code",
     "none": "rollout.grading.tasks.ungraded:Ungraded",
     "judge": "rollout.grading.tasks.ungraded:LeftToJudge",
 }
@@ -36,6 +39,8 @@ def check_grader(config: GraderConfig) -> None:
             raise UsageError(f'grader.name: the class "{config.name}" is no grader; {fix}')
         if not inspect.iscoroutinefunction(code.group):
             raise UsageError(f'grader.name: write the method group of "{config.name}" as async def')
+        if fill(code.prompt, problem="") == code.prompt:
+            raise UsageError(f'grader.name: the prompt of "{config.name}" lacks {AS_WRITTEN}')
         code.check(config)
         return
     try:
@@ -49,6 +54,12 @@ def default_prompt(config: GraderConfig) -> str:
     """The `solve` template that the grader brings. A function finds answers as `math` does."""
     code = _load(config)
     return code.prompt if isinstance(code, type) and issubclass(code, Grader) else MATHS
+
+
+def grader_identity(config: GraderConfig) -> str:
+    """Differs whenever a grade may, by the settings, this release or the user's code."""
+    pin = config.name.pin if isinstance(config.name, Pinned) else None
+    return digest(identity(config), str(GRADER_VERSION), pin.version if pin else "")
 
 
 def build_grader(config: GraderConfig) -> Grader:

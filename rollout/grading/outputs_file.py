@@ -15,8 +15,8 @@ from rollout.core.problem import Problem
 from rollout.core.reasoning import is_thinking, split_reasoning
 from rollout.core.replies import is_no_reply
 from rollout.errors import RequestError, UsageError
-from rollout.grading.added_columns import free_names, users_own
-from rollout.grading.grader import Grader
+from rollout.grading.added_columns import IF_GIVEN, free_names, users_own
+from rollout.grading.grader import GraderEngine
 from rollout.grading.graders import check_grader
 from rollout.problems.choices import read_options
 from rollout.problems.conversation import conversation
@@ -64,7 +64,7 @@ async def _grade_rows(
     path: str, config: GraderConfig, emit: Callable[[GradedRow], None]
 ) -> Counter[str]:
     names = free_names(_columns(path))
-    grader = Grader(config)
+    grader = GraderEngine(config)
     verdicts = Counter[str]()
     waiting: deque[tuple[Row, asyncio.Task[Graded]]] = deque()
 
@@ -77,8 +77,7 @@ async def _grade_rows(
     try:
         try:
             for row in map(users_own, read_rows(path)):
-                failed = _failed(row)
-                judging = _judge(grader, _request(row, failed), failed, config.needs_gold)
+                judging = _judge(grader, _request(row, _failed(row)), row, config.needs_gold)
                 waiting.append((row, asyncio.create_task(judging)))
                 await emit_until(grader.capacity.requests)
         except UsageError:
@@ -101,11 +100,13 @@ def _columns(path: str) -> set[str]:
     return columns
 
 
-async def _judge(grader: Grader, request: GradeRequest, failed: bool, needs_gold: bool) -> Graded:
-    [output] = request.outputs
+async def _judge(grader: GraderEngine, request: GradeRequest, row: Row, needs_gold: bool) -> Graded:
+    [output], failed = request.outputs, _failed(row)
     has_no_gold = needs_gold and request.problem.gold is None
     if (failed or not output.text.strip()) and not has_no_gold:
         return _NO_REPLY
+    if _looped(row) and not has_no_gold:
+        return Graded(None, None, "unanswered", None)
     [graded] = await grader.run(request)
     if graded.correct is False and _is_no_reply(output):
         return _NO_REPLY
@@ -125,12 +126,13 @@ def _is_no_reply(output: Output) -> bool:
 async def _graded(row: Row, task: asyncio.Task[Graded], names: dict[str, str]) -> GradedRow:
     verdict: str
     try:
-        answer, rule, verdict, correct, *_ = await task
-        error = None
+        graded = await task
+        verdict, error = graded.verdict, None
     except RequestError as failure:
-        answer, rule, verdict, correct = None, None, "error", None
-        error = str(failure)
-    added = {"answer": answer, "correct": correct, "answer_rule": rule, "verdict": verdict}
+        graded, verdict, error = _NO_REPLY, "error", str(failure)
+    added: dict[str, Any] = {"answer": graded.answer}
+    added |= {name: getattr(graded, name) for name in IF_GIVEN if getattr(graded, name) is not None}
+    added |= {"correct": graded.correct, "answer_rule": graded.rule, "verdict": verdict}
     if error is not None:
         added["grading_error"] = error
     values = row.values | {names[name]: value for name, value in added.items()}
@@ -149,6 +151,12 @@ def _failed(row: Row) -> bool:
         if name == "finishreason" and FINISH_REASONS.get(said) in FAILURES:
             return True
     return False
+
+
+def _looped(row: Row) -> bool:
+    """Whether the text was stopped for repeating itself. It has no answer, whatever it repeats."""
+    cells = (cell for column, cell in row.values.items() if fold(column) == "finishreason")
+    return any(cell_text(cell).lower() == "loop" for cell in cells)
 
 
 def _request(row: Row, failed: bool) -> GradeRequest:

@@ -20,6 +20,7 @@ FIELDS: Mapping[str, tuple[str, ...]] = {
     "hinted_problem": ("problem", "answer"),
     "critique": (),
     "rewrite": ("critique",),
+    "feedback": ("feedback",),
     "propose": ("problem", "steps"),
     "value": ("problem", "steps"),
     "check": ("problem", "steps"),
@@ -65,6 +66,11 @@ def fields_of(template: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def required_fields(template: str) -> list[str]:
+    """Those that must be filled. Braces with no spaces inside may be text."""
+    return _SPACED_FIELD.findall(template)
+
+
 def prompt_columns(prompts: Mapping[str, str]) -> dict[str, bool]:
     """The fields that only a column could fill, and whether each must be one.
 
@@ -72,7 +78,7 @@ def prompt_columns(prompts: Mapping[str, str]) -> dict[str, bool]:
     """
     columns: dict[str, bool] = {}
     for name, template in prompts.items():
-        spaced = _SPACED_FIELD.findall(template) if name in FIELDS else []
+        spaced = required_fields(template) if name in FIELDS else []
         for field in fields_of(template):
             if field not in ("problem", *FIELDS.get(name, ())):
                 columns[field] = columns.get(field, False) or field in spaced
@@ -84,18 +90,27 @@ def users_columns(paths: Mapping[str, str]) -> dict[str, bool]:
     return prompt_columns(read_templates(paths, paths))
 
 
-def read_templates(names: Collection[str], paths: Mapping[str, str]) -> dict[str, str]:
-    """The text of each template in `names`, from the user's `paths` or else from the package."""
+def read_templates(
+    names: Collection[str], paths: Mapping[str, str], solve: str = MATHS
+) -> dict[str, str]:
+    """The text of each template in `names`, from the user's `paths` or else from the package.
+
+    `solve` is the grader's own template. Unless it is for maths, revisions ask for no box either.
+    """
+    is_maths = solve == MATHS and paths.get("solve") != AS_WRITTEN
     for name in paths:
         if name not in FIELDS and name not in names:
             raise UsageError(f"prompts.{name}: unknown prompt; {suggest(name, {*FIELDS, *names})}")
     templates = {}
     for name in names:
-        packaged = resources.files(__name__) / f"{name}.txt"
+        variant = "_any" if name in ("revise", "rewrite") and not is_maths else ""
+        packaged = resources.files(__name__) / f"{name}{variant}.txt"
         if isinstance(paths.get(name), PromptText):
             templates[name] = paths[name]
         elif name in paths:
             templates[name] = read_template(name, paths[name], f"prompts.{name}")
+        elif name == "solve":
+            templates[name] = solve
         elif packaged.is_file():
             templates[name] = packaged.read_text("utf-8").removesuffix("\n")
         elif name != "system":

@@ -10,6 +10,7 @@ from rollout.config.run import RunConfig
 from rollout.core.outcome import Task
 from rollout.core.problem import Problem
 from rollout.errors import UsageError
+from rollout.grading.gold_text import PLACEHOLDER, STAND_IN
 from rollout.grading.golds import ungradable
 
 if TYPE_CHECKING:  # It loads pyarrow, which `rollout problems` has no use for.
@@ -21,6 +22,14 @@ _EXACT_GOLDS = 5_000
 """Parsing a formula takes milliseconds. So after this many different golds, one is taken as
 readable if it differs from a readable one only in its small whole numbers."""
 _SMALL_NUMBER = re.compile(r"(?<![\d.])[1-9]\d{0,5}(?!\d)")
+
+
+def is_left_to_judge(config: RunConfig, problem: Problem) -> bool:
+    """Whether the judge grades this problem, if the grader cannot read its gold."""
+    if not (config.judge and config.grader.needs_gold and problem.gold):
+        return False
+    gold = problem.gold.strip()
+    return not (PLACEHOLDER.fullmatch(gold) or STAND_IN.fullmatch(gold.rstrip(".")))
 
 
 class GoldCheck:
@@ -37,12 +46,12 @@ class GoldCheck:
         self._readable_shapes: set[str] = set()
 
     def reason(self, problem: Problem) -> str | None:
-        """Why the problem cannot be graded, if it cannot. It is counted."""
+        """Why the problem cannot be graded, if it cannot. It is counted, unless the judge can."""
         # Golds repeat, and only one that is unreadable alone can need its problem's options.
         gold = problem.gold if self._config.grader.needs_gold else None
         is_readable = gold is not None and self._reads_alone(gold)
         reason = None if is_readable else ungradable(self._config.grader, problem)
-        if reason:
+        if reason and not is_left_to_judge(self._config, problem):
             self.ungradable += 1
             self._first = self._first or f'problem "{problem.id}": {reason}'
         elif problem.gold is not None:
@@ -68,7 +77,8 @@ class GoldCheck:
         if self.ungradable and not self._gradable and (self._config.grader.needs_gold or not kept):
             raise UsageError(
                 f"none of the problems can be graded ({self._first}); choose another grader.name "
-                "or problems.gold_column, or set problems.gold_column=none to sample ungraded"
+                "or problems.gold_column, set judge.model for golds in prose, or set "
+                "problems.gold_column=none to sample ungraded"
             )
 
     def warn(self) -> None:
@@ -94,6 +104,8 @@ class GoldCheck:
         return True
 
     def _is_in_vain(self, problem: Problem, reason: str | None) -> bool:
+        if is_left_to_judge(self._config, problem):
+            return False
         if self._config.needs_gold and (reason or problem.gold is None):
             return True
         # Some graders judge by the problem itself, and would fail on it with no gold too.

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from rollout.base.hashing import hash63
 from rollout.config.run import GENERATOR_ROLES, RunConfig
 from rollout.config.settings import merge, read_overrides, read_settings
 from rollout.core.outcome import Stage, Task
@@ -14,8 +15,9 @@ from rollout.loading.load import load
 from rollout.problems import ARITHMETIC
 from rollout.problems.fields import PromptColumns
 from rollout.prompts import prompt_columns
+from rollout.runs.default_grader import lacks_golds, refusing_golds, without_golds
 from rollout.runs.gold_check import GoldCheck
-from rollout.runs.resolve import HasGpus, assume_gpus, resolve
+from rollout.runs.resolve import HasGpus, assume_gpus, check_judge, resolve
 from rollout.runs.resume import check_reads_as_begun, resumed_config, source_of_copy, start_writer
 from rollout.runs.user_code import check_unedited, edited, pin_code
 from rollout.store.attempts import PartialSource
@@ -85,8 +87,19 @@ def prepare(
         check_reads_as_begun(config, folder)
     source = _partial_source(config, folder)
     copy = ProblemsCopy()
-    given = input_problems(config.problems, config.seed, own_prompt, columns)
-    problems = copy.recording(filter(keep, given))
+    # Every partition looks at the same first problems, and so chooses the same grader.
+    whole = replace(config.problems, partition=None)
+    given = input_problems(whole, config.seed, own_prompt, columns)
+    if not stored:
+        has_no_golds, given = lacks_golds(given)
+        if has_no_golds:
+            changed = without_golds(replace(config, prompts=asked.prompts))
+            config = resolve(changed, pins, has_gpus)
+    if config.grader.name == "none" and "grader.name" not in config.chosen:
+        given = refusing_golds(given)
+    index, count = config.problems.share()
+    share = (problem for problem in given if hash63(problem.id) % count == index)
+    problems = copy.recording(filter(keep, share))
     if columns:
         problems = map(PromptColumns(columns, config.problems).added_to, problems)
     tasks = map(Task, problems)
@@ -119,6 +132,7 @@ def output_folder(config: RunConfig) -> Folder:
 def prepare_tasks(
     config: RunConfig, stage: Stage, folder: Folder, manifest: Manifest, tasks: Iterable[Task]
 ) -> Prepared:
+    check_judge(config)
     golds = GoldCheck(config)
     try:
         check_resumable(folder, manifest)

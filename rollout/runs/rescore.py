@@ -6,13 +6,21 @@ from dataclasses import fields, replace
 from typing import Any
 
 from rollout.config.settings import merge
+from rollout.context.model_judge import TOO_LONG, UNREADABLE
 from rollout.core.outcome import Stage, Task
 from rollout.core.sample import Sample
 from rollout.errors import UsageError
 from rollout.grading.graders import check_grader
-from rollout.loading.load import load, restore
+from rollout.loading.load import inheriting, load, restore
 from rollout.runs.prepare import Prepared, output_folder, prepare_tasks
-from rollout.runs.resolve import HasGpus, assume_gpus, check_selection, pinned, placed
+from rollout.runs.resolve import (
+    HasGpus,
+    assume_gpus,
+    check_selection,
+    pinned,
+    placed,
+    with_judge_resolved,
+)
 from rollout.runs.step_rule import check_stored_steps
 from rollout.runs.user_code import edited, pin_code
 from rollout.store.manifest import Manifest, as_begun, read_manifest
@@ -29,7 +37,7 @@ def prepare_revisit(
     source: Run, stage: Stage, settings: Mapping[str, Any], has_gpus: HasGpus = assume_gpus
 ) -> Prepared:
     _check_keys(stage, settings)
-    given, old = load(merge({"grader": source.config["grader"]}, settings)), restore(source.config)
+    given, old = load(_over_old_grading(source, settings)), restore(source.config)
     folder = output_folder(given)
     if folder.url == source.path:
         raise UsageError("output: name a new folder; a run is never overwritten")
@@ -43,6 +51,7 @@ def prepare_revisit(
         accept_edit=given.accept_edit,
         problems=replace(old.problems, limit=problems.limit, partition=problems.partition),
         grader=given.grader,
+        judge=given.judge,
         chosen=given.chosen,
     )
     if "strategy" in settings:
@@ -55,6 +64,10 @@ def prepare_revisit(
         verifier = resolve_verifier(verifier)
         check_stored_steps(source, verifier)
         config = replace(config, verifier=verifier)
+    if stage == "grade":
+        config = with_judge_resolved(config, stored.config if stored else {}, has_gpus)
+    elif old.judge and "grader" in settings:
+        raise UsageError("grader: scoring keeps a judge's verdicts; use `rollout grade RUN`")
     check_grader(config.grader)
     check_selection(config)
 
@@ -63,7 +76,8 @@ def prepare_revisit(
     structure = source.manifest.structure  # The user's code may since declare another.
     manifest = replace(Manifest.of(config, source.path), parameters=kept, structure=structure)
     is_edited = bool(edited(source.folder, pin_code(config, "grade")[1]))
-    stale = is_edited or bool(source.manifest.differences(manifest, "grader"))
+    stale = is_edited or bool(source.manifest.differences(manifest, "grader", "judge"))
+    keeps_grades = stage == "score" and bool(old.judge or (old.grader.is_costly and not stale))
     if stale and config.strategy.needs().rollouts:
         log.warning("step labels came from the old grader, so the new run has none")
     # A chat's turns are part of its hash, which stored runs that never showed them depend on.
@@ -71,7 +85,7 @@ def prepare_revisit(
     tasks = (
         Task(
             with_chat(source, record) if shows_chats else record.problem,
-            stored=[_reset(sample, stage, stale) for sample in record.samples],
+            stored=[_reset(sample, stage, stale, keeps_grades) for sample in record.samples],
         )
         for record in records_of(source, config.problems)
     )
@@ -80,6 +94,18 @@ def prepare_revisit(
     prepared.writer.source = partial
     _check_same_source(prepared, source)
     return prepared
+
+
+def _over_old_grading(source: Run, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Naming another grader, or `judge=null`, drops the old run's judge and its rubric."""
+    grader, judge = source.config["grader"], source.config.get("judge")
+    laid = merge({"grader": grader, "judge": judge}, settings)
+    if not judge:
+        return laid
+    if not laid["judge"] or load(laid).grader.name not in (grader["name"], "judge"):
+        return merge({"grader": {**grader, "rubric": None}}, settings)
+    changes = settings.get("judge") or {}
+    return laid | {"judge": inheriting(judge, changes)}
 
 
 def _check_same_source(prepared: Prepared, source: Run) -> None:
@@ -97,7 +123,7 @@ def _check_same_source(prepared: Prepared, source: Run) -> None:
 def _check_keys(stage: Stage, settings: Mapping[str, Any]) -> None:
     allowed = ["output", "grader", "strategy.select", "problems.limit", "problems.partition"]
     allowed += ["accept_edit"]
-    allowed += ["verifier", "budget"] if stage == "score" else []
+    allowed += ["verifier", "budget"] if stage == "score" else ["judge", "budget"]
     for section, value in settings.items():
         keys = [f"{section}.{key}" for key in value] if isinstance(value, dict) else [section]
         for key in keys:
@@ -105,9 +131,13 @@ def _check_keys(stage: Stage, settings: Mapping[str, Any]) -> None:
                 raise UsageError(f"{key}: `rollout {stage} RUN` takes only {', '.join(allowed)}")
 
 
-def _reset(sample: Sample, stage: Stage, stale_labels: bool) -> Sample:
+def _reset(sample: Sample, stage: Stage, stale_labels: bool, keeps_grade: bool) -> Sample:
     """Forget what is about to be measured again, or would be taken for the new measurement."""
-    sample.verdict, sample.reused_tokens = None, sample.generated_tokens
+    sample.reused_tokens = sample.generated_tokens
+    if not keeps_grade:
+        sample.verdict = sample.reward = sample.feedback = None
+        sample.judge_prompt_tokens = sample.judge_generated_tokens = None
+        sample.notes = tuple(note for note in sample.notes if note not in (UNREADABLE, TOO_LONG))
     if stale_labels:
         for name in _LABELS:
             if name != "step_scores":

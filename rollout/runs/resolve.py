@@ -3,17 +3,18 @@
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from rollout.base.locations import absolute
 from rollout.base.plugins import is_plugin
 from rollout.config.fingerprint import fingerprint
 from rollout.config.generator import GeneratorConfig
+from rollout.config.judge import JudgeConfig
 from rollout.config.model import ModelConfig
 from rollout.config.run import RunConfig
 from rollout.engines import continues_prefix, resolve_generator
 from rollout.errors import UsageError
-from rollout.grading.graders import check_grader
+from rollout.grading.graders import check_grader, default_prompt
 from rollout.models.files import on_hub
 from rollout.models.resolve import vllm_needs_gpu
 from rollout.prompts import read_templates
@@ -56,7 +57,10 @@ def resolve(
         _refuse_greedy("generator", config.generator)
     if needs.rollouts > 1:
         _refuse_greedy(completer_role, config.completer or config.generator)
-    prompts = read_templates(("system", "solve", *needs.prompts), config.prompts)
+    if needs.gold and config.grader.name == "none":
+        raise UsageError(f"strategy {name} grades its samples, which grader.name=none cannot do")
+    names = ("system", "solve", *needs.prompts)
+    prompts = read_templates(names, config.prompts, default_prompt(config.grader))
 
     has_gpus = functools.cache(has_gpus)  # Asking may connect to a cluster, and every role asks.
     generators: dict[str, Any] = {
@@ -77,10 +81,38 @@ def resolve(
                 f"endpoint is vLLM's server, set {role}.server=vllm"
             )
     config = replace(config, **generators, verifier=verifier, prompts=prompts)
+    config = with_judge_resolved(config, stored, has_gpus)
     if is_new:
         config = replace(config, steps=settled_steps(config))
     config.strategy.check(fingerprint(config))
     return config
+
+
+def with_judge_resolved(
+    config: RunConfig, stored: Mapping[str, Any], has_gpus: HasGpus
+) -> RunConfig:
+    check_judge(config)
+    if config.judge is None:
+        return config
+    before = stored.get("judge")
+    asked = placed(pinned(config.judge, before), has_gpus)
+    judge = resolve_generator(asked, "judge", _has_begun(config.judge, before))
+    return replace(config, judge=cast(JudgeConfig, judge))
+
+
+def check_judge(config: RunConfig) -> None:
+    name = config.grader.name
+    if not config.judge and (name == "judge" or config.grader.rubric):
+        key = "grader.name=judge" if name == "judge" else "grader.rubric"
+        raise UsageError(
+            f"{key} needs a model; set judge.model in `rollout run`, or in `rollout grade RUN` "
+            "once the samples are in a run"
+        )
+    if config.judge and not (name == "judge" or config.grader.needs_gold or is_plugin(name)):
+        raise UsageError(
+            f"judge: grader.name={name} leaves it nothing to settle; to have it grade every "
+            "sample, set grader.name=judge"
+        )
 
 
 def check_selection(config: RunConfig) -> None:

@@ -8,13 +8,17 @@ from functools import partial
 from rollout.base.plugins import is_plugin
 from rollout.config.run import RunConfig
 from rollout.context.bill import Bill
-from rollout.context.calls import Calls, Journal, Roles, Submit
+from rollout.context.calls import Calls, GeneratorRole, Journal, Roles, Submit
 from rollout.context.context import Context
 from rollout.context.judging import Judging
+from rollout.context.model_judge import ModelJudge
 from rollout.context.tree import Tree
+from rollout.context.verdicts import Verdicts
 from rollout.core.outcome import Failure, Solved, Stage, Task
 from rollout.core.sample import Sample
 from rollout.errors import RequestError, RolloutError
+from rollout.grading.graders import grader_identity
+from rollout.runs.gold_check import is_left_to_judge
 from rollout.store.schema import Record, to_table
 from rollout.strategies import find_strategy
 
@@ -29,11 +33,15 @@ class Solver:
         self._is_users = self._strategy is not None and is_plugin(config.strategy.name)
         self._scores = config.verifier is not None and stage != "grade"
         self._method = config.strategy.method(has_scores=config.verifier is not None)
+        self._costly = grader_identity(config.grader) if config.grader.is_costly else None
+        self._judge = None
+        if config.judge and stage != "score":
+            self._judge = GeneratorRole("judge", config.judge)
 
     async def solve(self, task: Task, submit: Submit, record: Journal) -> Solved | Failure:
         """Whatever goes wrong fails this problem alone, and never becomes a label."""
         problem = task.problem
-        if task.ungraded:
+        if task.ungraded and not is_left_to_judge(self._config, problem):
             task = replace(task, problem=replace(problem, gold=None))
         try:
             return Solved(problem.id, await self._samples(task, submit, record))
@@ -77,7 +85,14 @@ class Solver:
         return samples
 
     def _judging(self, task: Task, calls: Calls, tree: Tree) -> Judging:
-        return Judging(task.problem, self._roles.verifier, calls, tree)
+        problem, grader, judge = task.problem, self._config.grader, None
+        if self._judge:
+            has_prose_gold = task.ungraded and problem.gold is not None
+            alone = grader.name == "judge" or has_prose_gold
+            judge = ModelJudge(grader, self._judge, problem, alone)
+            problem = replace(problem, gold=None) if alone else problem
+        verdicts = Verdicts(problem, calls, self._costly, judge)
+        return Judging(task.problem, self._roles.verifier, calls, tree, verdicts)
 
     async def _run_strategy(self, task: Task, calls: Calls, tree: Tree) -> None:
         if self._strategy is None:

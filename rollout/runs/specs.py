@@ -1,6 +1,7 @@
 """What a pool hosts. Specs travel between processes; engines are built where they run."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
 from typing import Literal
 
 from rollout.config.generator import GeneratorConfig
@@ -14,6 +15,8 @@ from rollout.grading.sandbox import longest_call_seconds
 
 _PER_REQUEST = {field.name for field in fields(Sampling)}
 _SPARE_SECONDS = 60
+_GRADERS = 4
+_GRADERS_PER_REPLICA = 2
 
 
 @dataclass(frozen=True)
@@ -52,4 +55,15 @@ def specs_of(config: RunConfig, stage: Stage) -> dict[str, Spec]:
         specs = {role: Spec(model) for role, model in config.generators.items()}
     if config.verifier and stage != "grade":
         specs["verifier"] = Spec(config.verifier)
-    return specs | {"grader": Spec(config.grader)}
+    if config.judge and stage != "score":  # Scoring again keeps the judge's verdicts.
+        specs["judge"] = Spec(config.judge)
+    return specs | {"grader": Spec(_sized(config.grader, specs.values()))}
+
+
+def _sized(grader: GraderConfig, models: Iterable[Spec]) -> GraderConfig:
+    """Each replica on a GPU makes more to grade, and brings cores that it leaves idle."""
+    if grader.max_replicas is not None:
+        return grader
+    sizes = [spec.replicas.most_replicas for spec in models if spec.replicas.gpus]
+    most = _GRADERS + _GRADERS_PER_REPLICA * (max(sizes, default=1) - 1)
+    return replace(grader, max_replicas=min(max(most, grader.min_replicas), 4096))

@@ -15,6 +15,7 @@ from rollout.store.manifest import read_manifest
 from rollout.store.shards import shard_numbers
 
 _NOT_IN_THE_JOURNAL = {"strategy.name", "grader.name"}
+"""A grade is journalled under its code's version, so other code never gets it."""
 
 
 def pin_code(config: RunConfig, stage: Stage) -> tuple[RunConfig, dict[str, str]]:
@@ -62,6 +63,8 @@ def _plugins(config: RunConfig, stage: Stage) -> Iterator[tuple[str, str]]:
     if stage == "generate":
         names["strategy.name"] = config.strategy.name
         names |= {f"{role}.engine": model.engine for role, model in config.generators.items()}
+    if config.judge and stage != "score":
+        names["judge.engine"] = config.judge.engine
     if config.verifier and stage != "grade":
         names["verifier.engine"] = config.verifier.engine
         names["verifier.format"] = config.verifier.format

@@ -1,17 +1,35 @@
 """Showing a model its earlier attempts, without their reasoning and within its context."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from rollout.context.context import Context
 from rollout.core.messages import Message
 from rollout.core.sample import Kind, Position, Sample
-from rollout.errors import ContextOverflow
+from rollout.errors import ContextOverflow, UsageError
 
 
 class Exchange(NamedTuple):
     attempt: Sample
     reply: str
+    has_feedback: bool = False
+
+
+FEEDBACK = "saw_feedback"
+"""The note on a sample whose model was shown what the grader said of an earlier attempt."""
+
+
+def check_feedback(fingerprint: Mapping[str, Any]) -> None:
+    name = fingerprint["grader.name"]
+    if name in ("math", "choice", "exact", "game24") and "judge.engine" not in fingerprint:
+        raise UsageError(f"strategy.feedback: grader.name={name} gives none; code and judge do")
+
+
+def ask_again(ctx: Context, attempt: Sample, with_feedback: bool) -> Exchange:
+    """An attempt, and the request to revise it. Grade it first if it is to have its feedback."""
+    if with_feedback and attempt.feedback and not attempt.correct:
+        return Exchange(attempt, ctx.prompt("feedback", feedback=attempt.feedback), True)
+    return Exchange(attempt, ctx.prompt("revise"))
 
 
 async def follow_up(
@@ -33,7 +51,7 @@ async def follow_up(
     room = max((e.attempt.length_tokens or 0 for e in history if not e.attempt.cut_off), default=0)
     while True:
         messages = list(ctx.messages)
-        for attempt, reply in shown:
+        for attempt, reply, _ in shown:
             messages += (Message("assistant", attempt.text), Message("user", reply))
         try:
             [sample] = await ctx.ask(
@@ -52,6 +70,8 @@ async def follow_up(
         else:
             if len(shown) < len(history):
                 sample.notes += ("history_shortened",)
+            if any(exchange.has_feedback for exchange in shown):
+                sample.notes += (FEEDBACK,)
             return sample
 
 

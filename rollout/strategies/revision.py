@@ -2,15 +2,17 @@
 
 import asyncio
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from rollout.base.checks import BadValue, within
+from rollout.config.fields import added
 from rollout.config.strategy import MAX_N, Needs, StrategyConfig, Structure
 from rollout.context.context import Context
 from rollout.core.sample import Sample
 from rollout.core.selection import METHODS, in_order
-from rollout.strategies.history import Exchange, follow_up
+from rollout.strategies.history import ask_again, check_feedback, follow_up
 
 _UNSET = -1
 
@@ -24,6 +26,8 @@ class RevisionConfig(StrategyConfig):
     length: int = _UNSET
     window: int = 4
     """How many of the latest attempts the model sees."""
+    feedback: bool = added(False, before=False)
+    """Whether it also sees what the grader said of them. The run then counts as using the gold."""
 
     def __post_init__(self) -> None:
         for key in ("n", "chains", "length", "window"):
@@ -43,7 +47,12 @@ class RevisionConfig(StrategyConfig):
         super().__post_init__()
 
     def needs(self) -> Needs:
-        return Needs(parallel=self.chains > 1, prompts=("revise",))
+        prompts = ("revise", "feedback") if self.feedback else ("revise",)
+        return Needs(gold=self.feedback, parallel=self.chains > 1, prompts=prompts)
+
+    def check(self, fingerprint: Mapping[str, Any]) -> None:
+        if self.feedback:
+            check_feedback(fingerprint)
 
     def structure(self) -> Structure:
         return Structure(independent="chain", width=self.length, revises=True)
@@ -61,7 +70,9 @@ async def revision(ctx: Context, cfg: RevisionConfig) -> list[Sample]:
     async def chain(index: int) -> list[Sample]:
         attempts = await ctx.sample(1, start=index)
         for turn in range(1, cfg.length):
-            history = [Exchange(last, ctx.prompt("revise")) for last in attempts[-cfg.window :]]
+            if cfg.feedback:
+                await ctx.grade(attempts)
+            history = [ask_again(ctx, last, cfg.feedback) for last in attempts[-cfg.window :]]
             attempts.append(await follow_up(ctx, history, (index, turn), origin="revision"))
         return attempts
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from rollout.base.checks import within
+from rollout.config.fields import added
 from rollout.config.strategy import MAX_N, Bounds, Needs, StrategyConfig, Structure
 from rollout.context.context import Context
 from rollout.core.sample import Sample
 from rollout.errors import UsageError
-from rollout.strategies.history import Exchange, follow_up
+from rollout.strategies.history import Exchange, ask_again, check_feedback, follow_up
 
 _OWN_TRIES = 16
 
@@ -23,6 +24,8 @@ class RiseConfig(StrategyConfig):
     best_of: int | None = None
     """Tries at each later turn. By default 16 of the model's own, or one of the teacher's."""
     window: int = 2
+    feedback: bool = added(False, before=False)
+    """Whether the model sees what the grader said of its attempts."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -31,12 +34,15 @@ class RiseConfig(StrategyConfig):
         within("window", self.window, 1, MAX_N)
 
     def needs(self) -> Needs:
-        return Needs(gold=True, teacher=True, parallel=self.n > 1, prompts=("revise",))
+        prompts = ("revise", "feedback") if self.feedback else ("revise",)
+        return Needs(gold=True, teacher=True, parallel=self.n > 1, prompts=prompts)
 
     def structure(self) -> Structure:
         return Structure(revises=True)
 
     def check(self, fingerprint: Mapping[str, Any]) -> None:
+        if self.feedback:
+            check_feedback(fingerprint)
         role = "teacher" if "teacher.engine" in fingerprint else "generator"
         greedy = not fingerprint[f"{role}.temperature"] or fingerprint[f"{role}.top_k"] == 1
         if greedy and self.tries(role == "teacher") > 1:
@@ -60,7 +66,7 @@ async def rise(ctx: Context, cfg: RiseConfig) -> list[Sample]:
         attempts = await ctx.sample(1, start=index)
         await ctx.grade(attempts)
         while attempts[-1].correct is False and len(attempts) < cfg.turns:
-            history = [Exchange(last, ctx.prompt("revise")) for last in attempts[-cfg.window :]]
+            history = [ask_again(ctx, last, cfg.feedback) for last in attempts[-cfg.window :]]
             attempts.append(await _improve(ctx, cfg, history, index, len(attempts)))
         return attempts[0]
 

@@ -31,6 +31,12 @@ def main(options: Namespace) -> int:
         raise UsageError(
             f"output: {options.path} is not a run; a file's rows go to standard output"
         )
+    if config.judge or config.grader.rubric or config.grader.name == "judge":
+        raise UsageError(
+            "a judge grades only runs, so that no judgement is paid for twice. Make one with "
+            "`rollout import FILE grader.name=none output=RUN`, and then use `rollout grade RUN "
+            "output=NEW grader.name=judge judge.model=MODEL`"
+        )
     return print_graded(options.path, config.grader)
 
 

@@ -1,6 +1,10 @@
 """The `none` and `judge` graders, as far as a grader replica takes part in them."""
 
+import json
+
+from rollout.core.problem import Problem
 from rollout.grading.contract import Attempt, Grade, Grader
+from rollout.prompts import required_fields
 
 
 class Ungraded(Grader):
@@ -13,7 +17,10 @@ class Ungraded(Grader):
 
 
 class LeftToJudge(Ungraded):
-    """The judge is a model role, which settles what is undecided. See `context/model_judge.py`."""
+    """The verdicts come from a model role. See `context/model_judge.py`."""
 
-    async def grade(self, attempt: Attempt) -> Grade:
-        return Grade("undecided" if attempt.text.strip() else "unanswered")
+    def ungradable(self, problem: Problem) -> str | None:
+        for name in required_fields(self.config.rubric or ""):
+            if json.loads(problem.row).get(name) is None:
+                return f'grader.rubric shows the column "{name}", in which this row has nothing'
+        return None
