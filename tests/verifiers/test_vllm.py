@@ -10,6 +10,7 @@ from rollout.config.verifier import VerifierConfig
 from rollout.core.scoring import ScoreRequest
 from rollout.errors import UsageError
 from rollout.verifiers import build_verifier, resolve_verifier
+from rollout.verifiers.vllm_reader import one_pass_is_cheaper
 from tests.support.reports import write_rows
 from tests.support.toy import byte_model, train_here
 from tests.support.verifiers import scores_of
@@ -36,7 +37,7 @@ def test_a_trained_verifier_needs_only_its_path_and_reads_from_the_cache(tmp_pat
 
 
 @pytest.mark.vllm
-@pytest.mark.parametrize("format", ["math_shepherd", "qwen_prm", "trl"])
+@pytest.mark.parametrize("format", ["math_shepherd", "qwen_prm", "trl", "step_classifier"])
 def test_each_route_agrees_with_transformers_and_reads_from_the_cache(
     format, folder_of, verifier_of, monkeypatch
 ):
@@ -52,6 +53,7 @@ def test_each_route_agrees_with_transformers_and_reads_from_the_cache(
             scored = await search(verifier, depth=12)
             again = ScoreRequest("Another problem.", scored[-1][0].steps)
             scored.append((again, await verifier.run(again)))
+            scored.append((again, await verifier.run(again)))  # Its steps are now in the cache.
             statuses = [(await verifier.run(edge)).status for edge in edges]
         finally:
             await verifier.close()
@@ -63,9 +65,20 @@ def test_each_route_agrees_with_transformers_and_reads_from_the_cache(
         reads = (-1, *plain.format.encode(request.problem, request.steps).reads)
         new = reads[-1] - reads[len(request.known)]
         assert result.tokens <= new + BLOCK * (len(request.steps) - len(request.known))
+    if format != "math_shepherd":  # The CPU build refuses one pass over a language model.
+        request, whole = scored[-2]
+        assert whole.tokens <= len(plain.format.encode(request.problem, request.steps).ids)
     assert sum(r.cached_tokens for _, r in scored) > 2 * sum(r.tokens for _, r in scored)
     assert (statuses[0], statuses[2]) == ("scored", "too_long")
     assert verifier.progress > 0
+
+
+@pytest.mark.parametrize(
+    ("step_tokens", "block", "one_pass"),
+    [(40, 16, True), (200, 16, True), (400, 16, False), (400, 64, True), (2000, 544, True)],
+)
+def test_long_steps_get_a_request_each_unless_blocks_are_long_too(step_tokens, block, one_pass):
+    assert one_pass_is_cheaper(range(5000, 5000 + 9 * step_tokens, step_tokens), block) == one_pass
 
 
 @pytest.mark.parametrize(
