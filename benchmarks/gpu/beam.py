@@ -1,9 +1,18 @@
-"""Beam search, and the two scripts on bare vLLM that it is measured beside."""
+"""Beam search, and three scripts on bare vLLM that it is measured beside.
+
+N is 16, and each survivor has 4 children. Steps have 40 tokens and solutions 400 on average, as
+on MATH. The first round of the 64 problems fills vLLM's batch of 1,024.
+
+Two scripts take all the problems at once. One has the verifier's prefix cache on. The other's
+verifier reads the whole prefix at every step, as it must to give every step's score in one call.
+The third takes one problem at a time, with both caches on.
+"""
 
 import contextlib
 import itertools
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from benchmarks.bare import BareVllm, generated_tokens
@@ -16,6 +25,7 @@ from rollout.core.generation import GenerateRequest, Prefix, Sampling
 from rollout.core.messages import Message
 
 ONE_AT_A_TIME = "search-and-learn's scheduling"
+WHOLE_PREFIXES = "all at once, whole prefixes"
 _ONE_AT_A_TIME_PROBLEMS = 4
 """Its rate does not depend on their number."""
 _MEMORY_SHARES = {"generator": 0.4, "verifier": 0.55}
@@ -33,7 +43,7 @@ def workload_of(trial: Trial) -> Workload:
 
 
 class BareModels:
-    """Both have their prefix caches on, and a text's score is one request for one token."""
+    """A text's score is one request for one token."""
 
     def __init__(self, workload: Workload, generator: BareVllm, verifier: BareVllm) -> None:
         self._workload, self._config = workload, workload.config
@@ -42,10 +52,10 @@ class BareModels:
         self._seeds = itertools.count()
         self._generated = self._read = 0
 
-    def timed(self, search: Callable[..., None], problems: list[Any]) -> Timed:
+    def timed(self, search: Callable[..., None], problems: list[Any], whole: bool = False) -> Timed:
         self._generated = self._read = 0
         began = time.perf_counter()
-        search(problems, self._config.strategy, self._extend, self._score)
+        search(problems, self._config.strategy, self._extend, partial(self._score, whole))
         seconds = time.perf_counter() - began
         return Timed(self._generated, "tokens", seconds, f"{self._read:,} verifier tokens")
 
@@ -63,12 +73,16 @@ class BareModels:
         steps = [output.outputs[0] for output in outputs]
         return [(step.text, step.stop_reason != separator) for step in steps]
 
-    def _score(self, beams: list[Beam]) -> list[float]:
+    def _score(self, whole: bool, beams: list[Beam]) -> list[float]:
         """The log-odds of each beam's last step."""
         from vllm import SamplingParams
 
         read_out = SamplingParams(
-            max_tokens=1, temperature=0.0, detokenize=False, logprob_token_ids=self._labels
+            max_tokens=1,
+            temperature=0.0,
+            detokenize=False,
+            logprob_token_ids=self._labels,
+            skip_reading_prefix_cache=whole,
         )
         prompts = self._verifier.render([self._conversation(beam) for beam in beams])
         outputs = self._verifier.generate([(ids, read_out) for ids in prompts])
@@ -100,3 +114,4 @@ def on_bare_vllm(trial: Trial) -> Turns:
             yield BARE, models.timed(search_together, problems)
             few = problems[:_ONE_AT_A_TIME_PROBLEMS]
             yield ONE_AT_A_TIME, models.timed(search_one_at_a_time, few)
+            yield WHOLE_PREFIXES, models.timed(search_together, problems, whole=True)
