@@ -7,8 +7,13 @@ ARG RAY_VERSION=2.61.0
 
 # Ray's cluster launcher copies files with rsync and reaches workers with ssh. KubeRay's health
 # probes use wget. Its submitter waits for the head with `python`, and the base image has `python3`.
+# grader.name=code runs programs in bubblewrap, which makes user namespaces and mounts in them. The
+# default profiles of containers forbid that. It needs no added capability and no privileged mode:
+#   Docker: --security-opt seccomp=unconfined --security-opt apparmor=unconfined
+#   Kubernetes, in the securityContext of the head and the workers:
+#     seccompProfile: {type: Unconfined}, appArmorProfile: {type: Unconfined}
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends openssh-client rsync wget \
+    && apt-get install -y --no-install-recommends bubblewrap openssh-client rsync wget \
     && rm -rf /var/lib/apt/lists/* \
     && { command -v python || ln -s "$(command -v python3)" /usr/local/bin/python; }
 

@@ -10,6 +10,7 @@ from rollout.core.messages import Message
 from rollout.core.problem import Problem, Solution
 from rollout.errors import UsageError
 from rollout.problems.choices import Options, read_options
+from rollout.problems.code_tests import usable_tests, with_call_shown
 from rollout.problems.conversation import conversation, is_conversation, is_transcript
 from rollout.problems.fields import as_text, field_text, refuse_shown_gold
 from rollout.problems.gold import FAILED_FORMULA, is_placeholder, row_gold
@@ -95,6 +96,8 @@ class RowParser:
                 text, gold = options.appended_to(text), gold and letter
         if gold and is_placeholder(gold):
             gold = None
+        if self._config.show_call and self._seed is not None and (tests := usable_tests(row)):
+            text = with_call_shown(text, tests)
 
         shown = "\n".join([*(turn.content for turn in earlier or ()), text])
         _refuse_over("the problem", len(shown), MAX_PROBLEM_CHARACTERS)

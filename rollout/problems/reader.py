@@ -10,6 +10,7 @@ from rollout.config.problems import NO_COLUMN, ProblemsConfig
 from rollout.core.problem import Problem
 from rollout.errors import UsageError
 from rollout.problems.backslashes import has_doubtful, has_likely
+from rollout.problems.code_tests import usable_tests
 from rollout.problems.files import InputFile
 from rollout.problems.ids import IdRegister
 from rollout.problems.parser import MAX_ROW_CHARACTERS, RowParser
@@ -62,7 +63,7 @@ def file_problems(
         if (unique := ids.claim(problem, row)) != problem.id:
             problem = replace(problem, id=unique)
             repeated.add(row)
-        if problem.gold is None and config.gold_column != NO_COLUMN:
+        if problem.gold is None and config.gold_column != NO_COLUMN and not usable_tests(row):
             ungraded.add(row)
         yield problem
     if not len(ids):
@@ -87,5 +88,7 @@ def _file_rows(file: InputFile, config: ProblemsConfig) -> Iterator[Row]:
 
 def _may_have_lost_a_command(row: Row, problem: Problem) -> bool:
     if row.delimiter or not has_doubtful(f"{problem.text} {problem.gold}"):
+        return False
+    if usable_tests(row):  # Code has many lines that start with a short name.
         return False
     return "\\\\" not in problem.row  # Whoever wrote one backslash twice knew to.

@@ -1,0 +1,39 @@
+"""Reads Python that nobody has vouched for, and never runs it."""
+
+import ast
+import threading
+import warnings
+
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+_PARSING = threading.Lock()  # The filters of warnings belong to the whole process.
+
+
+def parsed(source: str) -> ast.Module | None:
+    """None unless it is a valid module. So a `return` outside a function gives None."""
+    with _PARSING, warnings.catch_warnings(action="ignore"):
+        try:
+            tree = ast.parse(source)
+            compile(tree, "source", "exec", dont_inherit=True)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return None
+    return tree
+
+
+def read_names(tree: ast.AST) -> set[str]:
+    """In any scope."""
+    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Load)}
+
+
+def bound_names(statement: ast.stmt) -> set[str]:
+    """The names that a definition, an import or an assignment binds."""
+    if isinstance(statement, DEFINITIONS):
+        return {statement.name}
+    if isinstance(statement, ast.Import | ast.ImportFrom):
+        return {(alias.asname or alias.name).partition(".")[0] for alias in statement.names}
+    if isinstance(statement, ast.Assign | ast.AnnAssign):
+        targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+        names = (node for each in targets for node in ast.walk(each) if isinstance(node, ast.Name))
+        return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    return set()

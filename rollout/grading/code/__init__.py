@@ -1,0 +1,1 @@
+"""Judges Python programs by running their tests in a sandbox."""

@@ -1,0 +1,1 @@
+"""What runs in the sandbox. It imports only the standard library, and is mounted as `inside`."""
