@@ -16,7 +16,7 @@ from rollout.config.simulation import SimulatedGeneratorConfig
 from rollout.models.files import fetch
 from tests.support import card
 from tests.support.engines import hosted
-from tests.support.models import SMALL_MODEL
+from tests.support.models import SMALL_MODEL, tiny_model
 
 CONTEXT = 512
 
@@ -42,6 +42,27 @@ def on_transformers():
 @pytest.fixture(scope="session")
 def on_vllm():
     with hosted(small("vllm")) as host:
+        yield host
+
+
+@pytest.fixture(scope="session")
+def tiny_thinker(tmp_path_factory):
+    """A float32 model with random weights, whose template opens the reasoning."""
+    folder = tmp_path_factory.mktemp("thinker")
+    return tiny_model(folder, sentencepiece=True, thinking=True, bos=True)
+
+
+@pytest.fixture(scope="session")
+def exact_on_transformers(tiny_thinker):
+    with hosted(GeneratorConfig(tiny_thinker, engine="transformers", dtype="float32")) as host:
+        yield host
+
+
+@pytest.fixture(scope="session")
+def exact_on_vllm(tiny_thinker):
+    """It also asks for speculation, which the CPU build refuses."""
+    keys = {"dtype": "float32", "logprobs": 30, "speculation": True}
+    with hosted(GeneratorConfig(tiny_thinker, engine="vllm", **keys)) as host:
         yield host
 
 

@@ -1,12 +1,17 @@
 """What every generator promises."""
 
 import asyncio
+import math
 import time
+from array import array
 from concurrent.futures import CancelledError
 
 import pytest
+import torch
+from transformers import AutoModelForCausalLM
 
 from rollout.core.generation import Prefix
+from rollout.engines.simulated_tokens import END_ID, logprobs_of
 from rollout.errors import ContextOverflow
 from rollout.problems import arithmetic
 from rollout.serving import Usage
@@ -33,6 +38,18 @@ def local(request):
 @pytest.fixture(params=["simulated", "transformers", VLLM, OFFICIAL])
 def counting(request):
     """An engine that knows what an unfinished request has generated."""
+    return request.getfixturevalue(f"on_{request.param}")
+
+
+@pytest.fixture(params=["transformers", VLLM])
+def exact(request):
+    """An engine that runs `tiny_thinker` in float32."""
+    return request.getfixturevalue(f"exact_on_{request.param}")
+
+
+@pytest.fixture(params=["transformers", VLLM])
+def real(request):
+    """An engine that runs a trained model."""
     return request.getfixturevalue(f"on_{request.param}")
 
 
@@ -213,3 +230,85 @@ def test_an_earlier_output_is_not_read_again(local, block):
     first = local.run(request(PROBLEM, 7, temperature=1.0, max_new_tokens=block + 8))
     rest = local.run(request(PROBLEM, prefix=extended(Prefix(), first), max_new_tokens=1))
     assert rest.cached_tokens >= rest.prompt_tokens - block - 1 > first.prompt_tokens
+
+
+def test_token_data_is_absent_unless_it_is_asked_for(engine):
+    done = engine.run(request(PROBLEM, max_tokens=4))
+    assert not (done.prompt_ids or done.token_ids or done.logprobs or done.top_ids)
+
+
+def in_parts(engine, seed, prefix, **sampling):
+    """One text, with its pauses: its prompt's ids, and its completions."""
+    parts = []
+    while not parts or parts[-1].finish == "pause":
+        parts.append(
+            engine.run(request("Ada has 6 stamps.", seed + len(parts), prefix, **sampling))
+        )
+        prefix = extended(prefix, parts[-1])
+    return numbers(parts[0].prompt_ids), parts
+
+
+def joined(parts, field, kind):
+    return list(array(kind, b"".join(getattr(part, field) for part in parts)))
+
+
+@pytest.mark.parametrize(
+    ("start", "sampling"),
+    [
+        ("", {"logprobs": 0}),
+        ("", {"logprobs": 30, "temperature": 1.5, "repetition_penalty": 1.5, "top_k": 50}),
+        ("Then Ada", {"logprobs": 3, "temperature": 0.5, "top_p": 0.5, "max_new_tokens": 7}),
+        ("", {"logprobs": 3, "temperature": 1.0, "thinking_tokens": 40}),
+        ("", {"logprobs": 3, "temperature": 1.0, "thinking_tokens": 40, "max_new_tokens": 10}),
+    ],
+)
+def test_logprobs_are_those_of_one_plain_pass(exact, tiny_thinker, start, sampling):
+    model = AutoModelForCausalLM.from_pretrained(tiny_thinker, dtype=torch.float32)
+    neighbour = exact.start(request("x", temperature=1.0, max_tokens=80, logprobs=1))
+    texts = [
+        in_parts(exact, seed, Prefix(start, opened=True), max_tokens=80, **sampling)
+        for seed in (0, 100, 200)
+    ]
+    top = sampling["logprobs"]
+    for prompt, parts in texts:
+        ids, values = joined(parts, "token_ids", "i"), torch.tensor(joined(parts, "logprobs", "f"))
+        assert len(prompt + ids) == parts[-1].prompt_tokens + parts[-1].generated_tokens
+        with torch.inference_mode():
+            logits = model(torch.tensor([prompt + ids])).logits[0, len(prompt) - 1 : -1]
+        plain, sampled = logits.log_softmax(-1), ~values.isnan()
+        assert sampled.all() == (not start and not any(part.thinking_cut for part in parts))
+        assert (plain[range(len(ids)), ids] - values)[sampled].abs().max() < 1e-3
+        if top:
+            top_ids = torch.tensor(joined(parts, "top_ids", "i")).view(-1, top)
+            tops = torch.tensor(joined(parts, "top_logprobs", "f")).view(-1, top)[sampled]
+            assert (plain[sampled].topk(top).values - tops).abs().max() < 1e-3
+            assert (plain[sampled].gather(1, top_ids[sampled]) - tops).abs().max() < 1e-3
+            assert (top_ids[~sampled] == -1).all()
+    cut = [
+        "".join(p.text for p in parts) for _, parts in texts if any(p.thinking_cut for p in parts)
+    ]
+    assert bool(cut) == ("thinking_tokens" in sampling)
+    assert all("\n</think>\n\n" in text for text in cut)
+    assert len(neighbour.result(60).top_ids) == len(neighbour.result().token_ids)
+
+
+def test_the_end_token_has_a_logprob(real, tokenizer):
+    done = real.run(request("Answer in one word: what is the capital of France?", logprobs=1))
+    assert numbers(done.token_ids) == [*numbers(done.ids), tokenizer.eos_token_id]
+    assert len(done.logprobs) == len(done.token_ids) and array("f", done.logprobs)[-1] < 0
+
+
+def test_simulated_logprobs_line_up_across_pauses(on_simulated):
+    prompt, parts = in_parts(on_simulated, 0, Prefix("So "), logprobs=2, max_new_tokens=9)
+    ids, values = joined(parts, "token_ids", "i"), joined(parts, "logprobs", "f")
+    expected = [logprobs_of(token, place, 2).sampled for place, token in enumerate(prompt + ids)]
+    assert math.isnan(values[0]) and values[1:] == pytest.approx(expected[len(prompt) + 1 :])
+    assert ids[-1] == END_ID and len(joined(parts, "top_ids", "i")) == 2 * len(ids)
+
+
+def test_a_real_loop_is_ended_and_the_engine_stops(real):
+    prefix = Prefix(" responsibilities characteristics" * 120)
+    before = real.generator.generated
+    done = real.run(request("Go on.", prefix=prefix, stop_loops=True))
+    assert done.finish == "loop" and 4000 <= len(prefix.text + done.text) < 4300
+    assert real.generator.generated - before < 150 < 512 - done.prompt_tokens

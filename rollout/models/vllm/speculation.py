@@ -15,12 +15,6 @@ log = logging.getLogger("rollout")
 _DRAFTS = [(1, 64, 3), (65, 128, 2), (129, 256, 1), (257, 1 << 20, 0)]
 """The smallest batch, the largest, and the drafts for each request. Drafts are nearly free only
 while a step is bound by memory, which is up to a few hundred tokens on an H100."""
-_MTP_SETTINGS = (
-    "num_nextn_predict_layers",
-    "mtp_num_hidden_layers",
-    "num_mtp_modules",
-    "num_mtp_layers",
-)
 
 
 def start_speculating(
@@ -52,14 +46,16 @@ def speculative_config(method: str) -> dict[str, Any]:
 
 
 def _has_mtp_head(folder: Path) -> bool:
-    """A fine-tuned checkpoint often keeps the head's settings, but not its weights."""
+    """By its weights: a fine-tuned checkpoint often keeps only the head's settings."""
     settings = read_settings(folder)
     settings = settings | (settings.get("text_config") or {})
-    if not any(settings.get(key) for key in _MTP_SETTINGS):
-        return False
-    # The head has a name of its own, or is stored as one more layer.
+    names = _weight_names(folder)
+    if any("mtp" in name for name in names):
+        return True
+    # DeepSeek and GLM store it as one more layer.
     extra_layer = f"layers.{settings.get('num_hidden_layers')}."
-    return any("mtp" in name or extra_layer in name for name in _weight_names(folder))
+    declared = settings.get("num_nextn_predict_layers") or settings.get("num_mtp_modules")
+    return bool(declared) and any(extra_layer in name for name in names)
 
 
 def _weight_names(folder: Path) -> list[str]:
