@@ -17,6 +17,7 @@ from rollout.models.vllm.process import prepare_environment
 
 _FIT_THE_CARD = -1
 """As `max_model_len`: the model's own context, or as much of it as the GPU's memory holds."""
+_USUAL_MAX_LOGPROBS = 20
 
 _OUR_KEYS = {
     "model": "model",
@@ -98,7 +99,7 @@ def engine_arguments(config: ModelConfig, folder: Path, on_cpu: bool) -> dict[st
         # By default, windowed and hybrid layers keep their state only where a prompt ends, and
         # the score of each earlier step would read its text again from the start.
         arguments["prefix_cache_retention_interval"] = None
-    if isinstance(config, GeneratorConfig) and config.logprobs:
+    if isinstance(config, GeneratorConfig) and (config.logprobs or 0) > _USUAL_MAX_LOGPROBS:
         arguments["max_logprobs"] = config.logprobs
     arguments |= _for_cpu(config, folder) if on_cpu else _for_gpu(config)
     return arguments | config.engine_args
