@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Sequence
 
+from rollout.config.verifier import VerifierConfig
 from rollout.context.calls import Calls, has_result, score_key
 from rollout.context.tree import Tree
 from rollout.context.verdicts import Verdicts
@@ -14,11 +15,18 @@ from rollout.errors import RequestError
 
 class Judging:
     def __init__(
-        self, problem: Problem, verifier: str, calls: Calls, tree: Tree, verdicts: Verdicts
+        self,
+        problem: Problem,
+        verifier: str,
+        asked: VerifierConfig,
+        calls: Calls,
+        tree: Tree,
+        verdicts: Verdicts,
     ) -> None:
-        """`verifier` is the identity of the run's verifier."""
+        """`verifier` is the identity of the run's verifier, and `asked` says what it is shown."""
         self._problem = problem
         self._verifier = verifier
+        self._asked = asked
         self._calls = calls
         self._tree = tree
         self.group, self.grade, self.review = verdicts.group, verdicts.grade, verdicts.review
@@ -50,7 +58,9 @@ class Judging:
         if parent and not parent.finished and parent.steps == sample.steps[: len(parent.steps)]:
             known = parent.step_scores or ()
         finished = sample.finish_reason == "stop"
-        return ScoreRequest(self._problem.text, sample.steps, finished, known)
+        return ScoreRequest(
+            self._asked.shown(self._problem), self._asked.pieces(sample), finished, known
+        )
 
 
 def _set_scores(samples: Sequence[Sample], scores: Scores) -> None:

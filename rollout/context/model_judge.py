@@ -75,7 +75,7 @@ class ModelJudge:
 
     def _response(self, reply: Completion) -> str:
         """Empty if the judge was cut off, since it might have changed its mind."""
-        if reply.finish == "length":
+        if reply.finish not in ("stop", "pause"):
             return ""
         return split_reasoning(reply.text, reply.opened, self._role.tags).response
 

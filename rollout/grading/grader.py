@@ -24,7 +24,7 @@ from rollout.core.problem import Problem
 from rollout.core.reasoning import split_reasoning
 from rollout.grading.contract import Attempt, Found, Grade, checked_grade
 from rollout.grading.gold_text import UnreadableGold
-from rollout.grading.graders import build_grader
+from rollout.grading.graders import build_grader, check_grader
 from rollout.grading.pace import Pace
 from rollout.serving import Capacity
 
@@ -41,6 +41,8 @@ class GraderEngine:
     def __init__(self, config: GraderConfig, in_a_run: bool = False) -> None:
         """A run checks its golds first. One that it missed must not fail on every resume."""
         self._in_a_run = in_a_run
+        if in_a_run:
+            check_grader(config)  # This may be another machine than the driver's.
         self._grader = build_grader(config)
         self.capacity = Capacity(requests=self._grader.concurrency)
         self._judged = 0

@@ -77,7 +77,8 @@ async def _grade_rows(
     try:
         try:
             for row in map(users_own, read_rows(path)):
-                judging = _judge(grader, _request(row, _failed(row)), row, config.needs_gold)
+                request = _request(row, config.name != "code")
+                judging = _judge(grader, request, row, config.needs_gold)
                 waiting.append((row, asyncio.create_task(judging)))
                 await emit_until(grader.capacity.requests)
         except UsageError:
@@ -159,7 +160,8 @@ def _looped(row: Row) -> bool:
     return any(cell_text(cell).lower() == "loop" for cell in cells)
 
 
-def _request(row: Row, failed: bool) -> GradeRequest:
+def _request(row: Row, may_use_gold: bool) -> GradeRequest:
+    failed = _failed(row)
     columns = {fold(column): column for column in row.values}
     if "output" not in columns and not failed:
         raise row.error(f'no column is named "output". {row.listing()}')
@@ -172,7 +174,8 @@ def _request(row: Row, failed: bool) -> GradeRequest:
         listed = next((row.get(columns[name]) for name in CHOICES_COLUMNS if name in columns), None)
         if options := read_options(listed):
             question = options.appended_to(question)
-    problem = Problem(row.where, question, _gold(row, columns), to_json(row.values))
+    gold = _gold(row, columns) if may_use_gold else None
+    problem = Problem(row.where, question, gold, to_json(row.values))
     return GradeRequest(problem, (Output(text, not failed and _finished(row, columns)),))
 
 

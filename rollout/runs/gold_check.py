@@ -75,11 +75,13 @@ class GoldCheck:
     def refuse_if_none_is_gradable(self, kept: int) -> None:
         """That means the wrong grader or the wrong column. `kept` problems are in the run."""
         if self.ungradable and not self._gradable and (self._config.grader.needs_gold or not kept):
-            raise UsageError(
-                f"none of the problems can be graded ({self._first}); choose another grader.name "
-                "or problems.gold_column, set judge.model for golds in prose, or set "
-                "problems.gold_column=none to sample ungraded"
-            )
+            cure = "choose another grader.name, or set grader.name=none to sample ungraded"
+            if self._config.grader.needs_gold:
+                cure = (
+                    "choose another grader.name or problems.gold_column, set judge.model for golds "
+                    "in prose, or set problems.gold_column=none to sample ungraded"
+                )
+            raise UsageError(f"none of the problems can be graded ({self._first}); {cure}")
 
     def warn(self) -> None:
         if self.ungradable:

@@ -82,6 +82,7 @@ def prepare_revisit(
         log.warning("step labels came from the old grader, so the new run has none")
     # A chat's turns are part of its hash, which stored runs that never showed them depend on.
     shows_chats = stage == "score" and config.verifier and config.verifier.shows_conversation
+    shows_chats = shows_chats or (stage == "grade" and config.judge)
     tasks = (
         Task(
             with_chat(source, record) if shows_chats else record.problem,

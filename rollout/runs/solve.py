@@ -7,6 +7,7 @@ from functools import partial
 
 from rollout.base.plugins import is_plugin
 from rollout.config.run import RunConfig
+from rollout.config.verifier import VerifierConfig
 from rollout.context.bill import Bill
 from rollout.context.calls import Calls, GeneratorRole, Journal, Roles, Submit
 from rollout.context.context import Context
@@ -33,6 +34,7 @@ class Solver:
         self._is_users = self._strategy is not None and is_plugin(config.strategy.name)
         self._scores = config.verifier is not None and stage != "grade"
         self._method = config.strategy.method(has_scores=config.verifier is not None)
+        self._asked = config.verifier or VerifierConfig()
         self._costly = grader_identity(config.grader) if config.grader.is_costly else None
         self._judge = None
         if config.judge and stage != "score":
@@ -92,7 +94,7 @@ class Solver:
             judge = ModelJudge(grader, self._judge, problem, alone)
             problem = replace(problem, gold=None) if alone else problem
         verdicts = Verdicts(problem, calls, self._costly, judge)
-        return Judging(task.problem, self._roles.verifier, calls, tree, verdicts)
+        return Judging(task.problem, self._roles.verifier, self._asked, calls, tree, verdicts)
 
     async def _run_strategy(self, task: Task, calls: Calls, tree: Tree) -> None:
         if self._strategy is None:

@@ -13,7 +13,8 @@ from rollout.core.generation import Sampling
 from rollout.core.outcome import Stage
 from rollout.grading.sandbox import longest_call_seconds
 
-_PER_REQUEST = {field.name for field in fields(Sampling)}
+_PER_REQUEST = {field.name for field in fields(Sampling)} - {"logprobs"}
+"""vLLM starts with a limit on log-probabilities."""
 _SPARE_SECONDS = 60
 _GRADERS = 4
 _GRADERS_PER_REPLICA = 2
@@ -42,6 +43,11 @@ class Spec:
             stall = longest_call_seconds(self.config) + _SPARE_SECONDS
             return ModelConfig(gpus=0, min_replicas=least, max_replicas=most, stall_seconds=stall)
         return self.config
+
+    @property
+    def is_budgeted(self) -> bool:
+        """Whether its tokens count against `budget.tokens`: written, or paid for at an endpoint."""
+        return self.kind == "generator" or self.replicas.engine == "openai"
 
     @property
     def loads_weights(self) -> bool:

@@ -54,6 +54,9 @@ class RevisionConfig(StrategyConfig):
         if self.feedback:
             check_feedback(fingerprint)
 
+    def first_samples(self) -> int:
+        return self.chains
+
     def structure(self) -> Structure:
         return Structure(independent="chain", width=self.length, revises=True)
 

@@ -16,6 +16,7 @@ import ray
 from ray.exceptions import ActorUnavailableError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from rollout.config.grader import GraderConfig
 from rollout.config.run import RunConfig
 from rollout.core.outcome import Stage, Task
 from rollout.errors import RolloutError, UsageError
@@ -26,6 +27,7 @@ from rollout_actors import replica, scheduler
 from rollout_actors.cluster import ray_private
 from rollout_actors.cluster.connection import Cluster
 from rollout_actors.cluster.durability import check_output
+from rollout_actors.cluster.grader_nodes import GraderNodes
 from rollout_actors.cluster.metrics import Metrics
 from rollout_actors.driver.driver import Progress, SchedulerLost
 from rollout_actors.local import LocalHost
@@ -73,7 +75,7 @@ class Scheduler(LocalHost):
 
     def __init__(self, driver_node: str) -> None:
         gc.set_threshold(GC_ALLOCATIONS)
-        super().__init__(partial(RayReplica, driver_node))
+        super().__init__(partial(_launch, GraderNodes(driver_node)))
         self._runs: dict[str, scheduler.Scheduler] = {}
 
     async def begin(self, run: str, config: RunConfig, stage: Stage, tokens: int | None) -> None:
@@ -95,25 +97,29 @@ _READ_END: Any = ray.remote(num_cpus=0, max_retries=0)(read_end)
 
 
 class RayReplica:
-    def __init__(self, driver_node: str, spec: Spec) -> None:
-        """Graders stay on the driver's node, where they keep no GPU node from being released."""
-        gpus = spec.replicas.gpus or 0
-        placement = _on(driver_node) if spec.kind == "grader" else "DEFAULT" if gpus else "SPREAD"
+    def __init__(self, nodes: "GraderNodes[RayReplica]", spec: Spec, node: str | None) -> None:
+        self._nodes = nodes
+        self._gpus = gpus = spec.replicas.gpus or 0
+        self._dismissed = False
+        placement = _on(node) if node else "DEFAULT" if gpus else "SPREAD"
         self._actor = _REPLICA.options(num_gpus=gpus, scheduling_strategy=placement).remote(spec)
         self._whereabouts = self._actor.whereabouts.remote()
 
     async def start(self) -> Ready | Fault:
-        ready: Ready | Fault = await _reply(self._actor.start.remote())
+        ready: Ready | Fault = await self._reply(self._actor.start.remote())
+        if self._gpus:
+            node, _ = await self._reply(self._whereabouts)
+            self._nodes.add_model(self, node)
         return ready
 
     async def loading(self) -> int:
-        return int(await _reply(self._actor.loading.remote()))
+        return int(await self._reply(self._actor.loading.remote()))
 
     async def submit(self, requests: Batch, cancelled: Sequence[int]) -> None:
-        await _reply(self._actor.submit_pickled.remote(pickle.dumps((requests, cancelled))))
+        await self._reply(self._actor.submit_pickled.remote(pickle.dumps((requests, cancelled))))
 
     async def collect(self) -> Collected:
-        collected: Collected = pickle.loads(await _reply(self._actor.collect_pickled.remote()))
+        collected: Collected = pickle.loads(await self._reply(self._actor.collect_pickled.remote()))
         return collected
 
     async def log_end(self) -> str:
@@ -124,10 +130,41 @@ class RayReplica:
         return ""
 
     async def stop(self, gently: bool) -> None:
+        for grader in self._nodes.remove(self):
+            grader._dismissed = True
+            ray.kill(grader._actor)
         if gently:
             with contextlib.suppress(RayError, TimeoutError):
                 await asyncio.wait_for(self._actor.close.remote(), _CLOSE_SECONDS)
         ray.kill(self._actor)
+
+    async def _reply(self, reference: Any) -> Any:
+        try:
+            return await _reply(reference)
+        except ReplicaLost:
+            if self._dismissed:
+                raise ReplicaLost("its node is being given up", blameless=True) from None
+            raise
+
+
+class RayGrader(RayReplica):
+    def __init__(self, nodes: GraderNodes[RayReplica], spec: Spec, may_leave_driver: bool) -> None:
+        self._node = nodes.place_grader(self, may_leave_driver)
+        super().__init__(nodes, spec, self._node)
+
+    async def start(self) -> Ready | Fault:
+        """A worker may lack what the grader needs. The pool then grows on the other nodes."""
+        ready = await super().start()
+        if isinstance(ready, Fault) and self._node != self._nodes.driver_node:
+            self._nodes.avoid(self._node)
+            raise ReplicaLost(f"on a worker: {ready.message}", blameless=True)
+        return ready
+
+
+def _launch(nodes: GraderNodes[RayReplica], spec: Spec) -> RayReplica:
+    if isinstance(spec.config, GraderConfig):
+        return RayGrader(nodes, spec, spec.config.may_leave_driver)
+    return RayReplica(nodes, spec, None)
 
 
 class RayHost:
