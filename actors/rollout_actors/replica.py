@@ -10,6 +10,7 @@ import os
 import tempfile
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,12 @@ from filelock import FileLock
 from rollout import errors
 from rollout.config.generator import GeneratorConfig
 from rollout.config.verifier import VerifierConfig
+from rollout.core.generation import GenerateRequest
+from rollout.core.scoring import SharedScoreRequest
+from rollout.core.trace import SharedPrefix
 from rollout.engines import build_generator
 from rollout.runs.specs import Spec
-from rollout.serving import Engine, Request, Usage
+from rollout.serving import Engine, Occupancy, Request, Usage
 from rollout.verifiers import build_verifier
 from rollout_actors.protocol import Batch, Collected, Fault, Ready
 from rollout_actors.results import checked_capacity, checked_result
@@ -74,7 +78,10 @@ class Replica:
         self._has_results.clear()
         results, self._results = self._results, []
         progress = self._engine.progress
-        return Collected(results, progress, getattr(self._engine, "generated", progress))
+        tokens = getattr(self._engine, "generated", progress)
+        reported = getattr(self._engine, "occupancy", None)
+        occupancy = reported if isinstance(reported, Occupancy) else None
+        return Collected(results, progress, tokens, occupancy=occupancy)
 
     async def close(self) -> None:
         await self.submit((), list(self._running))
@@ -83,9 +90,12 @@ class Replica:
 
     async def _serve(self, ticket: int, request: Request[Any]) -> None:
         try:
-            result = await self._engine.run(request)
+            whole = _whole(request)
+            result = await self._engine.run(whole)
             if self._checks_results:
-                result = checked_result(request, result)
+                result = checked_result(whole, result)
+            if isinstance(request, SharedScoreRequest):
+                result = result.without(whole.known)
         except asyncio.CancelledError as error:
             if ticket in self._running:
                 result = Fault(Exception, "the engine cancelled the request")
@@ -118,6 +128,13 @@ class Replica:
             self._engine = _build(spec, folder)
         self._phase = "serving"
         return Ready(checked_capacity(self._engine.capacity), parameters)
+
+
+def _whole(request: Request[Any]) -> Any:
+    """An engine gets plain values, whatever the request shared on its way."""
+    if isinstance(request, GenerateRequest) and isinstance(request.prefix, SharedPrefix):
+        return replace(request, prefix=request.prefix.whole())
+    return request.whole() if isinstance(request, SharedScoreRequest) else request
 
 
 def _build(spec: Spec, folder: Path | None) -> Engine[Any, Any]:

@@ -97,6 +97,7 @@ _SCORES: dict[str, Check] = {
     "step_scores": _optional(_each(float)),
     "tokens": _COUNT,
     "cached_tokens": _COUNT,
+    "inherited": lambda value: 0,
 }
 _CAPACITY: dict[str, Check] = {
     "requests": _at_least(1),

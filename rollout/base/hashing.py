@@ -1,5 +1,6 @@
 """Stable hashes, and a map of them that costs 16 bytes an entry."""
 
+from collections.abc import Callable, Iterable
 from hashlib import blake2b
 
 import numpy as np
@@ -8,11 +9,20 @@ import numpy.typing as npt
 
 def digest(*parts: str | bytes, size: int = 16) -> str:
     """A hex hash of `parts`, the same in every process and release."""
-    state = blake2b(digest_size=size)
+    return _fed(blake2b(digest_size=size), parts).hexdigest()
+
+
+def digest_after(*first: str | bytes) -> Callable[..., str]:
+    """`digest` of `first` and then of the parts that it is called with. `first` is read once."""
+    state = _fed(blake2b(digest_size=16), first)
+    return lambda *parts: _fed(state.copy(), parts).hexdigest()
+
+
+def _fed(state: blake2b, parts: Iterable[str | bytes]) -> blake2b:
     for part in parts:
         data = part.encode() if isinstance(part, str) else part
         state.update(len(data).to_bytes(8, "little") + data)
-    return state.hexdigest()
+    return state
 
 
 def hash63(text: str) -> int:

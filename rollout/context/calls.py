@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Any, Protocol, Self, TypeVar, cast
 
-from rollout.base.hashing import digest, hash63
+from rollout.base.hashing import digest, digest_after, hash63
 from rollout.config.fingerprint import identity
 from rollout.config.generator import GeneratorConfig
 from rollout.config.run import RunConfig
@@ -46,6 +46,9 @@ class Submit(Protocol):
 
 Journal = Callable[[str, Result], None]
 """Hands a finished request to the journal."""
+
+Draw = Callable[[str], tuple[str, asyncio.Future[Completion]]]
+"""Starts the request for a place in the tree, and gives its key and its result."""
 
 _UNTIL_REASONING_ENDS = (
     *("</think>", "[/THINK]", "</seed:think>", "</thought>"),
@@ -91,8 +94,17 @@ class Roles:
 
 
 def score_key(verifier: str, request: ScoreRequest) -> str:
-    shape = f"{request.finished} {len(request.known)}"
-    return digest(verifier, shape, request.problem, *request.steps)
+    return digest(*_scored(verifier, request))
+
+
+def score_keys_after(verifier: str, start: ScoreRequest) -> Callable[..., str]:
+    """Gives the key of `start` with the further steps that it is called with."""
+    return digest_after(*_scored(verifier, start))
+
+
+def _scored(verifier: str, request: ScoreRequest) -> tuple[str, ...]:
+    shape = f"{request.finished} {request.counts[1]}"
+    return verifier, shape, request.problem, *request.steps
 
 
 class InProgress:
@@ -153,9 +165,20 @@ class Calls:
         sampling: Sampling,
         places: Iterable[str],
         offsets: bool = False,
-        closing: str | None = None,
     ) -> list[tuple[str, asyncio.Future[Completion]]]:
-        """Start one request for each place in the tree, and give its key and its result.
+        """Start one request for each place in the tree, and give its key and its result."""
+        return list(map(self.drawing(role, messages, prefix, sampling, offsets), places))
+
+    def drawing(
+        self,
+        role: GeneratorRole,
+        messages: tuple[Message, ...],
+        prefix: Prefix,
+        sampling: Sampling,
+        offsets: bool = False,
+        closing: str | None = None,
+    ) -> Draw:
+        """Work out what requests that differ only in their place have in common.
 
         The requests also pause at `closing`, the tag that ends the reasoning which `prefix` is in.
         """
@@ -168,13 +191,14 @@ class Calls:
         shared = digest(role.identity, varying, prefix.text, prefix.ids, *turns)
         # After a prefix, an empty reply would pass for the model's own end of that solution.
         accepts_refusal = self._accepts_refusals and not prefix.text
-        started = []
-        for place in places:
+
+        def draw(place: str) -> tuple[str, asyncio.Future[Completion]]:
             seed = hash63(f"{place} {self._scope}")
             key = digest(f"{shared} {seed}")
             request = GenerateRequest(messages, sampling, seed, prefix, offsets, accepts_refusal)
-            started.append((key, self.start(role.name, request, key)))
-        return started
+            return key, self.start(role.name, request, key)
+
+        return draw
 
     def start(self, role: str, request: Request[R], key: str | None = None) -> asyncio.Future[R]:
         """A request with a key is journalled, and is never made twice. Cancel it by its future."""
@@ -304,7 +328,7 @@ async def _finish(futures: Collection[asyncio.Future[Any]]) -> None:
 def _fits(request: Request[Any], result: Result) -> bool:
     """A result that can only fail its problem is not replayed, or no resume could get past it."""
     if isinstance(request, ScoreRequest) and isinstance(result, Scores):
-        return result.step_scores is None or len(result.step_scores) == len(request.steps)
+        return result.fits(request)
     return True
 
 

@@ -147,7 +147,7 @@ class Context:
         """
         if parent.finished:
             raise ValueError(f"sample {parent.id} is finished and cannot be extended")
-        target = None if steps is None else len(parent.steps) + steps
+        target = None if steps is None else parent.step_count + steps
         rule = self._config.steps
         at_limit = bool(target and rule.max_count and target >= rule.max_count)
         if at_limit:
@@ -158,8 +158,8 @@ class Context:
         indices = range(branches) if isinstance(branches, int) else branches
         if parent is self.root:
             indices = [len(self._probe) + index for index in indices]
-        grow = self._generating.grow
-        growing = [asyncio.create_task(grow(parent, i, target, sampling)) for i in indices]
+        grow = self._generating.growing(parent, target, sampling)
+        growing = [asyncio.create_task(grow(index)) for index in indices]
         with self._calls.in_progress:
             try:
                 children = await self._calls.gather(growing)

@@ -1,16 +1,17 @@
 """Has samples generated, and turns each completion into their text, steps and cost."""
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from dataclasses import replace
 
 from rollout.base.hashing import digest
 from rollout.config.run import RunConfig
-from rollout.context.calls import Calls, GeneratorRole, Roles, has_result
+from rollout.context.calls import Calls, Draw, GeneratorRole, Roles, has_result
+from rollout.context.stem import Stem, stem_of
 from rollout.core.control_tokens import written_control
 from rollout.core.generation import Completion, Sampling
 from rollout.core.messages import Message
-from rollout.core.reasoning import awaited_closing, dissect, is_thinking
+from rollout.core.reasoning import awaited_closing, dissect
 from rollout.core.sample import Sample
 from rollout.core.trace import Trace
 
@@ -47,74 +48,85 @@ class Generating:
         finally:
             for sample, (key, future) in zip(samples, started, strict=True):
                 if has_result(future):
-                    sample.trace = start
                     sample.length_tokens = None if start.text else 0
-                    self._advance(sample, key, future.result(), role.sampling.stop)
+                    self._charge(sample, key, future.result())
+                    self._write_after(start, sample, future.result(), role.sampling.stop)
 
-    async def grow(
-        self, parent: Sample, branch: int, target: int | None, sampling: Sampling
-    ) -> Sample:
-        """A child of `parent` that has `target` steps or is finished. None asks for one request."""
-        assert parent.trace is not None and parent.prompt is not None
+    def growing(
+        self, parent: Sample, target: int | None, sampling: Sampling
+    ) -> Callable[[int], Coroutine[None, None, Sample]]:
+        """Gives a branch's child, with `target` steps or finished. None asks for one request."""
+        first = self._next_turn(parent, sampling, by_step=target is not None)
+        place = parent.id + "." if parent.position else ""
+        settled = parent.step_count
+
+        async def grow(branch: int) -> Sample:
+            stem, draw = first
+            child = stem.child(parent, branch)
+            child.length_tokens, child.thinking_cut = parent.length_tokens, parent.thinking_cut
+            blank = 0
+            for turn in itertools.count():
+                key, future = draw(f"{place}{branch}/{turn}")
+                completion = await future
+                self._charge(child, key, completion)
+                if trace := stem.continue_into(child, completion):
+                    self._find_control(child, trace.controls)
+                else:
+                    self._write_after(stem.trace(), child, completion, sampling.stop, settled)
+                    if not child.finished:
+                        stem.share_with(child, completion)
+                if child.finished or target is None or child.step_count >= target:
+                    break
+                blank = 0 if completion.text.strip() else blank + 1
+                stem, draw = self._next_turn(child, sampling, by_step=blank < _MAX_BLANK_STEPS)
+            child.kind = "solution" if child.finished else "step"
+            return child
+
+        return grow
+
+    def _next_turn(self, sample: Sample, sampling: Sampling, by_step: bool) -> tuple[Stem, Draw]:
+        """How to go on from `sample`: to its next step or the end of its reasoning, if `by_step`."""
+        assert sample.prompt is not None
         role = self._roles.generator
-        child = Sample((*parent.position, branch), parent.position or None, prompt=parent.prompt)
-        child.trace = parent.trace.read_by(role.tokenizer)
-        child.length_tokens, child.thinking_cut = parent.length_tokens, parent.thinking_cut
-        blank = 0
-        for turn in itertools.count():
-            pauses: tuple[str, ...] = (self._rule.separator,)
-            closing = None
-            if target is None or blank >= _MAX_BLANK_STEPS:
-                pauses = ()
-            elif not self._rule.reasoning and is_thinking(
-                child.trace.text, child.trace.opened, role.tags
-            ):
-                pauses = ()
-                closing = awaited_closing(child.trace.text, role.tags)
-            [(key, future)] = self._calls.generate(
-                role,
-                parent.prompt,
-                child.trace.prefix(),
-                replace(sampling, stop=sampling.stop + pauses),
-                [f"{child.id}/{turn}"],
-                closing=closing,
-            )
-            completion = await future
-            self._advance(child, key, completion, sampling.stop, settled=len(parent.steps))
-            blank = 0 if completion.text.strip() else blank + 1
-            if child.finished or target is None or len(child.steps) >= target:
-                break
-        child.kind = "solution" if child.finished else "step"
-        return child
+        stem = stem_of(sample, role.tokenizer, self._rule, self._roles.tags, sampling.stop)
+        prefix, closing = stem.prefix(), None
+        if by_step and not self._rule.reasoning and stem.is_thinking(role.tags):
+            closing = awaited_closing(prefix.text, role.tags)
+        elif by_step:
+            sampling = replace(sampling, stop=(*sampling.stop, self._rule.separator))
+        return stem, self._calls.drawing(role, sample.prompt, prefix, sampling, closing=closing)
 
-    def _advance(
+    def _charge(self, sample: Sample, key: str, completion: Completion) -> None:
+        sample.finish_reason = completion.finish
+        sample.request_key = digest(sample.request_key, key) if sample.request_key else key
+        sample.charge(completion, reused=key in self._reused)
+
+    def _write_after(
         self,
+        start: Trace,
         sample: Sample,
-        key: str,
         completion: Completion,
         endings: tuple[str, ...],
         settled: int = 0,
     ) -> None:
-        """Add a completion to a sample: its text, its steps and its cost."""
-        assert sample.trace is not None
-        before = len(sample.trace.text)
-        trace = sample.trace.plus(completion)
-        sample.finish_reason = completion.finish
+        """Give a sample the text and steps of `start` and `completion`, up to any of `endings`."""
+        trace = start.plus(completion)
         for ending in endings:
-            if (found := trace.text.find(ending, max(0, before - len(ending) + 1))) >= 0:
+            if (found := trace.text.find(ending, max(0, len(start.text) - len(ending) + 1))) >= 0:
                 trace = trace.cut(found)
                 sample.finish_reason = "stop"
-        sample.request_key = digest(sample.request_key, key) if sample.request_key else key
-        sample.charge(completion, reused=key in self._reused)
         self.write(sample, trace, settled)
+
+    def _find_control(self, sample: Sample, generated: tuple[str, ...]) -> None:
+        if generated:
+            sample.special_token = written_control(sample.text, generated, self._roles.tags)
 
     def write(self, sample: Sample, trace: Trace, settled: int = 0) -> None:
         """Give a sample its text and steps. The first `settled` steps are its parent's."""
         sample.trace = trace
         own = self._roles.tags
         (sample.reasoning, sample.text), sample.markup = dissect(trace.text, trace.opened, own)
-        if trace.controls:
-            sample.special_token = written_control(sample.text, trace.controls, own)
+        self._find_control(sample, trace.controls)
         steps = self._rule.split(
             trace.text, trace.opened, paused=not sample.finished, settled=settled, own=own
         )

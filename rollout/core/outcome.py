@@ -1,12 +1,13 @@
 """What is asked for one problem, and what comes of it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from operator import attrgetter
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from rollout.core.generation import Completion
 from rollout.core.grading import Graded
+from rollout.core.node import Added, Node, join, separate
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
 from rollout.core.scoring import Scores
@@ -32,6 +33,11 @@ class Task:
     refused_before: bool = False
     """A refusal failed it at an earlier start. Another is stored, or it could never finish."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.stored is None:
+            return Task, tuple(vars(self).values())
+        return _task, (replace(self, stored=None), _pack(self.stored))
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -47,12 +53,33 @@ class Solved:
     samples: list[Sample]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Samples travel as tuples, which are far quicker to pickle and to load."""
-        return _solved, (self.problem_id, list(map(_sample_fields, self.samples)))
+        return _solved, (self.problem_id, _pack(self.samples))
 
 
 _sample_fields = attrgetter(*(each.name for each in fields(Sample)))
 
 
-def _solved(problem_id: str, samples: list[tuple[Any, ...]]) -> Solved:
-    return Solved(problem_id, [Sample(*values) for values in samples])
+class _Packed(NamedTuple):
+    whole: list[tuple[Any, ...]]
+    separated: list[tuple[Sample, Added | None]]
+
+
+def _pack(samples: Sequence[Sample]) -> _Packed:
+    """Samples travel as tuples, which are far quicker to pickle and to load, unless some share."""
+    if Node in map(type, samples):
+        return _Packed([], list(separate(samples)))
+    return _Packed(list(map(_sample_fields, samples)), [])
+
+
+def _unpack(packed: _Packed) -> list[Sample]:
+    if packed.separated:
+        return list(join(packed.separated))
+    return [Sample(*values) for values in packed.whole]
+
+
+def _task(task: Task, stored: _Packed) -> Task:
+    return replace(task, stored=_unpack(stored))
+
+
+def _solved(problem_id: str, samples: _Packed) -> Solved:
+    return Solved(problem_id, _unpack(samples))

@@ -99,6 +99,14 @@ class Sample:
         return join_reasoning(self.reasoning, self.text, self.markup)
 
     @property
+    def step_count(self) -> int:
+        return len(self.steps)
+
+    @property
+    def last_step_score(self) -> float | None:
+        return self.step_scores[-1] if self.step_scores else None
+
+    @property
     def opened(self) -> bool:
         """Whether the prompt had opened the reasoning that `output` starts in."""
         return bool(self.markup and self.markup.opened)

@@ -67,17 +67,9 @@ class StepRule:
         elif self.join_answer:
             answered = _answer_in_reasoning(output, opened, own)
             most = most and max(1, most - earlier)
-        steps: list[Step] = []
-        first = end = start
-        while (found := output.find(self.separator, end)) >= 0:
-            blank = _BLANK_LINES.match(output, found + len(self.separator))
-            assert blank is not None
-            end = blank.end()
-            if end > answered and len(steps) >= settled:
-                break
-            if len(text := self._clean(output[start:end], own)) >= self.min_characters:
-                steps.append(Step(text, end))
-                start = end
+        first = start
+        steps = self._separated(output, start, own, answered, settled)
+        start = steps[-1].end if steps else start
         if not paused and (text := self._clean(output[start:], own)):
             steps.append(Step(text, len(output)))
         if most is None or len(steps) <= most:
@@ -90,8 +82,37 @@ class StepRule:
             merged.append(Step(self._clean(output[start:end], own), end))
         return merged
 
+    def following(self, text: str, own: Own = ()) -> tuple[int, list[Step]]:
+        """Of paused `text` after a step: how much of it that step takes in, and the next steps.
+
+        It knows nothing of reasoning, answers or `max_count`.
+        """
+        start = _after_blank_lines(text, 0)
+        return start, self._separated(text, start, own, len(text), 0)
+
+    def _separated(
+        self, output: str, start: int, own: Own, answered: int, settled: int
+    ) -> list[Step]:
+        """The steps that end in a separator."""
+        steps: list[Step] = []
+        end = start
+        while (found := output.find(self.separator, end)) >= 0:
+            end = _after_blank_lines(output, found + len(self.separator))
+            if end > answered and len(steps) >= settled:
+                break
+            if len(text := self._clean(output[start:end], own)) >= self.min_characters:
+                steps.append(Step(text, end))
+                start = end
+        return steps
+
     def _clean(self, piece: str, own: Own) -> str:
         return (any_tag(own).sub("", piece) if self.reasoning else piece).strip()
+
+
+def _after_blank_lines(text: str, start: int) -> int:
+    blank = _BLANK_LINES.match(text, start)
+    assert blank is not None
+    return blank.end()
 
 
 def _answer_in_reasoning(output: str, opened: bool, own: Own) -> int:

@@ -1,11 +1,12 @@
 """A model's output as text and as token ids, kept in step so that it can be cut and continued."""
 
 from bisect import bisect_left, bisect_right
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from rollout.core.generation import ID_BYTES, Completion, Prefix
+from rollout.core.rope import Rope, built
 
 
 class Trace(NamedTuple):
@@ -56,3 +57,57 @@ class Trace(NamedTuple):
         if completion.controls:
             controls = tuple(dict.fromkeys(controls + completion.controls))
         return Trace(text, opened, self.tokenizer, ids, offsets, covered, controls)
+
+
+class SharedTrace(NamedTuple):
+    """A `Trace` whose text and per-token data are shared with the trace that it continues."""
+
+    text: Rope[str]
+    opened: bool
+    tokenizer: str | None
+    ids: Rope[bytes]
+    offsets: Rope[bytes]
+    covered: int
+    controls: tuple[str, ...]
+
+    @classmethod
+    def of(cls, trace: Trace) -> "SharedTrace":
+        pairs = zip(trace._fields, trace, strict=True)
+        return cls._make(
+            Rope(cast(Any, value)) if name in _ROPES else value for name, value in pairs
+        )
+
+    def whole(self) -> Trace:
+        return Trace._make(value.whole() if isinstance(value, Rope) else value for value in self)
+
+    def prefix(self) -> Prefix:
+        return SharedPrefix(self.text, self.ids, self.covered, self.opened)
+
+    def plus(self, completion: Completion) -> "SharedTrace":
+        """`Trace.plus` only adds to and measures the fields that are ropes here."""
+        return SharedTrace._make(Trace.plus(cast(Trace, self), completion))
+
+
+_ROPES = ("text", "ids", "offsets")
+
+
+class SharedPrefix(Prefix):
+    """A prefix on its way to a replica, which hands its engine the `whole` one."""
+
+    text = built(lambda prefix: prefix.shared_text.whole())
+    ids = built(lambda prefix: prefix.shared_ids.whole())
+
+    def __init__(self, text: Rope[str], ids: Rope[bytes], covered: int, opened: bool) -> None:
+        self.shared_text, self.shared_ids = text, ids
+        vars(self).update(covered=covered, opened=opened)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SharedPrefix, (self.shared_text, self.shared_ids, self.covered, self.opened)
+
+    def whole(self) -> Prefix:
+        return Prefix(self.text, self.ids, self.covered, self.opened)
+
+
+def text_length(prefix: Prefix) -> int:
+    """Without building the text."""
+    return len(prefix.shared_text if isinstance(prefix, SharedPrefix) else prefix.text)

@@ -36,7 +36,7 @@ _SCORES = pa.struct(
         "status": pa.string(),
         "score": pa.float64(),
         "step_scores": pa.list_(pa.float64()),
-        **dict.fromkeys(("tokens", "cached_tokens"), pa.int64()),
+        **dict.fromkeys(("tokens", "cached_tokens", "inherited"), pa.int64()),
     }
 )
 _GRADED = pa.struct(

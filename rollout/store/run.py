@@ -11,7 +11,7 @@ from rollout.store.attempts import read_attempts
 from rollout.store.failures import read_failures
 from rollout.store.folder import Folder
 from rollout.store.manifest import read_manifest
-from rollout.store.schema import SCHEMA, Record, to_records
+from rollout.store.schema import ADDED, SCHEMA, SHAREABLE, Record, to_records
 from rollout.store.shards import ShardLog, read_parts, read_shard, read_summaries, shard_numbers
 from rollout.store.status import Status
 from rollout.store.tally import Tally
@@ -33,12 +33,11 @@ class Run:
         return f"Run({self.path!r})"
 
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-        """The rows, a shard at a time. No problem is split between two tables."""
-        for name in columns or ():
-            if name not in SCHEMA.names:
-                raise UsageError(f'unknown column "{name}"; {suggest(name, SCHEMA.names)}')
-        for number in shard_numbers(self.folder):
-            if (table := read_shard(self.folder, number, columns)) is not None:
+        """The rows, a shard or less at a time. No problem is split between two tables."""
+        for table in self._shards(columns):
+            if ADDED.name in table.column_names:
+                yield from _whole(table, columns or SCHEMA.names)
+            else:
                 yield table
 
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:
@@ -49,7 +48,7 @@ class Run:
     def records(self, columns: Sequence[str] | None = None) -> Iterator[Record]:
         """Each problem with its samples. Fields outside `columns` keep their defaults."""
         wanted = columns and list(dict.fromkeys(["problem_id", "sample_id", *columns]))
-        for table in self.tables(wanted) if wanted else self._parts():
+        for table in self._shards(wanted) if wanted else self._parts():
             yield from to_records(table)
 
     def has(self, column: str) -> bool:
@@ -69,6 +68,14 @@ class Run:
             ShardLog(self.folder)  # A shard has appeared since. This raises if it repeats others.
         return status
 
+    def _shards(self, columns: Sequence[str] | None) -> Iterator[pa.Table]:
+        for name in columns or ():
+            if name not in SCHEMA.names:
+                raise UsageError(f'unknown column "{name}"; {suggest(name, SCHEMA.names)}')
+        for number in shard_numbers(self.folder):
+            if (table := read_shard(self.folder, number, columns)) is not None:
+                yield table
+
     def _parts(self) -> Iterator[pa.Table]:
         """Every column, a few megabytes at a time."""
         for number in shard_numbers(self.folder):
@@ -83,3 +90,16 @@ class Run:
             for problem_id in failures.keys() & summary.problems.keys():
                 del failures[problem_id]
         return tally, list(failures.values())
+
+
+def _whole(shard: pa.Table, columns: Sequence[str]) -> Iterator[pa.Table]:
+    """A problem at a time, since its rows can be a hundred times larger with nothing shared."""
+    start = 0
+    for _, samples in to_records(shard):
+        table = shard.slice(start, len(samples)).select(columns)
+        start += len(samples)
+        for index, column in enumerate(table.schema):
+            if column.name in SHAREABLE:
+                values = [getattr(sample, column.name) for sample in samples]
+                table = table.set_column(index, column, pa.array(values, column.type))
+        yield table

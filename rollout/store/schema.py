@@ -4,6 +4,9 @@ To add a column, give `Sample` a field that defaults to None, and put its name a
 of `_SAMPLE_COLUMNS`. Older shards then read it as null. A run that began without the column goes
 on without it, also when resumed, so the code that reads it must expect null. No column is ever
 removed, renamed or given another type.
+
+In a shard, a row that continues a long parent and is no solution holds only what it adds, in the
+further column `added`, with null for the values that this stands for. Readers get them whole.
 """
 
 import itertools
@@ -14,6 +17,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from rollout.core.messages import Message
+from rollout.core.node import Added, Spans, join, separate
 from rollout.core.problem import Problem
 from rollout.core.reasoning import Markup
 from rollout.core.sample import Position, Sample, position_id
@@ -83,6 +87,19 @@ SCHEMA = pa.schema(
         *_SAMPLE_COLUMNS.items(),
     ]
 )
+SHAREABLE = ("reasoning", "text", "steps", "step_scores")
+ADDED = pa.field(
+    "added",
+    pa.struct(
+        {
+            "output": _TEXT,
+            "spans": pa.struct(dict.fromkeys(Spans._fields, _COUNT)),
+            "steps": pa.list_(_TEXT),
+            "step_scores": pa.list_(_REAL),
+        }
+    ),
+)
+SHARD_SCHEMA = SCHEMA.append(ADDED)
 
 
 class Record(NamedTuple):
@@ -99,11 +116,34 @@ def to_table(records: Sequence[Record]) -> pa.Table:
         pa.array([getattr(record.problem, name) for record in records], kind).take(owners)
         for kind, name in _PROBLEM_COLUMNS.values()
     ]
-    columns.append(pa.array([sample.id for sample in samples], _TEXT))
-    columns.append(pa.array([s.parent and position_id(s.parent) for s in samples], _TEXT))
+    columns += _ids(samples)
     for name, kind in _SAMPLE_COLUMNS.items():
         columns.append(pa.array(list(map(attrgetter(name), samples)), kind))
     return pa.Table.from_arrays(columns, schema=SCHEMA)
+
+
+def _ids(samples: Sequence[Sample]) -> list[pa.Array]:
+    """Of the samples and of their parents. In a deep tree, each is its parent's and a little."""
+    known: dict[Position, str] = {}
+    ids, parents = [], []
+    for sample in samples:
+        position, above = sample.position, sample.parent
+        parent = (known.get(above) or position_id(above)) if above else None
+        is_child = parent and position[:-1] == above
+        known[position] = f"{parent}.{position[-1]}" if is_child else position_id(position)
+        ids.append(known[position])
+        parents.append(parent)
+    return [pa.array(ids, _TEXT), pa.array(parents, _TEXT)]
+
+
+def to_shard(records: Sequence[Record]) -> pa.Table:
+    """As `to_table`, but what samples share is there once."""
+    shortened, added = [], []
+    for problem, samples in records:
+        separated = list(separate(samples))
+        shortened.append(Record(problem, [sample for sample, _ in separated]))
+        added += [part for _, part in separated]
+    return to_table(shortened).append_column(ADDED, pa.array(added, ADDED.type))
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
@@ -117,15 +157,24 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 def to_records(table: pa.Table) -> Iterator[Record]:
-    """The reverse of `to_table`. Columns that `table` lacks are left at their defaults."""
+    """The reverse of `to_table` and `to_shard`. Columns that `table` lacks keep their defaults."""
     at_once = min(1024, 1 + len(table) * PART_BYTES // max(table.nbytes, 1))
     rows = (row for batch in table.to_batches(at_once) for row in batch.to_pylist())
     for problem_id, group in itertools.groupby(rows, key=lambda row: row["problem_id"]):
-        first, *others = group
+        first = next(group)
         problem = Problem(
             problem_id, first.get("problem", ""), first.get("gold"), first.get("input", "{}")
         )
-        yield Record(problem, [_sample(row) for row in (first, *others)])
+        separated = ((_sample(row), _added(row)) for row in itertools.chain([first], group))
+        yield Record(problem, list(join(separated)))
+
+
+def _added(row: dict[str, Any]) -> Added | None:
+    if (stored := row.get(ADDED.name)) is None:
+        return None
+    output, spans, *lists = map(stored.get, Added._fields)
+    steps, scores = (None if values is None else tuple(values) for values in lists)
+    return Added(output, spans and Spans(**spans), steps, scores)
 
 
 def _sample(row: dict[str, Any]) -> Sample:

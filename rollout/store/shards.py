@@ -22,7 +22,16 @@ from rollout.errors import DamagedFile, StorageError
 from rollout.store.checksums import UNREADABLE, encode, open_checked, read_columns
 from rollout.store.folder import READERS, Folder
 from rollout.store.parts import Part, find_parts, group_rows
-from rollout.store.schema import SCHEMA, Record, conform, to_table
+from rollout.store.schema import (
+    ADDED,
+    SCHEMA,
+    SHARD_SCHEMA,
+    SHAREABLE,
+    Record,
+    conform,
+    to_shard,
+    to_table,
+)
 from rollout.store.stored_records import from_stored
 from rollout.store.tally import Tally
 
@@ -30,6 +39,7 @@ T = TypeVar("T")
 
 _NAME = re.compile(r"samples/part-(\d+)\.parquet")
 _TALLY_KEY = b"rollout.tally"
+_TO_JOIN = ("problem_id", "sample_id", "parent_id", *SHAREABLE, "markup", ADDED.name)
 
 
 class ShardSummary(NamedTuple):
@@ -52,13 +62,23 @@ def shard_numbers(folder: Folder) -> range:
 def read_shard(
     folder: Folder, number: int, columns: Sequence[str] | None, part: Part | None = None
 ) -> pa.Table | None:
-    """In today's schema, whichever release wrote the shard."""
+    """In today's schema, whichever release wrote the shard.
+
+    If some of the values are shared between rows, it has all the columns that `to_records` needs
+    to make them whole, `added` among them.
+    """
     schema = SCHEMA if columns is None else pa.schema(map(SCHEMA.field, columns))
 
     def rows(shard: pq.ParquetFile) -> pa.Table:
         stored = set(shard.schema_arrow.names)
-        names = [name for name in schema.names if name in stored]
-        return conform(read_columns(shard, names, part.groups if part else None), schema)
+        groups, wanted = part.groups if part else None, schema
+        if ADDED.name in stored and not set(SHAREABLE).isdisjoint(schema.names):
+            added = read_columns(shard, [ADDED.name], groups)[ADDED.name]
+            if added.null_count < len(added):
+                names = dict.fromkeys((*schema.names, *_TO_JOIN))
+                wanted = pa.schema(map(SHARD_SCHEMA.field, names))
+        names = [name for name in wanted.names if name in stored]
+        return conform(read_columns(shard, names, groups), wanted)
 
     return _read(folder, number, rows)
 
@@ -113,7 +133,7 @@ class ShardLog:
         self._folder = folder
         self._committed = HashIndex()
         self._lock = threading.Lock()
-        self._schema = SCHEMA
+        self._schema = SHARD_SCHEMA
         self.tally = Tally()
         numbers = shard_numbers(folder)
         for number, summary in read_summaries(folder, numbers, ids=True):
@@ -125,6 +145,11 @@ class ShardLog:
                 )
             self._absorb(summary)
         self._next = len(numbers)
+
+    @property
+    def shares(self) -> bool:
+        """Whether rows may hold only what they add. Not in a run that began with format 1."""
+        return ADDED.name in self._schema.names
 
     def content_hash(self, problem_id: str) -> int | None:
         """That of the committed problem with this id, if there is one."""
@@ -151,7 +176,8 @@ class ShardLog:
             records = list({r.problem.id: r for r in records if r.problem.id not in self}.values())
             if not records:
                 return
-            table, tally = conform(to_table(records), self._schema), Tally.of(records)
+            table = to_shard(records) if self.shares else to_table(records)
+            table, tally = conform(table, self._schema), Tally.of(records)
             try:
                 self._folder.create(shard_name(self._next), _encode(table, tally))
             except StorageError as error:

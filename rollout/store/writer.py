@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from rollout.core.node import Node, own_characters
 from rollout.core.outcome import Failure, Result
 from rollout.store.attempts import PartialSource, RunAttempt, write_attempt
 from rollout.store.failures import sweep_failures, write_failures
@@ -19,6 +20,8 @@ T = TypeVar("T")
 SHARD_BYTES = 48 << 20
 """As held in memory. The Parquet file is several times smaller."""
 _ROW_BYTES = 2000
+_LEVEL_BYTES = 20
+"""What each level of the tree above a row adds to its position, its id and its parent's."""
 
 
 class Writer:
@@ -34,7 +37,8 @@ class Writer:
         self.write_start: Callable[[], None] | None = None
         """Stores what a resume from the folder needs, once the manifest is there."""
         self.source: PartialSource | None = None
-        self._records: deque[Record] = deque()
+        self._records: deque[tuple[Record, int]] = deque()
+        """Each with its size."""
         self._failures: deque[Failure] = deque()
         self._entries: deque[Entry] = deque()
         self._skipped: list[Entry] = []
@@ -47,8 +51,9 @@ class Writer:
         return (self._bytes_in - self._bytes_out) / SHARD_BYTES
 
     def add(self, record: Record) -> None:
-        self._bytes_in += _size(record)
-        self._records.append(record)
+        size = _size(record, self.log.shares)
+        self._bytes_in += size
+        self._records.append((record, size))
 
     def fail(self, failure: Failure) -> None:
         self._failures.append(failure)
@@ -73,7 +78,7 @@ class Writer:
         records = self._records.copy() if commit else deque()
         # The journal goes first, so that a slow or failing shard does not hold it up. It skips the
         # problems about to be committed, unless the last commit failed.
-        self._write_journal({r.problem.id for r in records if self._commits_work})
+        self._write_journal({r.problem.id for r, _ in records if self._commits_work})
         self._write_attempt(replace(attempt, ended=False))
         failures = self._failures.copy()
         write_failures(self.folder, attempt.id, failures)
@@ -83,8 +88,9 @@ class Writer:
         while records:
             shard, size = [], 0
             while records and size < SHARD_BYTES * 1.5:
-                shard.append(records.popleft())
-                size += _size(shard[-1])
+                record, record_size = records.popleft()
+                shard.append(record)
+                size += record_size
             self.log.append(shard)
             _drop(self._records, shard)
             self._bytes_out += size
@@ -108,9 +114,19 @@ class Writer:
         _drop(self._entries, new)
 
 
-def _size(record: Record) -> int:
-    shared = _ROW_BYTES + 2 * len(record.problem.text) + len(record.problem.row)
-    return sum(shared + 2 * len(s.text) + len(s.reasoning or "") for s in record.samples)
+def _size(record: Record, shares: bool) -> int:
+    """Of its rows, which hold what their samples share only if the shards' format `shares`."""
+    size = (_ROW_BYTES + 2 * len(record.problem.text) + len(record.problem.row)) * len(
+        record.samples
+    )
+    for sample in record.samples:
+        if not isinstance(sample, Node):
+            size += len(sample.text) + len(sample.reasoning or "") + sum(map(len, sample.steps))
+        elif shares:
+            size += own_characters(sample) + _LEVEL_BYTES * len(sample.position)
+        else:
+            size += own_characters(sample) + 2 * len(sample.shared_output)
+    return size
 
 
 def _drop(queue: deque[T], written: Sequence[T]) -> None:

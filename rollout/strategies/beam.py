@@ -86,7 +86,7 @@ async def expand(ctx: Context, parent: Sample, branches: int | range, last: bool
     """Scored children, one step longer; or, in the `last` round, whole solutions."""
     children = await ctx.extend(parent, branches, steps=None if last else 1)
     for child in children:
-        if last and len(child.steps) > len(parent.steps) + 1:
+        if last and child.step_count > parent.step_count + 1:
             child.notes += (DEPTH_LIMIT,)
     await ctx.score(children)
     return children
