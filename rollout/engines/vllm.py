@@ -1,21 +1,23 @@
 """The generator for GPUs: vLLM's async engine, with prefix caching."""
 
 import asyncio
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from rollout.base.hashing import hash63
 from rollout.config.generator import GeneratorConfig
 from rollout.core.generation import Completion, GenerateRequest
+from rollout.engines.logprobs import Logprobs
 from rollout.engines.turn import Turn
 from rollout.models.chat import ChatTokenizer
 from rollout.models.files import fetch
 from rollout.models.vllm import Vllm
-from rollout.serving import Usage
+from rollout.serving import Occupancy
 
 MAX_STOP_STRINGS = 4
-"""vLLM refuses a request with more."""
-_STRETCH = 64
-"""With more stop strings, how many tokens are generated between our own searches for them."""
+"""vLLM refuses a request with more. The turn finds the others, a few tokens later."""
+_ATTEMPTS = 3
 
 
 class VllmGenerator:
@@ -35,28 +37,40 @@ class VllmGenerator:
     def progress(self) -> int:
         return self.engine.progress
 
+    @property
+    def occupancy(self) -> Occupancy:
+        return self.engine.occupancy
+
     async def run(self, request: GenerateRequest) -> Completion:
         turn = Turn(request, self._tokenizer, self.engine.context_length)
-        if turn.finish:
-            return turn.completion(None)
-        stop = list(dict.fromkeys(request.sampling.stop))
-        stretch = turn.allowance if len(stop) <= MAX_STOP_STRINGS else _STRETCH
-        stop = stop[-MAX_STOP_STRINGS:]  # A step's separator comes last, and is met most often.
-        cached_tokens = await self._generate(turn, request.seed, stop, stretch)
+        feed = _Feed(turn)
+        seed, interruptions = request.seed, 0
         try:
             while not turn.finish:
-                seed = hash63(f"{request.seed} {turn.generated_tokens}")
-                await self._generate(turn, seed, stop, stretch)
-        except asyncio.CancelledError as error:
-            turn.generated_tokens += Usage.carried_by(error).generated_tokens or 0
-            raise asyncio.CancelledError(turn.usage(cached_tokens)) from None
-        return turn.completion(cached_tokens)
+                before = turn.generated_tokens
+                reason = await self._generate(feed, seed)
+                if reason == "stop":
+                    turn.finish = turn.finish or "pause"
+                elif reason != "length" and not turn.finish:
+                    interruptions += 1
+                    if interruptions == _ATTEMPTS:
+                        raise RuntimeError(f'vLLM ended the request three times with "{reason}"')
+                if turn.generated_tokens > before:  # The same seed would repeat its random numbers.
+                    seed = hash63(f"{request.seed} {turn.generated_tokens}")
+        except asyncio.CancelledError:
+            raise asyncio.CancelledError(turn.usage(feed.cached_tokens)) from None
+        return turn.completion(feed.cached_tokens)
 
-    async def _generate(self, turn: Turn, seed: int, stop: list[str], most: int) -> int | None:
-        """Add at most `most` tokens to the turn, and say how many of its tokens were cached."""
+    async def _generate(self, feed: "_Feed", seed: int) -> str:
+        """Add at most its allowance to the turn, and give vLLM's reason for ending."""
+        turn = feed.turn
         sampling = turn.request.sampling
+        # A step's separator comes last, and is met most often.
+        stop = list(dict.fromkeys(sampling.stop))[-MAX_STOP_STRINGS:]
         output = await self.engine.generate(
             turn.ids,
+            max_tokens=turn.allowance,
+            take=feed.take,
             n=1,
             seed=seed,
             temperature=sampling.temperature,
@@ -64,7 +78,8 @@ class VllmGenerator:
             top_k=sampling.top_k,
             min_p=sampling.min_p,
             repetition_penalty=sampling.repetition_penalty,
-            max_tokens=min(most, turn.allowance),
+            logprobs=sampling.logprobs,
+            flat_logprobs=True,
             stop_token_ids=sorted(self._tokenizer.end_ids),
             stop=stop,
             # vLLM's own text serves only to find stop strings.
@@ -72,14 +87,39 @@ class VllmGenerator:
             skip_special_tokens=False,
             spaces_between_special_tokens=False,
         )
-        for token in output.outputs[0].token_ids:
-            turn.push(token)
-            if turn.finish:
-                break
-        if len(output.outputs[0].token_ids) < most or output.outputs[0].finish_reason == "stop":
-            turn.finish = turn.finish or "pause"
-        cached_tokens: int | None = output.num_cached_tokens
-        return cached_tokens
+        return str(output.outputs[0].finish_reason)
 
     async def close(self) -> None:
         await self.engine.close()
+
+
+class _Feed:
+    """Pushes vLLM's chunks of tokens to a turn."""
+
+    def __init__(self, turn: Turn) -> None:
+        self.turn = turn
+        self.cached_tokens: int | None = None
+
+    def take(self, output: Any) -> bool:
+        """Says whether the turn is finished. Tokens that come after that are dropped."""
+        turn, chunk = self.turn, output.outputs[0]
+        if self.cached_tokens is None and chunk.token_ids:
+            self.cached_tokens = output.num_cached_tokens
+        top = turn.request.sampling.logprobs
+        found = None if top is None else _logprobs(chunk, top)
+        for token in chunk.token_ids:
+            if turn.finish:
+                break
+            turn.push(token, next(found) if found else None)
+        return turn.finish is not None
+
+
+def _logprobs(chunk: Any, top: int) -> Iterator[Logprobs]:
+    """At each place vLLM lists the sampled token and the likeliest, with or without a repeat."""
+    flat = chunk.logprobs
+    ids, values = list(flat.token_ids), list(flat.logprobs)
+    places = zip(chunk.token_ids, flat.start_indices, flat.end_indices, strict=True)
+    for token, start, end in places:
+        by_id = dict(zip(ids[start:end], values[start:end], strict=True))
+        likeliest = sorted(by_id, key=by_id.__getitem__, reverse=True)[:top]
+        yield Logprobs(by_id[token], likeliest, [by_id[each] for each in likeliest])

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,16 @@ from rollout.models.vllm import private
 from rollout.models.vllm.arguments import check_engine_args, engine_arguments
 from rollout.models.vllm.failures import Cause, more_memory, with_margin
 from rollout.models.vllm.process import prepare_process
+from rollout.models.vllm.speculation import start_speculating
 from rollout.serving import Capacity, Occupancy, Usage
 
 log = logging.getLogger("rollout")
 
 _ABORT_AGAIN_SECONDS = 0.05
+_CHUNK_TOKENS = 32
+
+Take = Callable[[Any], bool]
+"""Gets a `RequestOutput` with a request's newest tokens, and says whether it has had enough."""
 
 
 class Vllm:
@@ -40,7 +45,8 @@ class Vllm:
         self._folder = folder
         self._counter = private.token_counter()
         self._names = map(str, itertools.count())
-        self._start(config, engine_arguments(config, folder, on_cpu) | overrides)
+        arguments = engine_arguments(config, folder, on_cpu) | overrides
+        start_speculating(config, folder, lambda extra: self._start(config, arguments | extra))
         sizes = private.sizes_of(self.llm)
         self._held = sizes.context
         self.block_tokens = sizes.block
@@ -66,21 +72,26 @@ class Vllm:
         """The ids of the engine's processes."""
         return self._guard.children
 
-    async def generate(self, ids: Sequence[int], max_tokens: int, **sampling: Any) -> Any:
+    async def generate(
+        self, ids: Sequence[int], max_tokens: int, take: Take | None = None, **sampling: Any
+    ) -> Any:
         """The final `RequestOutput`. `sampling` holds fields of `SamplingParams`.
 
         If the call is cancelled, the error carries the request's `Usage`.
+
+        With `take`, the tokens go to it in chunks, and the final output has only the last chunk.
+        Counting them is then up to the caller, and so is going on after an interruption.
         """
         room = min(max_tokens, self._held - len(ids))
         if room <= 0:
             raise self._too_long()
         for _ in range(3):
-            params = _sampling_params(max_tokens=room, **sampling)
-            output = await self._generate_once(ids, params)
+            params = _sampling_params(streams=take is not None, max_tokens=room, **sampling)
+            output = await self._generate_once(ids, params, take)
             reason = output.outputs[0].finish_reason
             if reason == "length" and room < max_tokens:
                 raise self._too_long()
-            if reason in ("stop", "length"):
+            if take or reason in ("stop", "length"):
                 return output
         raise RuntimeError(f'vLLM ended the request three times with "{reason}"')
 
@@ -93,13 +104,27 @@ class Vllm:
     async def close(self) -> None:
         await asyncio.to_thread(self._shut_down)
 
-    async def _generate_once(self, ids: Sequence[int], params: Any) -> Any:
+    async def _generate_once(self, ids: Sequence[int], params: Any, take: Take | None) -> Any:
         name = next(self._names)
-        final = asyncio.create_task(self._last(self.llm.generate(_prompt(ids), params, name)))
+        outputs = self.llm.generate(_prompt(ids), params, name)
+        if take:
+            outputs = self._handed_to(take, outputs, name)
+        final = asyncio.create_task(self._last(outputs))
         try:
             return await asyncio.shield(final)
         except asyncio.CancelledError:
             raise asyncio.CancelledError(await self._abort(name, final)) from None
+
+    async def _handed_to(
+        self, take: Take, outputs: AsyncIterator[Any], name: str
+    ) -> AsyncIterator[Any]:
+        """Gives each output to `take`, and passes on only the last."""
+        async for output in outputs:
+            has_enough = take(output)
+            if output.finished:
+                yield output
+            elif has_enough:
+                await self.llm.abort(name)
 
     async def _abort(self, name: str, final: asyncio.Task[Any]) -> Usage:
         """An aborted request gives a final output too, with the tokens that it had generated."""
@@ -182,10 +207,14 @@ def _prompt(ids: Sequence[int]) -> dict[str, Any]:
     return {"type": "token", "prompt_token_ids": list(ids)}
 
 
-def _sampling_params(**sampling: Any) -> Any:
+def _sampling_params(streams: bool, **sampling: Any) -> Any:
     from vllm.sampling_params import RequestOutputKind, SamplingParams
 
+    if streams:
+        sampling |= {"output_kind": RequestOutputKind.DELTA, "stream_interval": _CHUNK_TOKENS}
+    else:
+        sampling |= {"output_kind": RequestOutputKind.FINAL_ONLY}
     try:
-        return SamplingParams(output_kind=RequestOutputKind.FINAL_ONLY, **sampling)
+        return SamplingParams(**sampling)
     except Exception as error:
         raise RequestError(f"vLLM refused the sampling settings: {error}") from error
