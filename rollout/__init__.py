@@ -9,23 +9,32 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from rollout.config.strategy import Bounds, Needs, StrategyConfig, Structure
     from rollout.context.context import Context
+    from rollout.core.grading import Output
     from rollout.core.messages import Message
     from rollout.core.sample import Sample
     from rollout.errors import RolloutError, RunStopped, UsageError
     from rollout.exports.summary import ExportSummary
-    from rollout.grading.contract import Attempt
+    from rollout.grading.contract import Attempt, Found, Grade, Grader
     from rollout.runs.report import WrittenReport
     from rollout.store.run import Run
     from rollout_actors.session import Session
+
+    RunOrPath = Run | str | os.PathLike[str]
 
 _HOMES = {
     "Attempt": "rollout.grading.contract",
     "Bounds": "rollout.config.strategy",
     "Context": "rollout.context.context",
+    "Found": "rollout.grading.contract",
+    "Grade": "rollout.grading.contract",
+    "Grader": "rollout.grading.contract",
     "Message": "rollout.core.messages",
     "Needs": "rollout.config.strategy",
+    "Output": "rollout.core.grading",
     "RolloutError": "rollout.errors",
     "Run": "rollout.store.run",
     "RunStopped": "rollout.errors",
@@ -39,8 +48,12 @@ __all__ = [
     "Attempt",
     "Bounds",
     "Context",
+    "Found",
+    "Grade",
+    "Grader",
     "Message",
     "Needs",
+    "Output",
     "RolloutError",
     "Run",
     "RunStopped",
@@ -82,7 +95,11 @@ def open(path: str | os.PathLike[str]) -> "Run":
 
 
 def export(
-    run: "Run | str | os.PathLike[str]", *, format: str, to: str | os.PathLike[str], **options: Any
+    run: "RunOrPath | Sequence[RunOrPath]",
+    *more_runs: "RunOrPath",
+    format: str,
+    to: str | os.PathLike[str],
+    **options: Any,
 ) -> "ExportSummary":
     """Write a training set, as `rollout export` does. `--per-problem 4` is `per_problem=4`."""
     from rollout.base.options import as_keywords
@@ -92,10 +109,11 @@ def export(
 
     with as_keywords():
         asked = build(ExportOptions, _paths_for_runs({"format": format, "to": to, **options}))
-        return export(open(_paths_for_runs(run)), asked)
+        runs = [*run, *more_runs] if isinstance(run, list | tuple) else [run, *more_runs]
+        return export([open(path) for path in _paths_for_runs(runs)], asked)
 
 
-def report(*runs: "Run | str | os.PathLike[str]", **options: Any) -> "WrittenReport":
+def report(*runs: "RunOrPath", **options: Any) -> "WrittenReport":
     """Measure runs and write their page, as `rollout report` does. `--n 2,4` is `n=[2, 4]`."""
     from rollout.base.options import as_keywords
     from rollout.config.build import build

@@ -3,11 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from rollout.base.hashing import HashIndex, hash63
 from rollout.core.messages import Message
-from rollout.core.sample import HINTED, Sample
+from rollout.core.sample import HINTED, NO_REPLY, Sample
 from rollout.exports.looping import loops
 from rollout.exports.options import ExportOptions
 
@@ -32,14 +33,21 @@ _END_UNKNOWN = (
 )
 
 
+@dataclass
+class Ledger:
+    """What the filters of all the runs in an export share."""
+
+    dropped: Counter[str] = field(default_factory=Counter)
+    shortened: Counter[str] = field(default_factory=Counter)
+    seen: HashIndex = field(default_factory=HashIndex)
+
+
 class Filters:
     def __init__(
-        self, options: ExportOptions, per_problem: int, has_control: Callable[[str], bool]
+        self, options: ExportOptions, ledger: Ledger, has_control: Callable[[str], bool]
     ) -> None:
-        self.dropped: Counter[str] = Counter()
-        self.shortened: Counter[str] = Counter()
-        self._options, self._per_problem, self._has_control = options, per_problem, has_control
-        self._seen = HashIndex()
+        self.dropped, self.shortened, self._seen = ledger.dropped, ledger.shortened, ledger.seen
+        self._options, self._has_control = options, has_control
 
     def drop(self, items: Iterable[T], reason: str, test: Callable[[T], object]) -> list[T]:
         """The items that do not meet `test`."""
@@ -53,14 +61,27 @@ class Filters:
 
     def outcomes(self, samples: Iterable[Sample], hinted: bool = False) -> list[Sample]:
         """Whole solutions that are known to be right or wrong. No failure passes for wrong."""
-        samples = self.drop(samples, "cut off", lambda s: s.finish_reason != "stop")
-        samples = self.drop(self.judged(samples), _END_UNKNOWN, lambda s: s.may_be_cut_off)
+        samples = self.drop(
+            self.judged(self._ended(samples)), _END_UNKNOWN, lambda s: s.may_be_cut_off
+        )
         if hinted:
             samples = self.drop(samples, "mentions its hint", _mentions_hint)
         else:
             samples = self.drop(samples, "written with a hint", lambda s: s.origin == HINTED)
         samples = self.drop(samples, "right, but loops", lambda s: s.correct and loops(_output(s)))
         return self.plain(self.sized(samples))
+
+    def finished(self, samples: Iterable[Sample]) -> list[Sample]:
+        """Whole replies, whatever their verdict. To an open prompt, a refusal may be the best."""
+        samples = self.drop(self._ended(samples), "empty or failed", _empty)
+        samples = self.drop(samples, _END_UNKNOWN, lambda s: s.may_be_cut_off)
+        samples = self.drop(samples, "written with a hint", lambda s: s.origin == HINTED)
+        samples = self.drop(samples, "loops", lambda s: loops(_output(s)))
+        return self.plain(self.sized(samples))
+
+    def _ended(self, samples: Iterable[Sample]) -> list[Sample]:
+        samples = self.drop(samples, "stopped in a loop", lambda s: s.finish_reason == "loop")
+        return self.drop(samples, "cut off", lambda s: s.finish_reason != "stop")
 
     def judged(self, samples: Iterable[Sample]) -> list[Sample]:
         """Drops whole solutions that are neither right nor wrong. Others have no outcome yet."""
@@ -86,7 +107,7 @@ class Filters:
         return self.drop(samples, "holds a control token's string", has_control)
 
     def distinct(self, samples: Iterable[Sample]) -> list[Sample]:
-        """The first of each text for a prompt in the whole run, whatever its spacing."""
+        """The first of each text for a prompt in the whole export, whatever its spacing."""
 
         def repeats(sample: Sample) -> bool:
             key = hash63(" ".join("\0".join([*_contents(sample.prompt), _output(sample)]).split()))
@@ -96,14 +117,6 @@ class Filters:
             return False
 
         return self.drop(samples, "duplicate", repeats)
-
-    def capped(self, items: Sequence[T], solutions_each: int = 1) -> Sequence[T]:
-        """It goes last, so that the cap is not spent on what another filter drops."""
-        if 0 < self._per_problem < len(items):
-            over = (len(items) - self._per_problem) * solutions_each
-            self.dropped[f"beyond {self._per_problem} rows for a problem"] += over
-            return items[: self._per_problem]
-        return items
 
 
 def _output(sample: Sample) -> str:
@@ -117,6 +130,10 @@ def _contents(prompt: Sequence[Message] | None) -> list[str]:
 def _no_reply(sample: Sample) -> bool:
     """By its text too, for runs from before there was such a verdict."""
     return not sample.correct and sample.is_no_reply
+
+
+def _empty(sample: Sample) -> bool:
+    return NO_REPLY in sample.notes or not sample.text.strip()
 
 
 def _unanswered(sample: Sample) -> bool:

@@ -1,11 +1,13 @@
 """What an export is asked for. docs/export.md describes each option."""
 
+import math
 from dataclasses import dataclass
 
 from rollout.base.checks import BadValue, one_of, within
 from rollout.base.options import flag
 
 ENCODINGS = ("parquet", "jsonl")
+SELECTIONS = ("right", "best", "vote", "all")
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,9 @@ class ExportOptions:
     to: str
     encoding: str | None = None
     overwrite: bool = False
+    public: bool = False
+    keep: tuple[str, ...] = ()
+    select: str | None = None
     validation: float | None = None
     seed: int = 0
     exclude: tuple[str, ...] = ()
@@ -25,6 +30,10 @@ class ExportOptions:
     max_pass_rate: float | None = None
 
     per_problem: int | None = None
+    score: str | None = None
+    min_score: float | None = None
+    margin: float | None = None
+    min_agreement: float | None = None
     min_tokens: int | None = None
     max_tokens: int | None = None
     model: str | None = None
@@ -36,6 +45,11 @@ class ExportOptions:
 
     def __post_init__(self) -> None:
         one_of(flag("encoding"), self.encoding, ENCODINGS)
+        one_of(flag("select"), self.select, SELECTIONS)
+        one_of(flag("score"), self.score, ("score", "reward"))
+        within(flag("min_score"), self.min_score, -math.inf)
+        within(flag("margin"), self.margin, 0)
+        within(flag("min_agreement"), self.min_agreement, 0, 1)
         within(flag("validation"), self.validation, 0, 0.9)
         within(flag("ngram"), self.ngram, 0, 1000)
         within(flag("min_pass_rate"), self.min_pass_rate, 0, 1)
@@ -46,6 +60,8 @@ class ExportOptions:
         within(flag("tau"), self.tau, 0.05)
         if not self.to:
             raise BadValue(flag("to"), "is empty; name a folder, or a .parquet or .jsonl file")
+        if self.public and not self.to.startswith("hf://"):
+            raise BadValue(flag("public"), "is only for hf://datasets/OWNER/NAME")
         if self.model and self.messages:
             raise BadValue(
                 flag("messages"),

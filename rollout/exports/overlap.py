@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from rollout.base.hashing import hash63
 
@@ -55,33 +56,52 @@ def held_out(text: str, share: float, seed: int) -> bool:
     return hash63(f"{seed} {normalised(text)}") < share * 2**63
 
 
+class Match(NamedTuple):
+    reason: str
+    place: int
+    """Of the evaluation problem, among those that `Exclusions` was given."""
+    words: str
+    """What the two have in common."""
+
+
 class Exclusions:
     def __init__(self, problems: Iterable[str], ngram: int) -> None:
         self._ngram = ngram
-        self._whole = set(map(normalised, problems))
+        self._whole: dict[str, int] = {}
+        for place, text in enumerate(problems):
+            self._whole.setdefault(normalised(text), place)
         counts: Counter[int] = Counter()
+        first: dict[int, int] = {}
         self._sizes: set[int] = set()
-        for text in self._whole:  # A short problem is a passage by itself.
+        for text, place in self._whole.items():  # A short problem is a passage by itself.
             if (size := min(ngram, len(text.split()))) >= min(ngram, _SHORTEST) > 0:
                 self._sizes.add(size)
-                counts.update(_passages(text, [size]))
-        self._shared = {passage for passage, count in counts.items() if count <= _BOILERPLATE}
+                for passage in set(map(hash, _passages(text, [size]))):
+                    counts[passage] += 1
+                    first.setdefault(passage, place)
+        self._shared = {key: place for key, place in first.items() if counts[key] <= _BOILERPLATE}
 
     def __len__(self) -> int:
         return len(self._whole)
 
-    def match(self, problem: str) -> str | None:
-        """How a problem matches an evaluation problem, if it does."""
+    def match(self, problem: str) -> Match | None:
+        """The evaluation problem that a problem is, or shares the most passages with."""
         if not self._whole:
             return None
         text = normalised(problem)
         if text in self._whole:
-            return "is an evaluation problem"
-        if not self._shared.isdisjoint(_passages(text, self._sizes)):
-            return f"holds an evaluation problem, or {self._ngram} of its words in a row"
-        return None
+            return Match("is an evaluation problem", self._whole[text], text)
+        found: dict[int, list[tuple[str, ...]]] = {}
+        for passage in _passages(text, self._sizes):
+            if (place := self._shared.get(hash(passage))) is not None:
+                found.setdefault(place, []).append(passage)
+        if not found:
+            return None
+        place = max(found, key=lambda place: len(found[place]))
+        reason = f"holds an evaluation problem, or {self._ngram} of its words in a row"
+        return Match(reason, place, " ".join(found[place][0]))
 
 
-def _passages(text: str, sizes: Iterable[int]) -> set[int]:
+def _passages(text: str, sizes: Iterable[int]) -> list[tuple[str, ...]]:
     parts = tuple(text.split())
-    return {hash(parts[at : at + size]) for size in sizes for at in range(len(parts) - size + 1)}
+    return [parts[at : at + size] for size in sizes for at in range(len(parts) - size + 1)]

@@ -11,7 +11,7 @@ from rollout.config.grader import GraderConfig
 from rollout.core.grading import GradeRequest, Output
 from rollout.core.problem import Problem
 from rollout.core.replies import concludes, ends_a_sentence
-from rollout.grading.grader import Grader
+from rollout.grading.grader import GraderEngine
 
 _starting = threading.Lock()
 
@@ -32,8 +32,8 @@ def compute_score(
 
 
 @cache
-def _serving(settings: str) -> tuple[Grader, asyncio.AbstractEventLoop]:
+def _serving(settings: str) -> tuple[GraderEngine, asyncio.AbstractEventLoop]:
     """A grader and the loop that it runs on, which last as long as the process."""
-    grader, loop = Grader(GraderConfig(**json.loads(settings))), asyncio.new_event_loop()
+    grader, loop = GraderEngine(GraderConfig(**json.loads(settings))), asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     return grader, loop

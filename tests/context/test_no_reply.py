@@ -3,8 +3,8 @@
 import pytest
 
 import rollout
+from rollout.core.pass_rate import pass_rate
 from rollout.core.problem import Problem, Solution
-from rollout.exports.formats.format import pass_rate
 from tests.support.local import simulate
 from tests.support.scripted import boxed, cut_off, solve
 

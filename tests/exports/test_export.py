@@ -5,6 +5,7 @@ import datasets
 import pytest
 
 from rollout.base.locations import locate
+from rollout.core.messages import Message
 from rollout.errors import RunStopped, UsageError
 from rollout.exports import destination
 from rollout.exports.export import export
@@ -13,8 +14,9 @@ from rollout.problems.rows import read_rows
 from rollout.store.run import Run
 from rollout.training.splits import find_splits
 from rollout_jobs.cli import main
+from tests.support.exports import ASKED, said
 from tests.support.local import simulate
-from tests.support.reports import write_rows
+from tests.support.reports import stored, write_rows
 
 
 @pytest.fixture(scope="module")
@@ -46,9 +48,9 @@ def test_a_folder_loads_by_its_name_and_is_split_by_problem(run, tmp_path, capsy
     loaded = datasets.load_dataset(str(tmp_path / "out"), cache_dir=tmp_path / "cache")
     train, validation = (set(loaded[split]["problem_id"]) for split in ("train", "validation"))
     assert train.isdisjoint(validation) and len(train | validation) == 60 and len(validation) > 8
-    said, card = capsys.readouterr().out, (tmp_path / "out/README.md").read_text()
+    printed, card = capsys.readouterr().out, (tmp_path / "out/README.md").read_text()
     for line in (f"train: {len(loaded['train'])} rows from {len(train)} problems", "duplicate"):
-        assert line in said and line in card
+        assert line in printed and line in card
     cost = f'"generated_tokens": {run.status().generated_tokens}'
     for part in ("model-labelled", "are simulated", '"generator.temperature": 0.7', cost):
         assert part in card
@@ -67,8 +69,8 @@ def test_a_file_takes_every_row_unless_a_split_is_asked_for(run, place):
 
 def test_an_interrupted_export_leaves_nothing_and_spares_the_earlier_one(run, place, monkeypatch):
     def interrupted(*options):
-        def records(self):
-            yield from list(whole(self))[:40]
+        def records(self, columns):
+            yield from list(whole(self, columns))[:40]
             raise KeyboardInterrupt
 
         with monkeypatch.context() as patch:
@@ -124,12 +126,34 @@ def test_evaluation_problems_are_left_out(run, tmp_path, capsys):
     assert command(run, tmp_path / "out.jsonl", "--exclude", first, tmp_path / "b.csv") == 0
     kept = {row.values["problem_id"] for row in read_rows(str(tmp_path / "out.jsonl"))}
     assert kept == {problem.id for problem in problems[2:]}
-    said = capsys.readouterr().out
+    printed = capsys.readouterr().out
     assert (
-        "1 problem: is an evaluation problem" in said and "1 problem: holds an evaluation" in said
+        "1 problem: is an evaluation problem" in printed
+        and "1 problem: holds an evaluation" in printed
     )
     assert command(run, tmp_path / "none", "--exclude", run.path) == 2
     assert command(run, tmp_path / "none", "--exclude", tmp_path / "absent.jsonl") == 2
+
+
+def test_each_excluded_problem_is_listed_with_what_it_matched(tmp_path, place):
+    asked = "Name the seven largest moons of Saturn"
+    chat = (Message("user", f"Hello. {asked}!"), Message("assistant", "No."), *ASKED)
+    run = stored(tmp_path / "run", [[said(0, "a", True, prompt=chat)], [said(0, "b", True)]])
+    test = write_rows(tmp_path / "test.jsonl", [{"question": "Why?"}, {"question": asked}])
+    summary = export(run, ExportOptions("sft", place, validation=0, exclude=(str(test),)))
+    assert summary.excluded_list == f"{place}/excluded.log" and summary.rows.total() == 1
+    assert json.loads(files(place)["excluded.log"]) == {
+        "run": "run",
+        "problem_id": "p0",
+        "reason": "holds an evaluation problem, or 13 of its words in a row",
+        "evaluation_set": "test.jsonl",
+        "evaluation_problem": 2,
+        "text": f"Hello. {asked}!",
+        "matched_text": asked,
+        "shared_words": asked.lower(),
+    }
+    assert export(run, ExportOptions("sft", place, overwrite=True)).excluded_list is None
+    assert "excluded.log" not in files(place)
 
 
 def test_the_command_and_the_card_give_the_setting_that_keeps_rows_whole(run, tmp_path, capsys):

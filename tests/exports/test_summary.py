@@ -4,7 +4,7 @@ import pytest
 
 from rollout.exports.destination import Destination
 from rollout.exports.options import ExportOptions
-from rollout.exports.summary import ExportSummary, _public, card
+from rollout.exports.summary import ExportSummary, Source, _public, card
 from rollout_jobs.cli import main
 from tests.support.local import simulate
 
@@ -54,5 +54,5 @@ def test_a_card_names_no_folder_of_the_model_that_will_be_trained(tmp_path, monk
     run = simulate(tmp_path / "run", "problems.limit=2")
     options = ExportOptions("sft", "set", model="private/small")
     summary = ExportSummary("sft", "text in the chat template of private/small")
-    text = card(run, run.status(), options, Destination("set"), summary)
+    text = card([Source("run", run, run.status())], options, Destination("set"), summary)
     assert "private" not in text and '"model": "small"' in text

@@ -1,11 +1,15 @@
 """Exports of runs with chosen samples."""
 
+from dataclasses import replace
+
 import pyarrow.parquet as pq
 
 from rollout.core.messages import Message
+from rollout.core.problem import Problem
 from rollout.exports.export import export
 from rollout.exports.options import ExportOptions
-from tests.support.reports import solution
+from rollout.store.schema import Record
+from tests.support.reports import solution, stored
 
 ASKED = (Message("user", "Solve it."),)
 
@@ -15,6 +19,16 @@ def said(position, text, right, **fields):
     group = None if right is None else int(not right)
     usual = {"text": text, "steps": tuple(text.split("\n\n")), "prompt": ASKED}
     return solution(position, group, **usual | {"length_tokens": len(text.split())} | fields)
+
+
+def unjudged(position, text, **fields):
+    sample = said(position, text, None, verdict="no_gold", correct=None)
+    return replace(sample, **fields)
+
+
+def open_run(path, samples, *settings):
+    """A run of one open prompt, with no grader."""
+    return stored(path, [Record(Problem("p", "Solve it."), samples)], "grader.name=none", *settings)
 
 
 def exported(run, to, format, **options):

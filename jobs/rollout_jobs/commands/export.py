@@ -5,8 +5,8 @@ from dataclasses import fields
 
 from rollout.base.printable import printable
 
-SUMMARY = "Write a run's solutions and labels as a training set."
-USAGE = "RUN --format NAME --to PATH [options]"
+SUMMARY = "Write the solutions and labels of runs as a training set."
+USAGE = "RUN... --format NAME --to PATH [options]"
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -14,10 +14,20 @@ def add_options(parser: ArgumentParser) -> None:
         parser.add_argument(name, action="store_true", default=None, help=help)
 
     add = parser.add_argument
-    add("path", metavar="RUN")
+    add("runs", nargs="+", metavar="RUN")
     formats = "sft, preference, unpaired, stepwise, math_shepherd, revision, rise or verl"
     add("--format", required=True, metavar="NAME", help=formats)
-    add("--to", required=True, metavar="PATH", help="a folder, or a .parquet or .jsonl file")
+    places = "a folder, a .parquet or .jsonl file, or hf://datasets/OWNER/NAME"
+    add("--to", required=True, metavar="PATH", help=places)
+    switch("--public", "let anyone read the dataset on the hub")
+    add("--select", metavar="WAY", help="right, best, vote or all; by default, as the run allows")
+    add(
+        "--score", metavar="COLUMN", help="what ranks: the verifier's score, or the grader's reward"
+    )
+    add("--min-score", type=float, metavar="S", help="the least that a chosen solution may have")
+    add("--margin", type=float, metavar="S", help="the least between the scores of a pair; 0.1")
+    add("--min-agreement", type=float, metavar="SHARE", help="that a vote's winner needs; 0.5")
+    add("--keep", nargs="+", action="extend", metavar="COLUMN", help="of the input, or of the run")
     add("--encoding", metavar="NAME", help="parquet or jsonl, for a folder")
     switch("--overwrite", "replace an earlier export")
     add("--validation", type=float, metavar="SHARE", help="of problems; 0.05 for a folder")
@@ -52,11 +62,13 @@ def main(options: Namespace) -> int:
 
     given = {field.name: getattr(options, field.name) for field in fields(ExportOptions)}
     asked = build(ExportOptions, {key: value for key, value in given.items() if value is not None})
-    run = Run(options.path)
-    summary = export(run, asked)
-    simulated = ", simulated" if run.manifest.simulated else ""
+    runs = [Run(path) for path in options.runs]
+    summary = export(runs, asked)
+    simulated = ", simulated" if any(run.manifest.simulated for run in runs) else ""
     print(*summary.lines(), sep="\n")
     print(f"wrote {summary.files['train']} ({summary.format}, as {summary.layout}{simulated})")
+    if summary.excluded_list:
+        print(f"listed what each excluded problem matched in {summary.excluded_list}")
     if summary.trainer_settings:
         print(f"to train in {printable(summary.trainer_settings)}")
     return 0

@@ -5,6 +5,7 @@ The attempts are in the prompt, so only the right solution is trained on.
 
 import random
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import pyarrow as pa
 from rapidfuzz.distance import Levenshtein
@@ -14,7 +15,8 @@ from rollout.config.problems import ProblemsConfig
 from rollout.core.messages import Message
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
-from rollout.exports.formats.format import CHAT_OPTIONS, ExportFormat, Row, sides
+from rollout.exports.filters import Ledger
+from rollout.exports.formats.format import CHAT_OPTIONS, SCORE_OPTIONS, ExportFormat, Pick, Row
 from rollout.exports.options import ExportOptions
 from rollout.problems.fields import PromptColumns
 from rollout.prompts import prompt_columns, prompt_for, read_template, read_templates
@@ -26,12 +28,12 @@ _REVISED = ("revision", "teacher")
 
 
 class Revision(ExportFormat):
-    options = (*CHAT_OPTIONS, "revise_prompt")
+    options = (*CHAT_OPTIONS, *SCORE_OPTIONS, "revise_prompt")
     per_problem = 10
     trl_configs = ("SFTConfig",)
 
-    def __init__(self, run: Run, options: ExportOptions) -> None:
-        super().__init__(run, options)
+    def __init__(self, run: Run, options: ExportOptions, ledger: Ledger) -> None:
+        super().__init__(run, options, ledger)
         if options.revise_prompt:
             self._revise = read_template("revise", options.revise_prompt, flag("revise_prompt"))
         else:
@@ -43,16 +45,23 @@ class Revision(ExportFormat):
     def columns(self) -> dict[str, pa.DataType]:
         return self.turn_columns() | {"attempts": pa.int64()}
 
-    def rows(self, problem: Problem, solutions: Sequence[Sample]) -> Iterable[Row]:
-        filters, draw = self.filters, random.Random(f"{self.asked.seed} {problem.id}")
-        first = filters.drop(solutions, "is itself a revision", lambda s: s.origin in _REVISED)
-        groups = sides(filters.distinct(filters.outcomes(first)))
-        targets = [(target, wrong) for right, wrong in groups for target in right]
+    def can_keep(self, column: str) -> bool:
+        """The solution was sampled without the attempts that its row puts before it."""
+        return "logprobs" not in column and not column.startswith(("prompt", "top_"))
+
+    def picks(self, problem: Problem, solutions: Sequence[Sample]) -> Iterable[Pick]:
+        draw = random.Random(f"{self.asked.seed} {problem.id}")
+        first = self.filters.drop(solutions, "is itself a revision", lambda s: s.origin in _REVISED)
         again = Message("user", prompt_for(self._columns.added_to(problem), self._revise))
-        for target, wrong in filters.capped(targets):
+
+        def row(target: Sample, wrong: Sequence[Sample]) -> Row:
             attempts = _attempts(target, wrong, draw)
             turns = [turn for a in attempts for turn in (Message("assistant", a.text), again)]
-            yield self.turn(target, [*(target.prompt or ()), *turns]) | {"attempts": len(attempts)}
+            return self.turn(target, [*(target.prompt or ()), *turns]) | {"attempts": len(attempts)}
+
+        for right, wrong in self.choice.sides(first):
+            for target in self.choice.high_enough(right):
+                yield Pick(partial(row, target, wrong), (target,), self.choice.rank(target))
 
 
 def _attempts(target: Sample, wrong: Sequence[Sample], draw: random.Random) -> list[Sample]:

@@ -4,17 +4,19 @@ import json
 import math
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 
 from rollout.base.options import flag
 from rollout.config.grader import GraderConfig
 from rollout.core.boxes import last_box
+from rollout.core.pass_rate import pass_rate
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
 from rollout.errors import UsageError
-from rollout.exports.formats.format import ExportFormat, Row, pass_rate
+from rollout.exports.filters import Ledger
+from rollout.exports.formats.format import ExportFormat, Pick, Row
 from rollout.exports.layout import MESSAGES, Messages
 from rollout.exports.options import ExportOptions
 from rollout.exports.verl_matching import plain_gold, spelling
@@ -37,21 +39,29 @@ _MARGIN = 1.25
 
 class Verl(ExportFormat):
     options = ("data_source",)
+    sample_prefixes = ()
     mixed_only = True  # A group of equal rewards gives no gradient.
 
-    def __init__(self, run: Run, options: ExportOptions) -> None:
+    def __init__(self, run: Run, options: ExportOptions, ledger: Ledger) -> None:
         self._source = options.data_source or _BOXED[0]
         self._grader = {key: run.config["grader"][key] for key in _GRADER_KEYS}
         self._cure = f"{flag('data_source', _OURS)} rewards by the run's own grader"
         self._needs_gold = GraderConfig(**self._grader).needs_gold
+        if self._grader["name"] == "none":
+            raise UsageError(f"{run.path} has no grader, and so no reward for the verl format")
         if not options.data_source and not self._needs_gold:
             raise UsageError(
                 f"{flag('data_source')}: verl's default reward compares strings, and this run's "
                 f"grader does not; {self._cure}"
             )
+        if self._source == _OURS and self._grader["name"] == "judge":
+            raise UsageError(
+                f"{flag('data_source')}: Rollout's reward function cannot call this run's judge; "
+                "name the source of a reward function of your own"
+            )
         if not run.has("gold") and self._source != _OURS:
             raise UsageError(f"{run.path} has no gold answers, which the verl format needs")
-        super().__init__(run, options)
+        super().__init__(run, options, ledger)
         self.layout = Messages()
         self._longest_prompt = self._longest_response = 0
 
@@ -84,7 +94,7 @@ class Verl(ExportFormat):
             return f"verl's reward would pay for a wrong answer; {self._cure}"
         return None
 
-    def rows(self, problem: Problem, solutions: Sequence[Sample]) -> Iterable[Row]:
+    def picks(self, problem: Problem, solutions: Sequence[Sample]) -> Iterable[Pick]:
         asked = Sample((), prompt=solutions[0].prompt)
         if not self.filters.distinct(self.filters.plain([asked])):
             return
@@ -93,21 +103,25 @@ class Verl(ExportFormat):
         if self._source == _OURS:
             info |= {"problem": problem.text, "row": problem.row}
             info["grader"] = json.dumps(self._grader)
-        yield {
+        row = {
             "data_source": self._source,
             "prompt": self.layout.prompt(asked.prompt or ()),
             "ability": "math",
             "reward_model": {"style": "rule", "ground_truth": self._truth(problem, solutions)},
             "extra_info": info,
         }
+        yield Pick(lambda: row, ())
+
+    def reading(self) -> object:
+        return self.run.config["generator"]["template_options"]
 
     def placed(self, row: Row, problem: Problem, split: str, index: int) -> Row:
         return row | {"extra_info": {"split": split, "index": index, **row["extra_info"]}}
 
-    def trainer_settings(self) -> str:
+    def trainer_settings(self, formats: Sequence[Self]) -> str:
         settings: dict[str, object] = {
-            "data.max_prompt_length": _room_for(self._longest_prompt),
-            "data.max_response_length": _room_for(self._longest_response),
+            "data.max_prompt_length": _room_for(max(f._longest_prompt for f in formats)),
+            "data.max_response_length": _room_for(max(f._longest_response for f in formats)),
         }
         options = self.run.config["generator"]["template_options"]
         settings |= dict(_overrides("+data.apply_chat_template_kwargs", options))

@@ -219,7 +219,7 @@ def test_an_export_and_a_training_take_their_files_along(tmp_path):
         bundle(["train", "epochs=2"])
 
     options = on_the_cluster(bundle(export))
-    assert (options.path, options.to) == (run.path, str(tmp_path / "project/data"))
+    assert (*options.runs, options.to) == (run.path, str(tmp_path / "project/data"))
     assert [Path(path).read_text() for path in (*options.exclude, options.revise_prompt)] == [
         ROW % 1,
         "Again.",
