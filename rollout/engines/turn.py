@@ -41,7 +41,11 @@ class Turn:
         self.ids += tokenizer.encode_prefix(own) if own else ()
         if not self.ids:
             raise RequestError("the prompt is empty")
-        self._pieces = [self._decoder.step(token) for token in self.ids[self._first_returned :]]
+        given = self.ids[self._first_returned :]
+        if request.offsets:
+            self._pieces = list(map(self._decoder.step, given))
+        else:
+            self._pieces = [self._decoder.decode(given)]
         # Ids of a text that was rewritten or normalized do not line up with its characters.
         self._aligned = "".join(self._pieces) == rest
         self._first_new_piece = len(self._pieces)
@@ -62,7 +66,7 @@ class Turn:
         self._record = None
         if sampling.logprobs is not None:
             self._record = TokenRecord(prompt.ids, sampling.logprobs)
-            self._record.add_given(self.ids[self._first_returned :])
+            self._record.add_given(given)
 
         self._thinking_cut = False
         self._thinking_ends: int | None = None

@@ -90,6 +90,8 @@ class ChatTokenizer:
         same = all(spec[key] == part for key, part in joined.items())
         self._middle = self._start if same else Tokenizer.from_str(json.dumps(spec | joined))
         self._render_cached = lru_cache(maxsize=1024)(self._render)
+        # Rollouts from one text come together, and a long one takes tens of milliseconds.
+        self._prefix_cached = lru_cache(maxsize=16)(self._encode_prefix)
         self.token_bytes = cache(self._token_bytes)
 
     def render(
@@ -139,9 +141,7 @@ class ChatTokenizer:
 
     def encode_prefix(self, text: str) -> list[int]:
         """The start of the model's own output: only its reasoning tags are real tokens."""
-        parts = any_tag(self.tags).split(text)
-        parts[::2] = map(self.escape, parts[::2])
-        return self.encode_continued("".join(parts))
+        return list(self._prefix_cached(text))
 
     def encode_continued(self, markup: str) -> list[int]:
         """Trusted text in the middle of a sequence, after which the model will write on."""
@@ -165,6 +165,11 @@ class ChatTokenizer:
             return Prompt(tuple(ids), ends_in_reasoning(self.unescape(text), self.tags))
         ids = self.encode_markup(text, start=True)
         return Prompt(tuple(ids), ends_in_reasoning(text, self.tags))
+
+    def _encode_prefix(self, text: str) -> tuple[int, ...]:
+        parts = any_tag(self.tags).split(text)
+        parts[::2] = map(self.escape, parts[::2])
+        return tuple(self.encode_continued("".join(parts)))
 
     def _encode_unfinished(self, markup: str, start: bool) -> list[int]:
         """Final newlines get the tokens that they have when a word follows."""
