@@ -31,6 +31,7 @@ _OUR_REWARD = {
     "reward.custom_reward_function.name": "compute_score",
 }
 _GRADER_KEYS = ("name", "cpu_seconds", "memory_mb")
+_CODE_KEYS = ("program_seconds", "packages")
 _VERLS_LENGTH = 512
 _TEMPLATE_TOKENS = 128
 _MARGIN = 1.25
@@ -45,6 +46,8 @@ class Verl(ExportFormat):
     def __init__(self, run: Run, options: ExportOptions, ledger: Ledger) -> None:
         self._source = options.data_source or _BOXED[0]
         self._grader = {key: run.config["grader"][key] for key in _GRADER_KEYS}
+        if self._grader["name"] == "code":
+            self._grader |= {key: run.config["grader"][key] for key in _CODE_KEYS}
         self._cure = f"{flag('data_source', _OURS)} rewards by the run's own grader"
         self._needs_gold = GraderConfig(**self._grader).needs_gold
         if self._grader["name"] == "none":
@@ -106,7 +109,7 @@ class Verl(ExportFormat):
         row = {
             "data_source": self._source,
             "prompt": self.layout.prompt(asked.prompt or ()),
-            "ability": "math",
+            "ability": "code" if self._grader["name"] == "code" else "math",
             "reward_model": {"style": "rule", "ground_truth": self._truth(problem, solutions)},
             "extra_info": info,
         }
