@@ -85,7 +85,7 @@ class Generating:
         return grow
 
     def _next_turn(self, sample: Sample, sampling: Sampling, by_step: bool) -> tuple[Stem, Draw]:
-        """How to go on from `sample`: to its next step or the end of its reasoning, if `by_step`."""
+        """How to go on from `sample`. `by_step` pauses after a step, or after the reasoning."""
         assert sample.prompt is not None
         role = self._roles.generator
         stem = stem_of(sample, role.tokenizer, self._rule, self._roles.tags, sampling.stop)

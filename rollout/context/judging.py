@@ -1,15 +1,17 @@
 """Has samples scored, grouped and graded, and writes the results on them."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from rollout.config.verifier import VerifierConfig
-from rollout.context.calls import Calls, has_result, score_key
+from rollout.context.calls import Calls, has_result, score_key, score_keys_after
 from rollout.context.tree import Tree
 from rollout.context.verdicts import Verdicts
+from rollout.core.node import Node, step_scores_of, steps_of
 from rollout.core.problem import Problem
+from rollout.core.rope import Rope
 from rollout.core.sample import Sample
-from rollout.core.scoring import ScoreRequest, Scores
+from rollout.core.scoring import ScoreRequest, Scores, SharedScoreRequest
 from rollout.errors import RequestError
 
 
@@ -33,15 +35,15 @@ class Judging:
 
     async def score(self, samples: Iterable[Sample]) -> None:
         """Equal texts share a request, for which the first pays."""
-        sharing: dict[str, list[Sample]] = {}
+        requests = _Requests(self._problem, self._verifier, self._asked, self._tree)
+        sharing: dict[str, list[tuple[Sample, ScoreRequest]]] = {}
         started: dict[str, asyncio.Future[Scores]] = {}
         for sample in samples:
-            if sample.score_status is None and not sample.steps:
+            if sample.score_status is None and not sample.step_count:
                 sample.score_status = "empty"
             if sample.score_status is None:
-                request = self._score_request(sample)
-                key = score_key(self._verifier, request)
-                sharing.setdefault(key, []).append(sample)
+                key, request = requests.of(sample)
+                sharing.setdefault(key, []).append((sample, request))
                 if key not in started:
                     started[key] = self._calls.start("verifier", request, key)
         with self._calls.in_progress:
@@ -52,24 +54,55 @@ class Judging:
                     if has_result(future):
                         _set_scores(sharing[key], future.result())
 
-    def _score_request(self, sample: Sample) -> ScoreRequest:
+
+class _Requests:
+    def __init__(self, problem: Problem, verifier: str, asked: VerifierConfig, tree: Tree) -> None:
+        self._problem = asked.shown(problem)
+        self._verifier = verifier
+        self._asked = asked
+        self._tree = tree
+        self._keys: dict[tuple[Sample, bool], Callable[..., str]] = {}
+        """For the children of each parent, so that its steps are hashed once."""
+
+    def of(self, sample: Sample) -> tuple[str, ScoreRequest]:
+        """A sample's request, with its key."""
         parent = self._tree.parent(sample)
-        known: tuple[float, ...] = ()
-        if parent and not parent.finished and parent.steps == sample.steps[: len(parent.steps)]:
-            known = parent.step_scores or ()
         finished = sample.finish_reason == "stop"
-        return ScoreRequest(
-            self._asked.shown(self._problem), self._asked.pieces(sample), finished, known
-        )
+        known: tuple[float, ...] = ()
+        if parent and not parent.finished:
+            if isinstance(sample, Node) and self._asked.level != "solution":
+                steps = steps_of(sample)
+                if (added := steps.beyond(steps_of(parent))) is not None:
+                    return self._shared(parent, steps, added, finished)
+            elif parent.steps == sample.steps[: parent.step_count]:
+                known = parent.step_scores or ()
+        request = ScoreRequest(self._problem, self._asked.pieces(sample), finished, known)
+        return score_key(self._verifier, request), request
+
+    def _shared(
+        self, parent: Sample, steps: Rope[tuple[str, ...]], added: tuple[str, ...], finished: bool
+    ) -> tuple[str, ScoreRequest]:
+        known = step_scores_of(parent)
+        if (parent, finished) not in self._keys:
+            start = SharedScoreRequest(self._problem, steps_of(parent), finished, known)
+            self._keys[parent, finished] = score_keys_after(self._verifier, start)
+        key = self._keys[parent, finished](*added)
+        return key, SharedScoreRequest(self._problem, steps, finished, known)
 
 
-def _set_scores(samples: Sequence[Sample], scores: Scores) -> None:
-    for sample in samples:
-        if scores.step_scores is not None and len(scores.step_scores) != len(sample.steps):
+def _set_scores(sharing: Sequence[tuple[Sample, ScoreRequest]], scores: Scores) -> None:
+    for sample, request in sharing:
+        if not scores.fits(request):
             raise RequestError("the verifier did not give exactly one score for each step")
         sample.score_status = scores.status
         sample.score = scores.score
-        sample.step_scores = scores.step_scores
+        if not scores.inherited or scores.step_scores is None:
+            sample.step_scores = scores.step_scores
+        elif isinstance(sample, Node) and isinstance(request, SharedScoreRequest):
+            sample.share_scores(request.shared_known + scores.step_scores)
+        else:
+            sample.step_scores = request.known + scores.step_scores
         sample.verifier_tokens = sample.verifier_cached_tokens = 0
-    samples[0].verifier_tokens = scores.tokens
-    samples[0].verifier_cached_tokens = scores.cached_tokens
+    first = sharing[0][0]
+    first.verifier_tokens = scores.tokens
+    first.verifier_cached_tokens = scores.cached_tokens

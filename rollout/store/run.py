@@ -11,7 +11,8 @@ from rollout.store.attempts import read_attempts
 from rollout.store.failures import read_failures
 from rollout.store.folder import Folder
 from rollout.store.manifest import read_manifest
-from rollout.store.schema import ADDED, SCHEMA, SHAREABLE, Record, to_records
+from rollout.store.parts import Part
+from rollout.store.schema import ADDED, LARGE, SCHEMA, SHAREABLE, Record, to_records
 from rollout.store.shards import ShardLog, read_parts, read_shard, read_summaries, shard_numbers
 from rollout.store.status import Status
 from rollout.store.tally import Tally
@@ -34,7 +35,7 @@ class Run:
 
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """The rows, a shard or less at a time. No problem is split between two tables."""
-        for table in self._shards(columns):
+        for table in self._stored(columns):
             if ADDED.name in table.column_names:
                 yield from _whole(table, columns or SCHEMA.names)
             else:
@@ -48,7 +49,7 @@ class Run:
     def records(self, columns: Sequence[str] | None = None) -> Iterator[Record]:
         """Each problem with its samples. Fields outside `columns` keep their defaults."""
         wanted = columns and list(dict.fromkeys(["problem_id", "sample_id", *columns]))
-        for table in self._shards(wanted) if wanted else self._parts():
+        for table in self._stored(wanted):
             yield from to_records(table)
 
     def has(self, column: str) -> bool:
@@ -68,19 +69,16 @@ class Run:
             ShardLog(self.folder)  # A shard has appeared since. This raises if it repeats others.
         return status
 
-    def _shards(self, columns: Sequence[str] | None) -> Iterator[pa.Table]:
+    def _stored(self, columns: Sequence[str] | None) -> Iterator[pa.Table]:
+        """A shard at a time, or a few megabytes of it if any of the columns can be large."""
         for name in columns or ():
             if name not in SCHEMA.names:
                 raise UsageError(f'unknown column "{name}"; {suggest(name, SCHEMA.names)}')
+        whole: list[Part | None] = [None]
+        is_large = not LARGE.isdisjoint(columns or SCHEMA.names)
         for number in shard_numbers(self.folder):
-            if (table := read_shard(self.folder, number, columns)) is not None:
-                yield table
-
-    def _parts(self) -> Iterator[pa.Table]:
-        """Every column, a few megabytes at a time."""
-        for number in shard_numbers(self.folder):
-            for part in read_parts(self.folder, number):
-                if (table := read_shard(self.folder, number, None, part)) is not None:
+            for part in read_parts(self.folder, number) if is_large else whole:
+                if (table := read_shard(self.folder, number, columns, part)) is not None:
                     yield table
 
     def _survey(self) -> tuple[Tally, list[Failure]]:

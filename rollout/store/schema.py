@@ -87,6 +87,8 @@ SCHEMA = pa.schema(
         *_SAMPLE_COLUMNS.items(),
     ]
 )
+LARGE = frozenset(("problem", "input", "prompt", "reasoning", "text", "steps", "feedback"))
+"""The columns whose values may run to many kilobytes."""
 SHAREABLE = ("reasoning", "text", "steps", "step_scores")
 ADDED = pa.field(
     "added",

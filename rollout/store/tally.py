@@ -88,7 +88,10 @@ class Tally:
         for solution in solutions:
             self.cut_off += solution.cut_off
             self.looped += solution.finish_reason == "loop"
-            self.unanswered += solution.answer is None
+            self.unanswered += solution.answer is None and solution.verdict not in (
+                "correct",
+                "wrong",
+            )
             self.undecided += solution.verdict == "undecided"
             self.timeouts += solution.verdict == "timeout"
             self.special_tokens += solution.verdict == "special_token"
