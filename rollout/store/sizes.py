@@ -1,6 +1,6 @@
 """About how much memory a task takes. Queues are bounded by this, as one may hold megabytes."""
 
-from rollout.core.node import Node
+from rollout.core.node import own_characters
 from rollout.core.outcome import Result, Task
 from rollout.core.sample import Sample
 
@@ -16,9 +16,7 @@ def task_bytes(task: Task) -> int:
 
 
 def _held_bytes(held: Sample | Result) -> int:
-    own = vars(held)
-    size = sum(len(value) for value in own.values() if isinstance(value, str | bytes))
-    size += sum(map(len, own.get("steps", ())))
-    if isinstance(held, Node):  # It holds only what it adds to its parent, as text and as steps.
-        size += 2 * len(held.shared_output.added)
-    return _OBJECT_BYTES + size
+    if isinstance(held, Sample):
+        return _OBJECT_BYTES + own_characters(held)
+    values = held if isinstance(held, tuple) else vars(held).values()
+    return _OBJECT_BYTES + sum(len(value) for value in values if isinstance(value, str | bytes))
