@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rollout.base.options import flag
+from rollout.base.plugins import is_plugin
 from rollout.config.grader import GraderConfig
 from rollout.core.sample import Sample
 from rollout.errors import UsageError
@@ -34,6 +35,10 @@ class Choice:
         scores = [name for name in ("score", "reward") if run.has(name)]
         if options.score and options.score not in scores:
             raise UsageError(f"{flag('score')}: no row of {run.path} has a {options.score}")
+        if run.config.get("judge") and run.config["grader"]["name"] != "judge":
+            # That judge rates only what the grader left undecided, which is no reason to prefer it.
+            scores = [name for name in scores if name != "reward" or options.score == name]
+        self._columns = sorted(scores, key=lambda name: name != options.score)
         self.score = options.score or next(iter(scores), None)
         """The column that ranks solutions."""
         self.select = options.select or _usual(run, scores)
@@ -63,10 +68,13 @@ class Choice:
 
     def describe(self) -> str:
         """What chose the rows, in words that hold none of the user's text."""
-        by_model = self._run.config.get("judge") or self._run.config["grader"]["name"] == "judge"
-        grader = "a judge (model-labelled)" if by_model else "the run's grader"
+        grader = "the run's grader"
+        if self._run.config["grader"]["name"] == "judge":
+            grader = "a judge (model-labelled)"
+        elif self._run.config.get("judge"):
+            grader += ", and of a judge (model-labelled) where that could not decide"
         if self.select == "all":
-            return "nothing; these are unjudged samples, and may be wrong"
+            return "no grader, score or vote; these are unjudged samples, and may be wrong"
         if self.select == "vote":
             return (
                 f"the vote of at least {self._agreement:.0%} of a problem's samples "
@@ -89,9 +97,7 @@ class Choice:
 
     def rank(self, sample: Sample) -> Rank:
         """The other score breaks ties, and then thinking that ended by itself."""
-        scores = (sample.score, sample.reward)
-        if self.score == "reward":
-            scores = (sample.reward, sample.score)
+        scores = [*(getattr(sample, name) for name in self._columns), None, None][:2]
         return (*(-math.inf if each is None else each for each in scores), not sample.thinking_cut)
 
     def good(self, solutions: Sequence[Sample]) -> list[Sample]:
@@ -220,4 +226,4 @@ def _usual(run: Run, scores: Sequence[str]) -> str:
             f"{run.path} has no verdicts, since its problems have no gold answers; "
             + ", ".join(ways)
         )
-    return "best" if "reward" in scores else "right"
+    return "best" if is_plugin(grader) and "reward" in scores else "right"

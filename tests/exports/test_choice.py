@@ -104,6 +104,19 @@ def test_a_grader_that_decided_nothing_lets_nothing_through(tmp_path):
         exported(stored(tmp_path / "run", [samples]), tmp_path / "out", "sft")
 
 
+def test_a_users_grader_that_gives_only_rewards_selects_by_them(tmp_path):
+    samples = [unjudged(i, f"text {i}", verdict="undecided", reward=i) for i in range(2)]
+    run = stored(tmp_path / "run", [samples], "grader.name=mine:rate")
+    assert replies(exported(run, tmp_path / "out", "sft")[0]) == ["text 1"]
+
+
+def test_what_a_judge_settled_is_model_labelled_and_is_not_preferred(tmp_path):
+    samples = [said(0, "7", True), said(1, "seven", True, reward=0.9)]
+    run = stored(tmp_path / "run", [samples], "judge.engine=simulated")
+    rows, summary = exported(run, tmp_path / "out", "sft", per_problem=1)
+    assert replies(rows) == ["7"] and "a judge (model-labelled)" in summary.chosen_by
+
+
 def test_missing_golds_make_the_user_choose(tmp_path):
     run = voting(tmp_path / "run", [0, 0, 1], scores=True)
     with pytest.raises(UsageError, match=r"--select vote .*--select best .*--select all"):

@@ -1,5 +1,7 @@
 """Several runs, exported as one."""
 
+import tracemalloc
+
 import pyarrow.parquet as pq
 import pytest
 
@@ -7,6 +9,7 @@ import rollout
 from rollout.core.messages import Message
 from rollout.core.problem import Problem
 from rollout.store.schema import Record
+from rollout.store.shards import ShardLog
 from rollout_jobs.cli import main
 from tests.support.exports import exported, open_run, replies, said, unjudged
 from tests.support.local import simulate
@@ -67,6 +70,33 @@ def test_no_row_repeats_and_no_problem_is_on_both_sides(tmp_path):
         assert read("list", split) == read("each", split) == read("command", split)
         assert sorted(read("list", split)) == sorted(alone)
     assert dict(read("list", "train")).keys().isdisjoint(dict(read("list", "validation")))
+
+
+def test_memory_does_not_grow_with_the_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr("rollout.exports.destination._BATCH_BYTES", 100_000)
+    monkeypatch.setattr("rollout.exports.filters.loops", lambda text: False)  # Slow when traced.
+
+    def long_run(name, shards):
+        texts = {f"{name}{i} " + "x" * 50_000: 0.5 for i in range(4)}
+        first, *others = (record(str(n), f"{n}?", texts) for n in range(shards))
+        run = stored(tmp_path / f"{name}{shards}", [first])
+        log = ShardLog(run.folder)
+        for each in others:
+            log.append([each])
+        return run
+
+    def peak(shards):
+        runs = [long_run(name, shards) for name in "ab"]
+        tracemalloc.start()
+        try:
+            summary = rollout.export(runs, format="sft", to=tmp_path / f"{shards}.parquet")
+            assert summary.rows["train"] == 8 * shards
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    peak(1)  # The first export also imports modules.
+    assert peak(20) < 1.5 * peak(2)
 
 
 def test_runs_that_do_not_belong_together_are_refused(tmp_path):
