@@ -13,16 +13,20 @@ from typing import TypeVar
 
 from rollout.config.run import RunConfig
 from rollout.context.calls import Submitted
+from rollout.core.grading import ReviewRequest
 from rollout.core.outcome import Failure, Result, Solved, Stage, Task
 from rollout.runs.solve import Solver
 from rollout.runs.specs import specs_of
 from rollout.serving import Request
 from rollout.store.logs import ReplicaLog
+from rollout.store.sizes import task_bytes
 from rollout_actors.pool.pool import Pool
 from rollout_actors.pool.pools import Leases, Pools
 from rollout_actors.pool.stats import PoolStats
 
 MAX_ACTIVE_PROBLEMS = 16_384
+MAX_GRADING_BYTES = 32 << 20
+"""Of the tasks that wait for the grader, whose queue takes a whole problem as one request."""
 REPORT_SECONDS = 0.25
 
 R = TypeVar("R")
@@ -54,6 +58,7 @@ class Scheduler:
         self._leases: Leases = {}
         self._inbox: deque[Task] = deque()
         self._active: set[asyncio.Task[None]] = set()
+        self._grading_bytes = 0
         self._outcomes: list[Solved | Failure] = []
         self._entries: list[tuple[str, str, Result]] = []
         self._may_admit = asyncio.Event()
@@ -96,9 +101,9 @@ class Scheduler:
         )
 
     async def drain(self) -> None:
-        """Let the generators finish what they are running, and send them no more."""
+        """Let the budgeted models finish what they are running, and send them no more."""
         for pool, lease in self._leases.items():
-            if pool.spec.kind == "generator":
+            if pool.spec.is_budgeted:
                 pool.pause(lease)
 
     async def end(self) -> None:
@@ -120,7 +125,7 @@ class Scheduler:
 
     def _tokens(self) -> int:
         leases = self._leases.items()
-        return sum(pool.tokens(lease) for pool, lease in leases if pool.spec.kind == "generator")
+        return sum(pool.tokens(lease) for pool, lease in leases if pool.spec.is_budgeted)
 
     def _stopped(self) -> str | None:
         return next((pool.stopped for pool in self._leases if pool.stopped), None)
@@ -140,6 +145,8 @@ class Scheduler:
             if self._stopped() or (tokens is not None and self._tokens() >= tokens):
                 continue
             while self._inbox and len(self._active) < MAX_ACTIVE_PROBLEMS:
+                if self._grading_bytes > MAX_GRADING_BYTES:
+                    break
                 if any(pool.loading or lease.paused or not pool.has_room for pool, lease in leases):
                     break
                 task = asyncio.create_task(self._solve(solver, self._inbox.popleft()))
@@ -149,10 +156,15 @@ class Scheduler:
 
     async def _solve(self, solver: Solver, task: Task) -> None:
         affinity = self._pools.new_affinity()
+        size = task_bytes(task)
 
         def submit(role: str, request: Request[R]) -> Submitted[R]:
             pool = self._roles[role]
-            return pool.submit(self._leases[pool], affinity, request)
+            submitted = pool.submit(self._leases[pool], affinity, request)
+            if isinstance(request, ReviewRequest):
+                self._grading_bytes += size
+                submitted.future.add_done_callback(lambda _: self._reviewed(size))
+            return submitted
 
         outcome = await solver.solve(
             task,
@@ -160,6 +172,10 @@ class Scheduler:
             lambda key, result: self._entries.append((task.problem.id, key, result)),
         )
         self._outcomes.append(outcome)
+
+    def _reviewed(self, size: int) -> None:
+        self._grading_bytes -= size
+        self._may_admit.set()
 
     def _finished(self, task: asyncio.Task[None]) -> None:
         self._active.discard(task)

@@ -9,7 +9,8 @@ from rollout.runs.specs import Spec
 from rollout.serving import Capacity
 from rollout.store.logs import ReplicaLog
 from rollout_actors.pool.backoff import StartBackoff
-from rollout_actors.pool.replica_state import Fill, ReplicaState
+from rollout_actors.pool.load import Fill
+from rollout_actors.pool.replica_state import ReplicaState
 from rollout_actors.pool.scaling import PoolScaling
 from rollout_actors.protocol import Collected, Handle, ReplicaLost
 

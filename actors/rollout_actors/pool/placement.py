@@ -1,17 +1,25 @@
 """Gives a pool's waiting requests to the replicas that have room for them. No I/O."""
 
+from collections.abc import Callable
 from functools import partial
 
 from rollout.config.model import ModelConfig
+from rollout.core.generation import GenerateRequest
 from rollout.serving import Capacity
-from rollout_actors.pool.replica_state import Fill, PendingRequest, ReplicaState
-from rollout_actors.pool.routing import Footprints, route
+from rollout_actors.pool.footprints import Footprints, prefix_tokens
+from rollout_actors.pool.load import Fill
+from rollout_actors.pool.replica_state import PendingRequest, ReplicaState
+from rollout_actors.pool.routing import route
 from rollout_actors.pool.waiting import Waiting
+
+LONG_TOKENS = 1024
+"""A long request's output holds more than this on average, and `LONG_RATIO` times its prefix."""
+LONG_RATIO = 4
 
 
 class Placement:
-    def __init__(self, config: ModelConfig) -> None:
-        self.waiting = Waiting()
+    def __init__(self, config: ModelConfig, clock: Callable[[], float]) -> None:
+        self.waiting = Waiting(clock)
         self.fill = Fill()
         self.footprints = Footprints()
         self.capacity = Capacity(config.max_requests or 256)
@@ -25,7 +33,10 @@ class Placement:
     def has_room(self) -> bool:
         """The queue holds a replica's worth to spare, and more to show that the pool could grow."""
         spare = 1 + self._most - len(self.open)
-        return len(self.waiting) < spare * self._slots
+        held = self.waiting.held
+        if held and not held.has_room(self._batch):
+            return len(self.waiting) < spare * self._slots
+        return len(self.waiting) - len(held) < spare * self._slots
 
     @property
     def is_bottleneck(self) -> bool:
@@ -36,15 +47,39 @@ class Placement:
         """What waits, in full replicas."""
         return self.waiting.backlog(self._slots)
 
-    def dispatch(self, ready: list[ReplicaState]) -> None:
+    def add(self, pending: PendingRequest) -> None:
+        waiting, request = self.waiting, pending.request
+        if waiting.held:
+            for sibling in waiting.held.take_overdue(pending.ticket, self._batch):
+                waiting.add(sibling)
+        if self.capacity.tokens and isinstance(request, GenerateRequest):
+            pending.prefix_tokens = prefix_tokens(request)
+            if self not in pending.affinity.replicas:  # None of its problem's has run here.
+                least = max(LONG_TOKENS, LONG_RATIO * pending.prefix_tokens)
+                pending.is_long = self.footprints.output(request) > least
+                if pending.is_long and waiting.held.hold(pending):
+                    return
+        waiting.add(pending)
+
+    def dispatch(self, ready: list[ReplicaState]) -> bool:
+        """False if it has kept places for scouts that may come within `SCOUTING_SECONDS`."""
+        waiting = self.waiting
         ready = [replica for replica in ready if not replica.draining]
-        self.waiting.suspects.isolate(ready)
+        waiting.suspects.isolate(ready)
         self.open = [replica for replica in ready if not replica.isolating]
-        if self.waiting.retries:
+        if waiting.retries:
             # A broken replica is always the idlest, and must not get them again.
             sound = [replica for replica in self.open if replica.healthy and not replica.failing]
-            self.waiting.retries.drain(partial(self._place, sound or self.open))
-        self.waiting.fresh.drain(partial(self._place, self.open))
+            waiting.retries.drain(partial(self._place, sound or self.open))
+        place = partial(self._place, self.open)
+        waiting.fresh.drain(place)
+        while waiting.held and not waiting.fresh and route(None, self.open):
+            if waiting.held.is_filling(self._batch):
+                return False
+            for sibling in waiting.held.take_longest():
+                waiting.add(sibling)
+            waiting.fresh.drain(place)
+        return True
 
     @property
     def _slots(self) -> float:
@@ -54,15 +89,20 @@ class Placement:
             requests = max(1, min(requests, self.capacity.tokens / self._typical_tokens))
         return max(1, requests * self.fill.batches)
 
+    @property
+    def _batch(self) -> float:
+        return self._slots * max(1, len(self.open))
+
     def _place(self, replicas: list[ReplicaState], pending: PendingRequest) -> bool:
         """Give the request to one of `replicas`, unless all are full."""
-        preferred = pending.affinity.replicas.get(self)
+        preferred = None if pending.is_long else pending.affinity.replicas.get(self)
         replica = route(preferred if preferred in replicas else None, replicas)
         if replica is None:
             return False
-        if self.capacity.tokens:
-            pending.tokens = self.footprints.of(pending.request)
-            self._typical_tokens += (pending.tokens - self._typical_tokens) / 8
         pending.affinity.replicas[self] = replica
+        if self.capacity.tokens and isinstance(pending.request, GenerateRequest):
+            pending.output_tokens = pending.output_tokens or self.footprints.output(pending.request)
         replica.give(pending)
+        each = replica.holdings.tokens / len(replica.requests)
+        self._typical_tokens += (each - self._typical_tokens) / 8
         return True

@@ -23,6 +23,7 @@ from rollout_actors.pool.lease import Lease
 from rollout_actors.pool.placement import Placement
 from rollout_actors.pool.poison import is_guilty, is_suspect, mark_present
 from rollout_actors.pool.replica_state import Affinity, PendingRequest, ReplicaState
+from rollout_actors.pool.scouting import SCOUTING_SECONDS
 from rollout_actors.pool.stats import PoolStats, usage_of
 from rollout_actors.protocol import Collected, Fault, Handle, ReplicaLost
 
@@ -46,14 +47,14 @@ class Pool:
         """The pools that take this one's results."""
         self._name = name
         self._leases: dict[Lease, Callable[[], None]] = {}
-        self._placement = Placement(spec.replicas)
+        self._loop = asyncio.get_running_loop()
+        self._placement = Placement(spec.replicas, self._loop.time)
         self._fleet = Fleet(name, spec, launch, self._placement.fill, self)
         self._repeats = Repeats()
         self._tickets = itertools.count()
         self._dispatch_due = False
         self._has_served = False
         self._fruitless_deaths = 0
-        self._loop = asyncio.get_running_loop()
         self._ticker = asyncio.create_task(self._tick())
 
     def lease(self, wake: Callable[[], None]) -> Lease:
@@ -192,7 +193,7 @@ class Pool:
 
     def _enqueue(self, pending: PendingRequest) -> None:
         if not pending.lease.paused:
-            self._placement.waiting.add(pending)
+            self._placement.add(pending)
             self._dispatch_soon()
 
     def _dispatch_soon(self) -> None:
@@ -202,7 +203,8 @@ class Pool:
 
     def _dispatch(self) -> None:
         self._dispatch_due = False
-        self._placement.dispatch(self._fleet.ready)
+        if not self._placement.dispatch(self._fleet.ready):
+            self._loop.call_later(SCOUTING_SECONDS, self._dispatch_soon)
         self._wake()
 
     def _wake(self) -> None:
@@ -224,9 +226,11 @@ class Pool:
         self._fruitless_deaths = 0
         replica.healthy = True
         replica.failing.clear()
-        tokens = pending.lease.stats.count(result, self._loop.time() - pending.sent)
+        pending.seconds = self._loop.time() - pending.sent
+        tokens = pending.lease.stats.count(result, pending.seconds, self.spec.is_budgeted)
         replica.charge(pending.lease, tokens)
         if self._placement.capacity.tokens and isinstance(pending.request, GenerateRequest):
+            pending.generated = result.generated_tokens
             self._placement.footprints.observe(pending.request, result.generated_tokens)
         pending.future.set_result(result)
 
@@ -266,6 +270,8 @@ class Pool:
             for lease in self._leases:
                 lease.stats.gpus = gpus / len(self._leases)
                 lease.stats.gpu_seconds += lease.stats.gpus * (now - last)
+            if any(replica.load >= 1 for replica in self._placement.open):
+                self._placement.fill.served(now - last)
             last = now
             running = sum(1 if each.isolating else each.load for each in self._fleet.replicas)
             held = any(pool.is_bottleneck for pool in self.downstream)

@@ -8,24 +8,10 @@ from typing import Any
 from rollout.config.model import ModelConfig
 from rollout.serving import Capacity, Request, Usage
 from rollout_actors.pool.lease import Lease
+from rollout_actors.pool.load import Fill, Holdings
 from rollout_actors.protocol import Collected, Fault, Handle, Ready, ReplicaLost
 
-QUEUE_FACTOR = 1.25
-"""A replica is sent more than it runs at once, so that its batch refills with no round trip."""
-
 _LOADING_POLL_SECONDS = 2.0
-
-
-class Fill:
-    """How many batches a replica is sent. A pool and its replicas share one."""
-
-    batches = QUEUE_FACTOR
-
-    def lower(self) -> None:
-        self.batches = max(0.7 * self.batches, QUEUE_FACTOR / 8)
-
-    def restore(self) -> None:
-        self.batches = QUEUE_FACTOR
 
 
 @dataclass(eq=False)
@@ -44,8 +30,15 @@ class PendingRequest:
     future: asyncio.Future[Any]
     affinity: Affinity
     lease: Lease
-    tokens: float = 0.0
+    prefix_tokens: float = 0.0
+    output_tokens: float = 0.0
+    """What it is expected to hold of a KV cache. The prefix includes the prompt."""
+    is_long: bool = False
+    """Its output will dwarf its prefix, so it matters little which replica has that."""
     sent: float = 0.0
+    seconds: float = 0.0
+    generated: int = 0
+    """What its result took, once it has one."""
     failures: int = 0
     deaths: float = 0
     deaths_alone: float = 0
@@ -100,13 +93,13 @@ class ReplicaState:
         self.failing: set[int] = set()
         """The problems whose requests it has failed since its last result."""
         self.requests: dict[int, PendingRequest] = {}
+        self.holdings = Holdings()
         self.load = 0.0
         self.tokens = 0
         self.unfinished_tokens = 0.0
         """Those that no result has accounted for: of running and of cancelled requests."""
         self._written_off = 0.0
         """Those that were counted for leases that have ended, ahead of their requests' replies."""
-        self._held_tokens = 0.0
         self._outbox: list[tuple[int, Any]] = []
         self._cancelled: list[int] = []
         self._has_mail = asyncio.Event()
@@ -117,12 +110,14 @@ class ReplicaState:
         pending.sent = self._clock()
         self._outbox.append((pending.ticket, pending.request))
         self._has_mail.set()
-        self._weigh(pending.tokens)
+        self.holdings.add(pending.affinity, pending.prefix_tokens, pending.output_tokens)
+        self._weigh()
 
     def take(self, ticket: int) -> PendingRequest | None:
         if pending := self.requests.pop(ticket, None):
             pending.replica = None
-            self._weigh(-pending.tokens)
+            self.holdings.remove(pending.affinity, pending.prefix_tokens, pending.output_tokens)
+            self._weigh()
         return pending
 
     def unfinished_part(self, lease: Lease, among: int) -> float:
@@ -213,12 +208,12 @@ class ReplicaState:
                     if idle or collected.results or collected.progress != progress:
                         deadline.reschedule(self._clock() + seconds + 1)
                     progress = collected.progress
+                    self.holdings.reported = collected.occupancy
+                    self._weigh()
                     deliver(self, collected)
         except TimeoutError:
             raise ReplicaLost(f"it made no progress for {seconds:g} s (stall_seconds)") from None
 
-    def _weigh(self, tokens: float) -> None:
+    def _weigh(self) -> None:
         assert self.capacity is not None
-        self._held_tokens = self._held_tokens + tokens if self.requests else 0.0
-        by_tokens = self._held_tokens / self.capacity.tokens if self.capacity.tokens else 0.0
-        self.load = max(len(self.requests) / self.capacity.requests, by_tokens) / self._fill.batches
+        self.load = self.holdings.load(self.capacity, self._fill)

@@ -37,20 +37,25 @@ class PoolStats:
     def cache_hits(self) -> float:
         return self.cached_tokens / self.prompt_tokens if self.prompt_tokens else 0.0
 
-    def count(self, result: object, seconds: float) -> int:
+    def count(self, result: object, seconds: float, is_budgeted: bool = False) -> int:
         """Gives the tokens that the result took to generate or to score."""
         if type(result) is Completion:
             self.prompt_tokens += result.prompt_tokens
             self.cached_tokens += result.cached_tokens or 0
-            weight = 1 / 32 if self.request_tokens else 1
-            self.request_seconds += weight * (seconds - self.request_seconds)
-            self.request_tokens += weight * (result.generated_tokens - self.request_tokens)
+            self._average(result.generated_tokens, seconds)
             return result.generated_tokens
         if type(result) is Scores:
             self.prompt_tokens += result.tokens + result.cached_tokens
             self.cached_tokens += result.cached_tokens
+            if is_budgeted:
+                self._average(result.tokens, seconds)
             return result.tokens
         return 0
+
+    def _average(self, tokens: int, seconds: float) -> None:
+        weight = 1 / 32 if self.request_tokens else 1
+        self.request_seconds += weight * (seconds - self.request_seconds)
+        self.request_tokens += weight * (tokens - self.request_tokens)
 
 
 def usage_of(reply: object) -> Usage:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from rollout_actors.pool.lease import Lease
 from rollout_actors.pool.poison import Suspects, is_suspect
 from rollout_actors.pool.replica_state import PendingRequest
+from rollout_actors.pool.scouting import Held
 
 
 class Queue:
@@ -33,13 +34,14 @@ class Queue:
 
 
 class Waiting:
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float]) -> None:
         self.fresh = Queue()
+        self.held = Held(clock)
         self.retries = Queue()
         self.suspects = Suspects()
 
     def __len__(self) -> int:
-        return len(self.fresh) + len(self.retries) + len(self.suspects)
+        return len(self.fresh) + len(self.held) + len(self.retries) + len(self.suspects)
 
     def add(self, pending: PendingRequest) -> None:
         if is_suspect(pending):
@@ -51,9 +53,11 @@ class Waiting:
 
     def drop(self, lease: Lease) -> None:
         self.fresh.drop(lease)
+        self.held.drop(lease)
         self.retries.drop(lease)
         self.suspects = Suspects(each for each in self.suspects if each.lease is not lease)
 
     def backlog(self, slots: float) -> float:
         """In replicas, each of which holds `slots` ordinary requests."""
-        return (len(self.fresh) + len(self.retries)) / slots + self.suspects.backlog
+        ordinary = len(self.fresh) + len(self.held) + len(self.retries)
+        return ordinary / slots + self.suspects.backlog

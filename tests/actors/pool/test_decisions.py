@@ -12,7 +12,8 @@ from rollout.errors import UsageError
 from rollout.loading.load import load
 from rollout_actors.driver.breaker import Breaker
 from rollout_actors.gpus import settle_gpus
-from rollout_actors.pool.routing import Footprints, route
+from rollout_actors.pool.footprints import Footprints
+from rollout_actors.pool.routing import route
 from rollout_actors.pool.scaling import PoolScaling
 
 
@@ -36,10 +37,10 @@ def test_a_problem_stays_home_until_the_load_passes_the_margin(loads, home, chos
 
 def test_a_footprint_starts_cautious_and_weighs_long_outputs():
     footprints, request = Footprints(), GenerateRequest((), Sampling(1.0, max_tokens=20_000), 0)
-    assert footprints.of(request) == 10_000
+    assert footprints.output(request) == 3072
     for length in [100, 100, 100, 1700] * 100:
         footprints.observe(request, length)
-    assert footprints.of(request) == pytest.approx(730, rel=0.02)
+    assert footprints.output(request) == pytest.approx(730, rel=0.02)
 
 
 def test_scaling_ignores_bursts_and_lulls():
