@@ -6,6 +6,9 @@ FILE is JSONL of prompt, entry_point, test, solution and is_solved; by default
 FOLDER/code/mbpp_gpt4.jsonl. Both sides run as many programs at once as there are cores, behind the
 same bubblewrap options. Rollout's time includes starting its sandboxes, finding the code in the
 reply, and its limits. The fresh interpreter has only a timer, and skips Python's `site` module.
+
+Six recorded verdicts are wrong. Their harness ran every program in one namespace, so the `sum` that
+MBPP's problem 126 defines broke each later program that calls Python's own.
 """
 
 import asyncio

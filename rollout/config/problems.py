@@ -33,7 +33,7 @@ class ProblemsConfig:
     list_gold: str | None = added(None, before=None)
     """What a gold that is a list means: `ordered` or `unordered` parts, or its `first` item."""
     show_call: bool = added(True, before=False)
-    """Add to a problem with tests how they call the program, unless its text says so."""
+    """Add to a problem with tests which function they call, unless its text says so."""
     min_operations: int = 2
     max_operations: int = 3
     """The length of `builtin:arithmetic` problems."""

@@ -79,11 +79,7 @@ def usable_tests(row: Row) -> Asserts | Cases | None:
 
 
 def with_call_shown(text: str, tests: Asserts | Cases) -> str:
-    """The problem's text, which now says how the tests will call the program."""
-    if isinstance(tests, Cases) and not tests.function:
-        if re.search(r"(?i)\b(input|stdin)\b", text):
-            return text
-        return f"{text}\n\nRead from standard input, and write to standard output."
+    """The problem's text, which now says which function the tests call."""
     names = {name for name in tests.names if not hasattr(builtins, name)} or tests.names
     if not names or any(re.search(rf"\b{re.escape(name)}\(", text) for name in names):
         return text

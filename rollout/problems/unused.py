@@ -29,6 +29,7 @@ _FORM = frozenset({"text", "str", "string", "list", "html", "content", "path", "
 _ELSEWHERE = frozenset(
     {"solution", "rationale", "explanation", "reasoning", "response", "output", "generated"}
     | {"model", "original", "answer", "gold", "correct", "has", "is", "num", "test", "target"}
+    | {"untranslated"}
 )
 """Words that place a column with the solution, or among the notes on a problem."""
 _NOTES = frozenset(
@@ -49,6 +50,8 @@ def refuse_unused(row: Row, layout: Layout, text: str, in_prompts: Collection[st
         if not looks_like_part(column) and not _reads_as_part(row, layout, column, text):
             continue
         if fold(column) == "inputs" and row.spellings("outputs"):  # The tests of a program.
+            continue
+        if fold(column) == "inputfile" and row.spellings("output_file"):
             continue
         if fold(column) in map(fold, in_prompts) or not _adds_to(text, column, cell):
             continue

@@ -41,8 +41,13 @@ def options(packages: Sequence[str]) -> list[str]:
     command += ["--die-with-parent", "--new-session", "--as-pid-1", "--cap-drop", "ALL"]
     for capability in _CAPABILITIES:
         command += ["--cap-add", capability]
-    python = Path(sys.base_prefix)
-    shown = [(path, path) for path in (*_LIBRARIES, str(python / "lib"), _stdlib(), _python())]
+    if _stdlib().startswith("/tmp/"):
+        raise UsageError(
+            "grader.name: code gives each program a /tmp of its own, which would hide the Python "
+            f"in {sys.base_prefix}; use one that is installed elsewhere"
+        )
+    own = sorted({f"{sys.base_prefix}/lib", os.path.realpath(f"{sys.base_prefix}/lib")})
+    shown = [(path, path) for path in (*_LIBRARIES, *own, _stdlib(), _python())]
     shown += [(str(path), f"{_PACKAGES}/{path.name}") for path in _package_paths(packages)]
     for source, target in shown:
         if os.path.exists(source):

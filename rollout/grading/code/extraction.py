@@ -130,7 +130,8 @@ def _main_block(blocks: list[str], names: Collection[str]) -> str:
         blocks,
     )
     main = next(filter(None, kinds))[-1]
-    return textwrap.dedent(main) if _defines(textwrap.dedent(main), names) else main
+    is_indented_whole = main[0].isspace() and _defines(textwrap.dedent(main), names)
+    return textwrap.dedent(main) if is_indented_whole else main
 
 
 def _is_script(block: str) -> bool:

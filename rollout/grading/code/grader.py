@@ -32,7 +32,7 @@ _CURE = (
 )
 _PROCESS_LIMIT_TEST = """
 import threading
-threading.stack_size(1 << 16)
+threading.stack_size(1 << 18)
 started = 0
 try:
     while started < {most} + 8:
@@ -40,7 +40,7 @@ try:
         started += 1
 except RuntimeError:
     pass
-assert {most} // 2 < started < {most}, "this kernel does not limit a sandbox's processes"
+assert {most} // 2 < started < {most}, f"{{started}} threads started"
 """
 
 
@@ -49,7 +49,8 @@ class Code(Grader):
 
     prompt = (
         "{{ problem }}\n\n"
-        "Solve this in Python 3. End your reply with the complete code in one ```python block."
+        "Solve this in Python 3. If no function is named above, read standard input and print the "
+        "result. End your reply with the complete code in one ```python block."
     )
 
     def __init__(self, config: GraderConfig) -> None:
@@ -75,7 +76,11 @@ class Code(Grader):
         except SandboxFault as fault:
             raise UsageError(f"{refusal}, and {fault}. {_CURE}") from None
         if not limited.completed:
-            raise UsageError(f"{refusal}, whose limit on processes needs Linux 5.14 or later")
+            raise UsageError(
+                f"{refusal}, which failed its test of the limit on processes "
+                f"({limited.report.error}). It needs Linux 5.14 or later, and a Python whose files "
+                "every user may read"
+            )
         if not imported.completed:
             raise UsageError(
                 f"grader.packages: they do not load in the sandbox ({imported.report.error}); "

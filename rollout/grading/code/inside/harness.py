@@ -121,7 +121,7 @@ class _Tests:
         return True
 
     def _see(self, value: Any) -> Any:
-        if type(value).__module__ == "solution" and _equals_anything(value):
+        if _equals_anything(value):
             raise TypeError("the result claims to equal anything")
         self._compared.append(value)
         return value

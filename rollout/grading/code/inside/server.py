@@ -47,8 +47,9 @@ def _prepare_interpreter() -> None:
         importlib.import_module(name)
     site.setquit()
     sys.set_int_max_str_digits(0)  # The published sets are older than this limit.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # A program can send its keeper no other kind.
-    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    # Limits act by signals. And a program can send its keeper only those that have a handler.
+    for number in (signal.SIGPROF, signal.SIGXFSZ, signal.SIGCHLD, signal.SIGINT):
+        signal.signal(number, signal.SIG_DFL)
     gc.freeze()
 
 

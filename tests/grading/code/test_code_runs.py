@@ -1,0 +1,39 @@
+import json
+
+import pytest
+
+from rollout.config.grader import GraderConfig
+from rollout.errors import UsageError
+from rollout.grading.outputs_file import grade_file
+from tests.support.local import prepared, run_locally
+
+ROW = {"prompt": "Add.", "test_list": ["assert add(1, 2) == 3"]}
+SETTINGS = ("grader.name=code", "grader.packages=[]", "generator.engine=simulated")
+
+
+def saved(folder, rows):
+    (folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return str(folder / "rows.jsonl")
+
+
+def test_a_row_with_no_tests_is_reported_and_not_sampled(tmp_path, caplog):
+    path = saved(tmp_path, [ROW | {"id": "tested"}, {"id": "bare", "prompt": "Subtract."}])
+    run = run_locally(tmp_path / "run", f"problems.path={path}", *SETTINGS)
+    assert 'problem "bare": the row has no tests' in caplog.text
+    assert set(run.table()["problem_id"].to_pylist()) == {"tested"}
+    assert "assert add(1, 2) == 3" in str(run.table()["prompt"][0])
+
+
+def test_a_file_with_no_tests_is_refused_before_the_run(tmp_path):
+    path = saved(tmp_path, [{"prompt": "Subtract."}])
+    with pytest.raises(UsageError, match="no tests"):
+        prepared(tmp_path / "run", f"problems.path={path}", *SETTINGS)
+
+
+def test_a_file_of_outputs_is_graded(tmp_path):
+    outputs = ("def add(a, b): return a + b", "def add(a, b): return a * b")
+    rows = [*(ROW | {"output": text} for text in outputs), {"output": outputs[0]}]
+    graded = []
+    grade_file(saved(tmp_path, rows), GraderConfig("code", packages=()), graded.append)
+    assert [row.verdict for row in graded] == ["correct", "wrong", "error"]
+    assert "assert add(1, 2) == 3" in graded[1].values["feedback"]

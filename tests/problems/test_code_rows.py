@@ -1,0 +1,86 @@
+"""Made-up rows with the columns of published code sets."""
+
+import json
+
+import pytest
+
+from rollout.problems.code_tests import read_tests
+from rollout.problems.row import Row
+
+ASKED = "Write a function that adds two numbers."
+STATEMENT = "Add two numbers.\n\nInput\n\nOne line."
+PAIRS = {"inputs": ["1 2\n"], "outputs": ["3\n"]}
+TESTS = {"input": ["1 2\n"], "output": ["3\n"]}
+SIGNATURE = 'def add(u, e):\n    """Add them."""\n'
+SHOWN = "\n\nYour code must pass tests such as this one:\nassert set(add(1, 2)) == {3}"
+MBPP = {
+    "task_id": 1,
+    "text": ASKED,
+    "code": "def add(a, b):\r\n  return [a + b]",
+    "test_list": ["assert set(add(1, 2)) == {3}", "assert add(0, 0) == [0]"],
+    "test_setup_code": "",
+    "challenge_test_list": [],
+}
+APPS = {
+    "problem_id": 0,
+    "question": STATEMENT,
+    "solutions": '["print(3)"]',
+    "input_output": json.dumps(PAIRS),
+    "difficulty": "interview",
+    "starter_code": "",
+}
+CODE_CONTESTS = {
+    "name": "1_A. Sum",
+    "description": STATEMENT,
+    "public_tests": TESTS,
+    "private_tests": TESTS,
+    "generated_tests": TESTS,
+    "solutions": {"language": [3], "solution": ["print(3)"]},
+    "incorrect_solutions": {"language": [3], "solution": ["print(4)"]},
+    "is_description_translated": True,
+    "untranslated_description": "Addiere zwei Zahlen.",
+    "time_limit": {"seconds": 1, "nanos": 0},
+    "input_file": "",
+    "output_file": "",
+}
+
+
+@pytest.mark.parametrize(
+    ("row", "text"),
+    [
+        (
+            {
+                "task_id": "HumanEval/0",
+                "prompt": SIGNATURE,
+                "canonical_solution": "    return u + e\n",
+                "test": "def check(candidate):\n    assert candidate(1, 2) == 3\n",
+                "entry_point": "add",
+            },
+            SIGNATURE.strip(),
+        ),
+        (MBPP, ASKED + SHOWN),
+        (MBPP | {"text": "Write add(a, b)."}, "Write add(a, b)."),
+        (APPS, STATEMENT),
+        (APPS | {"picture_num": "0", "Expected Time Complexity": "O(1)"}, STATEMENT),
+        (
+            APPS | {"input_output": '{"fn_name": "plus", "inputs": [[1, 2]], "outputs": [3]}'},
+            f"{STATEMENT}\n\nThe tests call `plus`.",
+        ),
+        (CODE_CONTESTS, STATEMENT),
+        ({"problem": "Add."} | PAIRS, "Add."),
+    ],
+)
+def test_a_code_row_needs_no_gold_and_says_how_it_is_called(load, caplog, row, text):
+    [problem] = load([row])
+    assert (problem.text, problem.gold, caplog.messages) == (text, None, [])
+    assert read_tests(Row(json.loads(problem.row), ""))
+
+
+def test_a_row_whose_tests_cannot_be_run_does_not_refuse_its_file(load):
+    named_files = {"input_file": "input.txt", "output_file": "output.txt"}
+    assert len(load([CODE_CONTESTS, CODE_CONTESTS | named_files | {"description": "Add."}])) == 2
+
+
+def test_the_call_can_be_left_unsaid(load):
+    [problem] = load([MBPP], show_call=False)
+    assert problem.text == ASKED
