@@ -1,8 +1,8 @@
-# Tree of Thoughts on the Game of 24, with the paper's search settings. Run it from the repository's
-# root. It takes a capable model to solve any: set generator.model, or generator.engine=openai.
+# Tree of Thoughts on the Game of 24, with the paper's search settings. It takes a capable
+# model to solve any: set generator.model, or generator.engine=openai.
 output: runs/game24
 problems:
-  path: configs/game24/puzzles.jsonl
+  path: game24/puzzles.jsonl
 grader:
   name: game24
 strategy:

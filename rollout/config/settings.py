@@ -13,6 +13,7 @@ import yaml
 
 from rollout.base.locations import is_local, locate
 from rollout.base.plugins import Inline
+from rollout.config.recipes import recipe_file
 from rollout.config.yaml_limits import BoundedLoader
 from rollout.errors import UsageError
 
@@ -54,7 +55,7 @@ def read_overrides(overrides: Sequence[str], base: Mapping[str, Any] = {}) -> Se
 
 def split_recipe(arguments: Sequence[str]) -> tuple[str | None, Sequence[str]]:
     if arguments and ("=" not in arguments[0] or os.path.isfile(arguments[0])):
-        return arguments[0], arguments[1:]
+        return recipe_file(arguments[0]), arguments[1:]
     return None, arguments
 
 
@@ -112,6 +113,10 @@ def _read_recipe(url: str) -> Settings:
         settings["prompts"] = {name: beside_recipe(file) for name, file in prompts.items()}
     if isinstance(verifier := settings.get("verifier"), dict) and "prompt" in verifier:
         verifier["prompt"] = beside_recipe(verifier["prompt"])
+    if isinstance(problems := settings.get("problems"), dict):
+        beside = beside_recipe(path := problems.get("path"))
+        if beside != path and not os.path.exists(path) and os.path.exists(beside):
+            problems["path"] = beside
     return settings
 
 

@@ -20,10 +20,12 @@ from rollout_jobs.commands import (
     run,
     score,
     self_train,
+    show,
     status,
     sweep,
     train,
 )
+from rollout_jobs.commands.keys_help import recipes_and_keys
 
 
 class Command(Protocol):
@@ -44,6 +46,7 @@ COMMANDS: dict[str, Command] = {
     "sweep": sweep,
     "fit": fit,
     "status": status,
+    "show": show,
     "report": report,
     "import": import_samples,
     "problems": problems,
@@ -57,13 +60,20 @@ COMMANDS: dict[str, Command] = {
 """All that `rollout submit` can send to a cluster."""
 
 
+class _Parser(ArgumentParser):
+    def format_help(self) -> str:
+        """The keys are looked up only when they are asked for."""
+        takes_a_run = self.get_default("main") in (run.main, plan.main, sweep.main)
+        return super().format_help() + (f"\n{recipes_and_keys()}\n" if takes_a_run else "")
+
+
 def parse(argv: Sequence[str] | None, commands: Mapping[str, Command] = COMMANDS) -> Namespace:
     """Exits with status 2 on bad usage."""
     parser = ArgumentParser(
         prog="rollout", description="Test-time compute for LLMs on a Ray cluster."
     )
     parser.add_argument("--version", action="version", version=version("rollout"))
-    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=_Parser)
     for name, command in commands.items():
         summary, usage = command.SUMMARY, f"rollout {name} {command.USAGE}"
         subparser = subparsers.add_parser(name, help=summary, description=summary, usage=usage)

@@ -2,12 +2,12 @@
 
 from argparse import ArgumentParser
 
-SETTINGS = "[RECIPE.yaml] [key=value ...]"
-RUN_SETTINGS = "[RECIPE.yaml | RUN] [key=value ...]"
+SETTINGS = "[RECIPE] [key=value ...]"
+RUN_SETTINGS = "[RECIPE | RUN] [key=value ...]"
 
 
 def add_settings(parser: ArgumentParser) -> None:
-    example = "such as seed=1; the pages in docs/ list every key"
+    example = "such as seed=1; `rollout run --help` lists a run's keys"
     parser.add_argument("settings", nargs="*", default=[], metavar="key=value", help=example)
 
 

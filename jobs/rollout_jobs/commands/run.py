@@ -7,7 +7,7 @@ from rollout_jobs.commands.options import RUN_SETTINGS, add_settings
 
 log = logging.getLogger("rollout")
 
-SUMMARY = "Start a run, or resume the one in RUN."
+SUMMARY = "Start a run, or resume the one in RUN. RECIPE is a YAML file, or a shipped one's name."
 USAGE = RUN_SETTINGS
 
 
