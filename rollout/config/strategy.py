@@ -102,6 +102,10 @@ class StrategyConfig:
         # This class is also the config of best-of-N, which has no settings of its own.
         return Structure(independent="sample" if self.name == StrategyConfig.name else None)
 
+    def first_samples(self) -> int:
+        """How many of best-of-N's samples it may draw, so that `reuse` can supply them."""
+        return self.n if self.structure().independent == "sample" else 0
+
     def method(self, has_scores: bool) -> str:
         """`select`, with `auto` settled."""
         if self.select != "auto":

@@ -12,6 +12,7 @@ from rollout.models.settings import longest_context
 from rollout.runs.first_prompt import FirstPrompt, first_prompt
 from rollout.runs.prepare import prepare
 from rollout.runs.resolve import HasGpus, assume_gpus
+from rollout.runs.reusable import reusable_samples
 from rollout.runs.specs import specs_of
 from rollout.store.manifest import Manifest
 from rollout.store.run import Run
@@ -50,6 +51,10 @@ class Plan:
     first_prompt: FirstPrompt | None
     max_requests: int
     max_generated_tokens: int | None
+    reused: int
+    """Samples that `reuse` supplies. The bounds leave them out."""
+    max_judgements: int
+    """Requests to the judge, which the bounds leave out too."""
     steps_assumed: int | None
     """Set where the bounds depend on how many steps the solutions turn out to have."""
     approximate: bool
@@ -72,7 +77,7 @@ def make_plan(config: RunConfig, pilot: str | None, has_gpus: HasGpus = assume_g
         strategy = replace(strategy, n=max(todo.most_solutions, sampled))
         steps = max(steps, todo.most_steps)
 
-    bounds = strategy.bounds(steps)
+    bounds, reused = strategy.bounds(steps), reusable_samples(prepared)
     guessed = not config.steps.max_count and bounds != strategy.bounds(steps * 4)
     lengths = [_longest(model) for model in config.generators.values()]
     longest = max(length or 0 for length in lengths) if all(lengths) else None
@@ -96,8 +101,10 @@ def make_plan(config: RunConfig, pilot: str | None, has_gpus: HasGpus = assume_g
         ungradable=prepared.golds.ungradable,
         left_out=prepared.golds.left_out,
         first_prompt=first_prompt(config, prepared.todo.first),
-        max_requests=problems * bounds.requests,
-        max_generated_tokens=longest and problems * bounds.solutions * longest,
+        max_requests=problems * bounds.requests - reused,
+        max_generated_tokens=longest and (problems * bounds.solutions - reused) * longest,
+        reused=reused,
+        max_judgements=problems * bounds.requests if config.judge else 0,
         steps_assumed=steps if guessed else None,
         approximate=strategy.needs().continuation,
         pools=pools,

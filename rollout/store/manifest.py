@@ -15,7 +15,7 @@ from rollout.config.secrets import FREE_FORM_KEYS, without_secrets
 from rollout.config.strategy import StrategyConfig, Structure
 from rollout.errors import StorageError, UsageError
 from rollout.grading.graders import GRADER_VERSION
-from rollout.loading.load import with_added_keys
+from rollout.loading.load import load, with_added_keys
 from rollout.loading.stored_settings import keep_settings, with_choices
 from rollout.store import format_1
 from rollout.store.folder import Folder
@@ -153,10 +153,17 @@ def check_resumable(folder: Folder, manifest: Manifest) -> None:
     if stored is None and has_samples:
         raise UsageError(f"output: {folder.url} holds samples but no {_NAME}; name a new folder")
     if stored and (changed := stored.differences(_graded_as(stored, manifest))):
+        advice = ""
+        if changed == stored.differences(manifest, "strategy.") and _draws_samples(manifest):
+            advice = f"\nTo pay only for the samples that it lacks: reuse={folder.url} output=NEW"
         raise UsageError(
             f"output: {folder.url} holds a run with other settings; name a new output, "
-            "or set these back to resume it:\n  " + "\n  ".join(changed)
+            "or set these back to resume it:\n  " + "\n  ".join(changed) + advice
         )
+
+
+def _draws_samples(manifest: Manifest) -> bool:
+    return load({"strategy": manifest.config["strategy"]}).strategy.first_samples() > 0
 
 
 def warn_of_another_grader(folder: Folder) -> None:

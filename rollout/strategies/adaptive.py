@@ -52,6 +52,9 @@ class AdaptiveConfig(StrategyConfig):
     def bounds(self, steps: int) -> Bounds:
         return Bounds(self.n * (2 if self.prune_tokens else 1), self.n)
 
+    def first_samples(self) -> int:
+        return 0 if self.prune_tokens else self.n
+
     def choose(self, candidates: Sequence[Sample], method: str) -> Sample | None:
         """A sample that was good enough to stop on is not outvoted by those that were not."""
         best = best_score(candidates)

@@ -38,6 +38,9 @@ class QuotaConfig(StrategyConfig):
     def needs(self) -> Needs:
         return Needs(gold=True, parallel=self.n > 1)
 
+    def first_samples(self) -> int:
+        return self.n
+
 
 @dataclass
 class _Found:

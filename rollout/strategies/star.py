@@ -21,6 +21,9 @@ class StarConfig(StrategyConfig):
         if fingerprint["grader.name"] == "game24":
             raise UsageError("grader.name: game24 has no answer to hint with, as star needs")
 
+    def first_samples(self) -> int:
+        return self.n
+
     def bounds(self, steps: int) -> Bounds:
         return Bounds(2 * self.n, 2 * self.n)
 

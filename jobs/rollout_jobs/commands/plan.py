@@ -48,6 +48,8 @@ def _rows(plan: "Plan") -> Iterator[tuple[str, str]]:
         yield "Ungradable", f"{plan.ungradable:,}, which count in no accuracy"
     if plan.left_out:
         yield "Left out", f"{plan.left_out:,} more, which this run must grade and cannot"
+    if plan.reused:
+        yield "Reused", f"{plan.reused:,} samples, which the figures below leave out"
     assuming = f", if solutions have {plan.steps_assumed} steps" if plan.steps_assumed else ""
     most = "up to about" if plan.approximate else "at most"
     yield "Requests", f"{most} {plan.max_requests:,}{assuming}"
@@ -56,6 +58,8 @@ def _rows(plan: "Plan") -> Iterator[tuple[str, str]]:
         "Generated tokens",
         "no known bound" if tokens is None else f"{most} {tokens:,}{assuming}",
     )
+    if plan.max_judgements:
+        yield "Judgements", f"{most} {plan.max_judgements:,} more requests{assuming}"
     for role, pool in plan.pools.items():
         replicas = f"{pool.min_replicas} to {pool.max_replicas} replicas"
         model = f"{pool.model} on " if pool.model else ""
