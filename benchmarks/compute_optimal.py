@@ -15,7 +15,8 @@ from rollout.analysis.policy_outcomes import read_outcomes
 from rollout.config.settings import merge
 from rollout.loading.load import load
 from rollout.runs.prepare import prepare
-from rollout.runs.sweep import runs_of, sweep
+from rollout.runs.sweep import sweep
+from rollout.runs.sweep_grid import runs_of
 from rollout.store.run import Run
 from rollout.strategies.policy import choice_of, describe
 from rollout_jobs.commands.fit import print_fit

@@ -9,10 +9,11 @@ once it has a label, measured or inferred. Every figure is simulated.
 import contextlib
 import functools
 import json
-import os
 import random
 import tempfile
 from pathlib import Path
+
+from pytest import MonkeyPatch
 
 from benchmarks.gpu.models import write_config, write_model
 from benchmarks.gpu.shapes import QWEN3_8B, TINY
@@ -74,7 +75,7 @@ def main() -> None:
         inputs = write_inputs(folder, sizes | {(WARM_UP, names[0]): 2})
         write_model(folder / "model", TINY, "generator")
         write_config(folder / "model", QWEN3_8B)
-        os.environ.update(card.environment(traces=folder / "traces.jsonl", speed=args.speed))
+        card.plug_in(MonkeyPatch(), traces=folder / "traces.jsonl", speed=args.speed)
         generator = {"engine": "vllm", "model": str(folder / "model"), "max_tokens": 2048}
         workload = Workload(args.solutions, generator=generator | {"gpus": 1})
 

@@ -21,7 +21,7 @@ _COLUMNS = (
     *("problem_id", "problem", "gold", "sample_id", "parent_id", "kind", "origin", "reasoning"),
     *("text", "steps", "finish_reason", "notes", "answer", "verdict", "correct", "score"),
     *("step_scores", "rank_score", "pruned", "candidate", "selected", "step_labels"),
-    *("step_values", "length_tokens"),
+    *("step_values", "length_tokens", "reward"),
 )
 
 
@@ -47,7 +47,7 @@ class ShownSample:
 
     @property
     def score(self) -> float | None:
-        return self.sample.rank_score if self.sample.score is None else self.sample.score
+        return _score(self.sample)
 
     @property
     def shade(self) -> int | None:
@@ -60,8 +60,7 @@ class Shown:
     id: str
     text: str
     gold: str
-    right: int
-    candidates: int
+    result: str
     selected: Sample | None
     rows: int
     nodes: list[ShownSample]
@@ -95,12 +94,25 @@ def _shown(record: Record) -> Shown:
         id=_clip(problem.id, 200),
         text=_clip(problem.text, 6000),
         gold=_clip(problem.gold or "", 300),
-        right=sum(bool(sample.correct) for sample in candidates),
-        candidates=len(candidates),
+        result=_result(candidates),
         selected=next((sample for sample in samples if sample.selected), None),
         rows=len(samples),
         nodes=list(_nodes(_kept(samples))),
     )
+
+
+def _result(candidates: Sequence[Sample]) -> str:
+    if any(sample.correct is not None for sample in candidates):
+        return f"{sum(bool(sample.correct) for sample in candidates)} of {len(candidates)} right"
+    scores = [score for sample in candidates if (score := _score(sample)) is not None]
+    if scores:
+        return f"{len(scores)} scored, from {min(scores):.2f} to {max(scores):.2f}"
+    return f"{len(candidates)} not judged"
+
+
+def _score(sample: Sample) -> float | None:
+    scores = (sample.score, sample.rank_score, sample.reward)
+    return next((score for score in scores if score is not None), None)
 
 
 def _kept(samples: Sequence[Sample]) -> list[Sample]:

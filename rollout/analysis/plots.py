@@ -22,6 +22,15 @@ _DASHES = ("none", "7 4", "2 3", "9 3 2 3", "12 6")
 _ORACLE = "#8a919c"
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 760, 62, 736, 62, 352
 _CHARACTER = 6.6
+_APART = 7
+# SVG paths around a point: a circle, a square, a triangle, a diamond and a triangle upside down.
+_SHAPES = (
+    "m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0",
+    "m-3.5-3.5h7v7h-7z",
+    "m0-5l5 8.5h-10z",
+    "m0-5l5 5l-5 5l-5-5z",
+    "m0 5l5-8.5h-10z",
+)
 
 
 class Mark(NamedTuple):
@@ -30,6 +39,7 @@ class Mark(NamedTuple):
     low: float
     high: float
     tip: str
+    shift: float = 0
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,9 @@ class Series:
     dash: str
     marks: list[Mark]
     band: bool = True
+    """Whether its intervals are drawn as a band. A plot of several runs draws the rest as bars."""
+    bars: bool = False
+    shape: str = ""
     legend: tuple[float, float] = (0, 0)
 
 
@@ -66,18 +79,21 @@ class Plot:
 def accuracy_plot(
     report: Report, runs: Sequence[RunSummary], axis: str, methods: Collection[str] = ()
 ) -> Plot | None:
-    """One run's methods, or each of several runs' own. None if no cost on `axis` is known."""
+    """One run's methods, or each family's own. None if no cost on `axis` is known."""
     series, unknown = list[Series](), 0
-    for place, run in enumerate(runs):
+    for place, run in enumerate({run.family: run for run in runs}.values()):
         own = report.methods(run.run)
         shown = [method for method in own if method in methods]
         if not methods and len(runs) == 1:
             shown = list(own)
         for turn, method in enumerate(shown or [m for m in own if m == run.method]):
-            name = METHODS[method] if len(runs) == 1 else f"{label(run)}: {METHODS[method]}"
+            name, points = METHODS[method], report.curve(run.run, method)
+            if len(runs) > 1:
+                name = f"{label(replace(run, name=run.family))}: {name}"
+                points = report.family_curve(run.family, method)
             marks = [
                 Mark(x, p.accuracy, p.low, p.high, f"{name}, n={p.n:,}: {p.accuracy:.1%}")
-                for p in report.curve(run.run, method)
+                for p in points
                 if (x := getattr(p, axis))
             ]
             if len(runs) > 1:
@@ -86,9 +102,12 @@ def accuracy_plot(
                 style = (_ORACLE, _DASHES[1])
             else:
                 style = (_colour(list(METHODS).index(method) - len(ORACLES)), _DASHES[0])
-            band = len(runs) > 1 or len(shown) < 4 or method in (run.method, *ORACLES)
+            band = method in (run.method, *ORACLES) or len(shown) < 4
+            if len(runs) > 1:  # Several bands would hide each other.
+                band = run.family == report.summary(report.comparisons[0].point.run).family
             if marks:
-                series.append(Series(name, *style, marks, band))
+                bars = len(marks) == 1 or (len(runs) > 1 and not band)
+                series.append(Series(name, *style, marks, band and not bars, bars))
             else:
                 unknown += 1
     if not series:
@@ -135,17 +154,30 @@ def _lay_out(
 ) -> Plot:
     names = [line.name if len(line.name) <= 95 else f"...{line.name[-92:]}" for line in series]
     width = round(48 + _CHARACTER * max(map(len, names)))
-    placed = []
+    placed, taken = [], list[Mark]()
     for place, (line, name) in enumerate(zip(series, names, strict=True)):
         row, column = divmod(place, (_WIDTH - _LEFT) // width)
         marks = [
             Mark(x.pixel(m.x), y.pixel(m.y), y.pixel(m.low), y.pixel(m.high), m.tip)
             for m in line.marks
         ]
+        marks = [_beside(mark, taken) for mark in marks]
+        taken += (mark for mark in marks if mark.tip)
         legend = (_LEFT + column * width, _BOTTOM + 66 + 20 * row)
-        placed.append(replace(line, name=name, marks=marks, legend=legend))
+        shape = _SHAPES[place % len(_SHAPES)]
+        placed.append(replace(line, name=name, marks=marks, legend=legend, shape=shape))
     height = placed[-1].legend[1] + 18
     return Plot(title, subtitle, x_title, y_title, x.ticks, y.ticks, placed, height)
+
+
+def _beside(mark: Mark, taken: Sequence[Mark]) -> Mark:
+    """A mark that would hide another is drawn next to it. Its line still passes its true place."""
+    for step in range(2 * len(taken) + 1):
+        shift = _APART * ((step + 1) // 2) * (1 if step % 2 else -1)
+        near = (m for m in taken if abs(m.y - mark.y) < _APART)
+        if all(abs(m.x + m.shift - mark.x - shift) > _APART - 1 for m in near):
+            break
+    return mark._replace(shift=shift)
 
 
 def _linear(least: float, most: float, start: float, end: float) -> _Scale:
@@ -161,17 +193,19 @@ def _linear(least: float, most: float, start: float, end: float) -> _Scale:
 
 
 def _logarithmic(values: Sequence[float], base: int) -> _Scale:
+    """From the last tick below the values to the first one above them."""
     low, high = math.log(min(values), base), math.log(max(values), base)
-    margin = max((high - low) * 0.03, (1.05 - (high - low)) / 2)
-    low, high = low - margin, high + margin
+    factors = (1, 2, 5) if base == 10 and high - low < 3 else (1,)
+    powers = range(math.floor(low) - 1, math.ceil(high) + 2)
+    every = [factor * base**power for power in powers for factor in factors]
+    first = max(at for at in every if at <= min(values))
+    last = min(at for at in every if at >= max(values) and at > first)
+    start, end = _LEFT + 2 * _APART, _RIGHT - 2 * _APART
 
     def pixel(value: float) -> float:
-        return round(_LEFT + (_RIGHT - _LEFT) * (math.log(value, base) - low) / (high - low), 1)
+        return round(start + (end - start) * math.log(value / first) / math.log(last / first), 1)
 
-    factors = (1, 2, 5) if base == 10 and high - low < 4 else (1,)
-    powers = range(math.floor(low), math.ceil(high) + 1)
-    ticks = [Tick(pixel(at := f * base**power), _short(at)) for power in powers for f in factors]
-    return _Scale(pixel, [tick for tick in ticks if _LEFT <= tick.at <= _RIGHT])
+    return _Scale(pixel, [Tick(pixel(at), _short(at)) for at in every if first <= at <= last])
 
 
 def _short(value: float) -> str:

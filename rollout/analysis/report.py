@@ -10,10 +10,12 @@ import numpy as np
 from rollout.analysis import diagnostics
 from rollout.analysis.diagnostics import Revisions, Share, VerifierQuality
 from rollout.analysis.difficulty import quantile_bins
+from rollout.analysis.families import family_names
 from rollout.analysis.flops import allowance, flops
 from rollout.analysis.intervals import Bootstrap
 from rollout.analysis.rows import Array, MeasuredRun
-from rollout.analysis.scaling import METHODS, ORACLES, Outcome, Scaling
+from rollout.analysis.scaling import METHODS, ORACLES, STOPPING, Outcome, Scaling
+from rollout.analysis.scores import ScoreSummary, summarise_scores
 from rollout.base.options import flag
 from rollout.errors import UsageError
 
@@ -49,6 +51,8 @@ class Point:
 class RunSummary:
     run: str
     name: str
+    family: str
+    """The name of the curve that it shares with runs that differ only in budget."""
     strategy: str
     model: str | None
     simulated: bool
@@ -73,6 +77,7 @@ class RunSummary:
     verifier: VerifierQuality | None
     revisions: Revisions | None
     trace_error: Share | None
+    scores: ScoreSummary | None
 
 
 @dataclass(frozen=True)
@@ -106,6 +111,17 @@ class Match:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """A run at its whole budget. The difference from the baseline is paired, problem by problem."""
+
+    point: Point
+    baseline: Point | None = None
+    difference: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
 class Report:
     problems: int
     """The graded problems that all the runs share. Every accuracy is over these."""
@@ -115,6 +131,18 @@ class Report:
     ratios: list[Point]
     difficulty: Difficulty | None
     matched: list[Match]
+    comparisons: list[Comparison]
+    """Of one run, each method beside one sample. Of several, each run's own method beside the
+    largest run of independent samples, cut down to the nearest cost."""
+    compared_by: str | None = None
+    """That cost: `flops`, `tokens` or `samples`."""
+
+    def family_curve(self, family: str, method: str) -> list[Point]:
+        """At each n, the point of the largest run that has one."""
+        curves = [self.curve(run.run, method) for run in self.runs if run.family == family]
+        by_size = sorted(filter(None, curves), key=lambda curve: curve[-1].n)
+        points = {point.n: point for curve in by_size for point in curve}
+        return [points[n] for n in sorted(points)]
 
     def curve(self, run: str, method: str) -> list[Point]:
         return [point for point in self.curves if (point.run, point.method) == (run, method)]
@@ -149,11 +177,12 @@ def make_report(
         raise UsageError("the runs have no problem in common; report on them one at a time")
     keys = shared_keys(runs, graded=True)
     names = _short_names([run.run.path for run in runs])
-    parts = [_Part(*each, keys, shared) for each in zip(runs, names, sizes, strict=True)]
+    families = family_names([run.run for run in runs], names)
+    parts = [_Part(*each, keys, shared) for each in zip(runs, names, families, sizes, strict=True)]
     summaries = [part.summary for part in parts]
     simulated = any(summary.simulated for summary in summaries)
     if not len(keys):
-        return Report(0, simulated, summaries, [], [], None, [])
+        return Report(0, simulated, summaries, [], [], None, [], [])
 
     figures = _Figures([part for part in parts if part.summary.run != larger] or parts)
     outcomes = {part: part.scaling.curve(budgets) for part in parts}
@@ -162,14 +191,25 @@ def make_report(
         raise UsageError(f"{flag('n')}: no run can be subsampled to n={min(missing)}")
     ratios = [figures.point(part, o) for part in parts for o in part.scaling.ratios()]
     matched = list(_matches(figures, outcomes, larger, inference_ratios)) if larger else []
-    return Report(len(keys), simulated, summaries, curves, ratios, figures.difficulty, matched)
+    if len(parts) == 1:
+        comparisons, cost = _beside_one_sample(figures, outcomes[parts[0]]), None
+    else:
+        comparisons, cost = _beside_the_baseline(figures, parts)
+    tables = (curves, ratios, figures.difficulty, matched, comparisons)
+    return Report(len(keys), simulated, summaries, *tables, cost)
 
 
 class _Part:
     """One run, on the graded problems that all share."""
 
     def __init__(
-        self, whole: MeasuredRun, name: str, sizes: Mapping[str, int], keys: Array, shared: int
+        self,
+        whole: MeasuredRun,
+        name: str,
+        family: str,
+        sizes: Mapping[str, int],
+        keys: Array,
+        shared: int,
     ) -> None:
         status, measured = whole.run.status(), whole.only(keys)
         self.ids: list[str] = measured.problems.id.tolist()
@@ -180,6 +220,7 @@ class _Part:
         self.summary = RunSummary(
             run=status.run,
             name=name,
+            family=family,
             strategy=status.strategy,
             model=whole.run.config["generator"]["model"],
             simulated=status.simulated,
@@ -204,6 +245,7 @@ class _Part:
             verifier=diagnostics.verifier_quality(measured),
             revisions=diagnostics.revisions(measured),
             trace_error=diagnostics.trace_error(measured),
+            scores=summarise_scores(whole),
         )
 
 
@@ -212,6 +254,7 @@ class _Figures:
 
     def __init__(self, parts: Sequence[_Part]) -> None:
         judge = max(parts, key=lambda p: (p.scaling.unit == "sample", p.summary.solutions))
+        self.baseline = judge
         rates = judge.scaling.pass_rates()
         bins = quantile_bins(
             dict(zip(judge.ids, rates.tolist(), strict=True)), min(BINS, len(rates))
@@ -243,6 +286,34 @@ class _Figures:
             unscored_rate=summary.unscored_rate,
             simulated=summary.simulated,
         )
+
+    def compare(self, part: _Part, outcome: Outcome, baseline: Outcome) -> Comparison:
+        points = self.point(part, outcome), self.point(self.baseline, baseline)
+        return Comparison(*points, *self.bootstrap.estimate(outcome.right - baseline.right))
+
+
+def _beside_one_sample(figures: _Figures, outcomes: list[Outcome]) -> list[Comparison]:
+    part = figures.baseline
+    largest = {o.method: o for o in _by_method(outcomes) if o.method not in STOPPING}
+    ordered = sorted(largest.values(), key=lambda outcome: outcome.method in ORACLES)
+    one = next((o for o in outcomes if (o.method, o.n) == ("majority", 1)), None)
+    if one is None or one is largest["majority"]:
+        return [Comparison(figures.point(part, outcome)) for outcome in ordered]
+    return [Comparison(figures.point(part, one)), *(figures.compare(part, o, one) for o in ordered)]
+
+
+def _beside_the_baseline(figures: _Figures, parts: list[_Part]) -> tuple[list[Comparison], str]:
+    outcomes = {part: part.scaling.own() for part in parts}
+    points = {part: figures.point(part, outcome) for part, outcome in outcomes.items()}
+    known = (cost for cost in ("flops", "tokens") if all(getattr(p, cost) for p in points.values()))
+    cost, baseline = next(known, "samples"), figures.baseline
+    comparisons = [Comparison(points[baseline])]
+    families = list(dict.fromkeys(part.summary.family for part in parts))
+    for part in sorted(parts, key=lambda p: (families.index(p.summary.family), points[p].n)):
+        if part is not baseline:
+            share = getattr(points[part], cost) / (getattr(points[baseline], cost) or 1)
+            comparisons.append(figures.compare(part, outcomes[part], baseline.scaling.own(share)))
+    return comparisons, cost
 
 
 def _matches(

@@ -25,7 +25,7 @@ _COLUMNS = (
     *("problem_id", "problem", "gold", "sample_id", "parent_id", "kind", "origin", "candidate"),
     *("selected", "answer_group", "verdict", "correct", "score", "step_labels", "length_tokens"),
     *("prompt_tokens", "cached_tokens", "generated_tokens", "verifier_tokens", "score_status"),
-    *("verifier_cached_tokens", "notes"),
+    *("verifier_cached_tokens", "notes", "reward"),
 )
 
 
@@ -69,6 +69,7 @@ class Rows(_Arrays):
     stopped_on: Array
     group: Array
     score: Array
+    reward: Array
     label: Array
     revised_from: Array
     """The label of the solution that this one revises."""
@@ -164,6 +165,7 @@ def _rows(table: pa.Table, sizes: Array) -> Rows:
         stopped_on=_noted(table["notes"].chunk(0), STOPPED_ON),
         group=_filled(pc.cast(table["answer_group"], pa.int32()), NO_GROUP),
         score=_filled(table["score"], np.nan),
+        reward=_filled(table["reward"], np.nan).astype(np.float32),
         label=label,
         revised_from=_revised_from(table, sizes, label),
         steps_label=_steps_label(table["step_labels"].chunk(0)),

@@ -32,7 +32,7 @@ METHODS = {
 }
 ORACLES = ("pass", "any_correct")
 _SCORED = ("best_of_n", "weighted", "weighted_chains")
-_STOPPING = {"adaptive_beta": "beta", "adaptive": "default"}
+STOPPING = {"adaptive_beta": "beta", "adaptive": "default"}
 
 _GRID = {*(2**power for power in range(17)), 10, 40, 100}
 _MAX_CAP = 256
@@ -118,6 +118,15 @@ class Scaling:
         caps = [n for n, _ in sorted(shapes) if self.unit == "sample" and n <= _MAX_CAP]
         return outcomes + [outcome for cap in caps for outcome in self._stopped(cap)]
 
+    def own(self, share: float = 1.0) -> Outcome:
+        """The run's own method, on the budget that is nearest to this share of its whole one."""
+        if self.own_method == "selected":
+            outcomes = self._whole()
+        else:
+            units = min(max(round(share * self._units), 1), self._units)
+            outcomes = self._subsampled(units, self._width)
+        return next(outcome for outcome in outcomes if outcome.method == self.own_method)
+
     def ratios(self) -> list[Outcome]:
         """The run's own method, for each way to divide a budget into chains."""
         if self.unit != "chain":
@@ -185,7 +194,7 @@ class Scaling:
         for sets in self._subsets(self._cells(), cap, shuffled=True):
             lines = sets.reshape(-1, cap)
             sample_sets, tokens = SampleSets(self._rows, lines), self._generated[lines]
-            for method, rule in _STOPPING.items():
+            for method, rule in STOPPING.items():
                 drawn = sample_sets.drawn(RULES[rule])
                 if cap < self._units:
                     winners = sample_sets.vote(drawn)

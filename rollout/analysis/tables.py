@@ -2,14 +2,13 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from rollout.analysis.diagnostics import Share
-from rollout.analysis.report import Match, Point, Report, RunSummary
-from rollout.analysis.scaling import METHODS
+from rollout.analysis.report import Comparison, Match, Point, Report, RunSummary
+from rollout.analysis.scaling import METHODS, ORACLES, STOPPING
+from rollout.analysis.table import Table
 from rollout.base.printable import printable
 
-_ADAPTIVE = ("adaptive_beta", "adaptive")
 _LEAST_CAP = 8
 """Below this, a stopping rule has too little to save to be worth a row."""
 _SUBSAMPLED = {
@@ -20,34 +19,33 @@ _SUBSAMPLED = {
 }
 
 
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    note: str = ""
-    labels: int = 1
-    """How many columns on the left hold names. The others hold figures."""
+def headline(report: Report) -> Iterator[Table]:
+    """What a reader should see first."""
+    if report.comparisons:
+        yield _compared(report)
+    elif any(run.scores for run in report.runs):
+        yield _scores(report)
+    else:
+        yield _health(report)
+    if report.matched:
+        yield _matched(report)
 
 
 def overview(report: Report) -> Iterator[Table]:
-    """The tables that set the runs side by side."""
+    """The other tables that set the runs side by side."""
     if report.difficulty:
         yield _results(report)
         yield _by_difficulty(report)
-    if report.matched:
-        yield _matched(report)
-    yield _health(report)
+    if report.comparisons or any(run.scores for run in report.runs):
+        yield _health(report)
 
 
 def of_run(report: Report, run: RunSummary) -> Iterator[Table]:
     title = f"{label(run)}: "
     points = [point for point in report.curves if point.run == run.run]
     if run.subsampled_by and points:
-        yield _scaling(title, report, run, [p for p in points if p.method not in _ADAPTIVE])
-    if stopped := [
-        point for point in points if point.method in _ADAPTIVE and point.n >= _LEAST_CAP
-    ]:
+        yield _scaling(title, report, run, [p for p in points if p.method not in STOPPING])
+    if stopped := [point for point in points if point.method in STOPPING and point.n >= _LEAST_CAP]:
         yield _stopping(title, report.curve(run.run, "majority"), stopped)
     if ratios := [point for point in report.ratios if point.run == run.run]:
         yield _ratios(title, ratios)
@@ -72,11 +70,63 @@ def basis(report: Report, runs: Sequence[RunSummary]) -> str:
     return ", ".join(parts)
 
 
+def _compared(report: Report) -> Table:
+    by_flops, is_alone = report.compared_by == "flops", len(report.runs) == 1
+
+    def cost(point: Point) -> str:
+        return _flops(point.flops) if by_flops else _count(point.tokens)
+
+    def row(comparison: Comparison) -> list[str]:
+        point, baseline = comparison.point, comparison.baseline
+        method = "one sample" if (point.method, point.n) == ("majority", 1) else None
+        cells = [method or METHODS[point.method], f"{point.n:,}", cost(point), _accuracy(point)]
+        gain = _gain(comparison) if baseline else "-"
+        if is_alone:
+            return [*cells, gain]
+        beside = f"n={baseline.n:,}, {cost(baseline)}" if baseline else "baseline"
+        return [label(report.summary(point.run)), *cells, beside, gain]
+
+    header = ["Method", "n", "FLOPs" if by_flops else "Tokens", "Accuracy"]
+    rows = [row(comparison) for comparison in report.comparisons]
+    note = f"{basis(report, report.runs)}. Costs are per problem. Brackets hold 95% intervals"
+    first = label(report.summary(report.comparisons[0].point.run))
+    if not is_alone:
+        unit = "FLOPs" if by_flops else report.compared_by
+        note += f". A difference is paired, with the baseline at its budget nearest in {unit}."
+        header = ["Run", *header, "Baseline at", "Difference, points"]
+        return Table(f"Each run beside {first}", header, rows, note, labels=2)
+    if any(comparison.point.method in ORACLES for comparison in report.comparisons):
+        note += ". An oracle counts a problem if any sample is right, which takes the gold"
+    if not any(comparison.baseline for comparison in report.comparisons):
+        return Table(f"Accuracy of {first}", header, [cells[:-1] for cells in rows], f"{note}.")
+    return Table(
+        f"What more samples bought in {first}", [*header, "Gain, points"], rows, f"{note}."
+    )
+
+
+def _gain(comparison: Comparison) -> str:
+    mean, low, high = (
+        100 * (x or 0) for x in (comparison.difference, comparison.low, comparison.high)
+    )
+    return f"{mean:+z.1f} [{low:+z.1f}, {high:+z.1f}]"
+
+
+def _scores(report: Report) -> Table:
+    rows = [
+        [label(run), _count(s.problems), f"{s.samples:.1f}", f"{s.mean:.3f}", f"{s.best:.3f}"]
+        for run in report.runs
+        if (s := run.scores)
+    ]
+    header = ["Run", "Problems", "Scored samples", "Mean score", "Best score"]
+    note = "Means over problems. No gold checks these scores, so they are only the judge's view."
+    return Table("Scores", header, rows, note)
+
+
 def _results(report: Report) -> Table:
     rows = [
         [name, METHODS[p.method], f"{p.n:,}", _accuracy(p), _count(p.tokens), _flops(p.flops)]
         for name, p in _largest(report)
-        if p.method not in _ADAPTIVE or p.n >= _LEAST_CAP
+        if p.method not in STOPPING or p.n >= _LEAST_CAP
     ]
     note = f"{basis(report, report.runs)}. Brackets hold 95% intervals. Costs are per problem."
     if any(point.flops is None and point.tokens for point in report.curves):
@@ -93,7 +143,7 @@ def _by_difficulty(report: Report) -> Table:
     rows += [
         [name, METHODS[point.method], *map(_percent, point.by_difficulty)]
         for name, point in _largest(report)
-        if point.method not in _ADAPTIVE
+        if point.method not in STOPPING
     ]
     header = ["Run", "Method", *(f"Bin {n}" for n in range(1, len(bins.problems) + 1))]
     note = (

@@ -16,7 +16,7 @@ from rollout.base.locations import absolute
 from rollout.base.options import flag
 from rollout.errors import StorageError, UsageError
 from rollout.store.folder import Folder
-from rollout.store.run import Run
+from rollout.store.sweep_folder import runs_in
 
 log = logging.getLogger("rollout")
 
@@ -65,8 +65,8 @@ class WrittenReport:
 
 def write_report(options: ReportOptions) -> WrittenReport:
     larger = absolute(options.larger) if options.larger else None
-    paths = dict.fromkeys([*map(absolute, options.runs), *filter(None, [larger])])
-    runs = [Run(path) for path in paths]
+    named = (run for path in (*options.runs, *filter(None, [larger])) for run in runs_in(path))
+    runs = list({run.path: run for run in named}.values())
     sizes = model_sizes(runs, options.parameters)
     measured = [measure(run) for run in runs]
     ratios = [options.inference_ratio] if options.inference_ratio else INFERENCE_RATIOS
@@ -79,7 +79,7 @@ def write_report(options: ReportOptions) -> WrittenReport:
     count = math.ceil(_PROBLEMS_SHOWN / len(runs)) if options.problems is None else options.problems
     keys = shared_keys(measured, graded=False)[:count]
     page = render_page(made, {m.run.path: browse(m, keys) for m in measured}, options.methods)
-    html = options.html or f"{runs[0].path}/report.html"
+    html = options.html or f"{absolute(options.runs[0])}/report.html"
     try:
         _write(html, page)
     except StorageError as error:

@@ -1,38 +1,30 @@
-"""A sweep: one run for each of several strategies, and then a policy fitted to them."""
+"""A sweep: one run for each of several settings, and then a policy fitted to them."""
 
-import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from rollout.analysis.policy_fit import Fit
-from rollout.analysis.policy_outcomes import check_baseline, check_enough, independent_samples
+from rollout.analysis.policy_outcomes import check_enough
 from rollout.config.run import BudgetConfig, RunConfig
 from rollout.errors import FinalCause, RunStopped, UsageError, reworded
 from rollout.runs.fit import fit_policy
 from rollout.runs.plan import Plan, make_plan
 from rollout.runs.prepare import Prepared, output_folder, prepare
 from rollout.runs.resolve import HasGpus, assume_gpus, pinned
+from rollout.runs.sweep_grid import described, runs_of, runs_to_fit, sweep_settings
 from rollout.store.attempts import read_attempts
 from rollout.store.folder import Folder
 from rollout.store.manifest import read_manifest
 from rollout.store.run import Run
 from rollout.strategies.compute_optimal import ComputeOptimalConfig
-from rollout.strategies.policy import FILE_NAME, Choice, choice_of, configure, describe
-
-MAX_RUNS = 200
-SAMPLING: tuple[Choice, ...] = (
-    {"name": "best_of_n", "n": 32},
-    {"name": "revision", "chains": [1, 4], "length": [2, 4]},
-)
-SEARCHES: tuple[Choice, ...] = (
-    {"name": "beam", "n": [4, 8, 16]},
-    {"name": "lookahead", "n": [4, 8]},
-)
+from rollout.strategies.policy import FILE_NAME
 
 
 @dataclass(frozen=True)
 class SweepResult:
-    fit: Fit
+    runs: list[Run]
+    fit: Fit | None
+    """Of the runs with the recipe's own sampling. None if no best-of-N run has that."""
     policy_file: str
     failed: int
     """Problems that failed, summed over the runs."""
@@ -52,26 +44,25 @@ def sweep(
     if read_manifest(folder):
         raise UsageError(f"output: {folder.url} holds a run; name a new folder for the sweep")
     plan_sweep(config, has_gpus)
-    failed = 0
+    fitted, failed = runs_to_fit(config, runs), 0
     for number, run in enumerate(runs, 1):
         share = _budget_left(config.budget, [other for other in runs if other is not run])
-        asked = run if number == 1 else _following(run, Run(runs[0].output or ""))
+        asked = run if number == 1 else _following(run, runs[: number - 1])
         prepared = prepare(asked, has_gpus=has_gpus)
-        if run.grader.needs_gold:
+        if fitted and run.grader.needs_gold:
             check_enough(prepared.todo.with_gold, f"{run.problems.path} has")
         if prepared.todo.remaining:
             if share is None:
                 raise RunStopped(FinalCause("the sweep's budget is spent; raise it to go on"))
-            announce(number, len(runs), describe(choice_of(run.strategy)))
+            announce(number, len(runs), described(run, config))
             if cause := execute(replace(prepared, config=replace(prepared.config, budget=share))):
                 said = f"stopped: {cause}; run the same command again to resume"
                 raise RunStopped(reworded(cause, said))
         failed += len(prepared.writer.failed)
 
-    settings = _settings(config)
-    finished = [Run(run.output or "") for run in runs]
-    file = f"{folder.url}/{FILE_NAME}"
-    return SweepResult(fit_policy(finished, file, settings.max_probe, settings.bins), file, failed)
+    settings, file = sweep_settings(config), f"{folder.url}/{FILE_NAME}"
+    fit = fit_policy(_opened(fitted), file, settings.max_probe, settings.bins) if fitted else None
+    return SweepResult(_opened(runs), fit, file, failed)
 
 
 def is_sweep(config: RunConfig) -> bool:
@@ -88,47 +79,24 @@ def plan_sweep(config: RunConfig, has_gpus: HasGpus = assume_gpus) -> Plan:
         strategy=f"compute_optimal: a sweep of {len(plans)} runs",
         max_requests=sum(plan.max_requests for plan in plans),
         max_generated_tokens=tokens,
+        max_judgements=sum(plan.max_judgements for plan in plans),
         projection=None,
     )
 
 
-def runs_of(config: RunConfig) -> list[RunConfig]:
-    """The largest best-of-N run comes first, so that the others can reuse its samples."""
-    settings, choices = _settings(config), list[Choice]()
-    for entry in settings.sweep or (SAMPLING + SEARCHES if config.verifier else SAMPLING):
-        values = [value if isinstance(value, list) else [value] for value in entry.values()]
-        grid = itertools.islice(itertools.product(*values), MAX_RUNS + 1)
-        choices += (dict(zip(entry, point, strict=True)) for point in grid)
-        if len(choices) > MAX_RUNS:
-            raise UsageError(f"strategy.sweep: a sweep has at most {MAX_RUNS} runs")
-    if settings.select != "auto":
-        raise UsageError("strategy.select: set it in the entries of strategy.sweep")
-    strategies = dict.fromkeys(configure(choice, "strategy.sweep") for choice in choices)
-    sizes = {strategy: independent_samples(strategy) for strategy in strategies}
-    check_baseline(max(sizes.values(), default=0))
-    runs = []
-    for strategy in sorted(sizes, key=sizes.__getitem__, reverse=True):
-        name = describe(choice_of(strategy)).replace("=", "_").replace(" ", "-")
-        output = config.output and f"{config.output.rstrip('/')}/runs/{name}"
-        runs.append(replace(config, strategy=strategy, output=output))
-    return runs
+def _opened(runs: Sequence[RunConfig]) -> list[Run]:
+    return [Run(run.output or "") for run in runs]
 
 
-def _settings(config: RunConfig) -> ComputeOptimalConfig:
-    if not isinstance(config.strategy, ComputeOptimalConfig):
-        raise UsageError("strategy.name: a sweep's is compute_optimal; see strategy.sweep")
-    if config.strategy.is_fitted:
-        raise UsageError("strategy.policy: a sweep fits a policy; `rollout run` applies one")
-    return config.strategy
-
-
-def _following(config: RunConfig, first: Run) -> RunConfig:
-    """With the first run's revisions of the models, and its samples where they are the same."""
+def _following(config: RunConfig, earlier: Sequence[RunConfig]) -> RunConfig:
+    """With the first run's revisions of the models, and the samples of one that has them."""
+    first = Run(earlier[0].output or "")
+    alike = next((run.output for run in earlier if run.generator == config.generator), None)
     return replace(
         config,
         generator=pinned(config.generator, first.config["generator"]),
         verifier=config.verifier and pinned(config.verifier, first.config["verifier"]),
-        reuse=None if config.strategy.needs().continuation else first.path,
+        reuse=None if config.strategy.needs().continuation else alike,
     )
 
 

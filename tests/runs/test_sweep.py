@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -70,6 +71,56 @@ def test_a_sweep_is_ordinary_runs_that_share_samples(swept):
     statuses = [run.status() for run in runs(swept)]
     assert [status.problems_done for status in statuses] == [20] * 4
     assert 2 * statuses[3].reused_tokens == statuses[3].generated_tokens
+
+
+def test_status_problems_and_report_take_a_sweeps_folder(swept, capsys):
+    assert main(["status", str(swept), "--json"]) == 0
+    assert [s["run"] for s in json.loads(capsys.readouterr().out)] == [r.path for r in runs(swept)]
+    assert main(["status", str(swept)]) == 0
+    assert capsys.readouterr().out.count("20 of 20") == 4
+    for folder in (swept, runs(swept)[0].path):
+        assert main(["problems", str(folder)]) == 0
+        listed = {json.loads(line)["id"] for line in capsys.readouterr().out.splitlines()}
+        assert listed == {f"arithmetic-0-{index}" for index in range(20)}
+    assert main(["report", str(swept)]) == 0
+    printed = capsys.readouterr().out
+    assert all(name in printed for name in NAMES) and len(printed.splitlines()) < 12
+    assert (swept / "report.html").exists()
+
+
+def test_sampling_may_vary_and_the_policy_is_fitted_for_the_recipes_own(tmp_path):
+    varied = "{n: [2, 4], generator.temperature: [0.7, 1]}"
+    config = load(read_settings([RECIPE, *PROBLEMS, f"strategy.sweep=[{varied}]"]))
+    result = sweep(replace(config, output=str(tmp_path)), execute)
+    found = {run.path.rpartition("/")[2]: run for run in result.runs}
+    temperatures = {name: run.config["generator"]["temperature"] for name, run in found.items()}
+    assert temperatures == {
+        **{f"best_of_n-n_{n}": 0.7 for n in (2, 4)},
+        **{f"best_of_n-n_{n}-temperature_1.0": 1 for n in (2, 4)},
+    }
+    smaller = found["best_of_n-n_2-temperature_1.0"].status()
+    assert smaller.reused_tokens == smaller.generated_tokens
+    assert read_policy(result.policy_file).fitted_for["generator.temperature"] == 0.7
+
+
+def test_a_sweep_of_other_sampling_alone_fits_no_policy(tmp_path):
+    entries = "strategy.sweep=[{n: 2, generator: {top_p: [0.5, 0.9]}}]"
+    settings = [RECIPE, "problems.limit=2", entries, f"output={tmp_path}"]
+    result = sweep(load(read_settings(settings)), execute)
+    assert (len(result.runs), result.fit) == (2, None)
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ("generator.model: other", "generator.model cannot vary"),
+        ("temperature: 1", "write generator.temperature"),
+        ("generator.temperature: hot", "generator.temperature: expected a number"),
+    ],
+)
+def test_what_cannot_vary_is_refused(tmp_path, entry, message):
+    with pytest.raises(UsageError, match=message):
+        run_sweep(tmp_path, f"strategy.sweep=[{{n: 2, {entry}}}]", executor=never)
 
 
 def test_a_finished_sweep_starts_nothing_and_fit_gives_the_same(swept, tmp_path, capsys):

@@ -2,12 +2,11 @@
 
 import json
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
 
 from rollout_jobs.commands.options import add_settings
 
-SUMMARY = "Print problems as they will be read."
-USAGE = "FILE [key=value ...]"
+SUMMARY = "Print a file's problems as they will be read, or those of a run or a sweep."
+USAGE = "FILE | RUN [key=value ...]"
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -16,17 +15,14 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def main(options: Namespace) -> int:
-    from rollout.config.settings import read_settings
     from rollout.grading.golds import end_checks
-    from rollout.loading.load import load
-    from rollout.problems import read_problems
-    from rollout.prompts import users_columns
     from rollout.runs.gold_check import GoldCheck
+    from rollout.runs.listing import problems_at
 
-    config = load(read_settings(options.settings))
-    golds, problems = GoldCheck(config), replace(config.problems, path=options.path)
+    config, problems = problems_at(options.path, options.settings)
+    golds = GoldCheck(config)
     try:
-        for problem in read_problems(problems, config.seed, users_columns(config.prompts)):
+        for problem in problems:
             line = {"id": problem.id, "problem": problem.text, "gold": problem.gold}
             reason = golds.reason(problem)
             print(json.dumps(line | ({"ungradable": reason} if reason else {})))

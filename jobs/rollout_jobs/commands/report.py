@@ -2,7 +2,6 @@
 
 import json
 import logging
-import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict, fields
 from typing import TYPE_CHECKING
@@ -27,8 +26,9 @@ def add_options(parser: ArgumentParser) -> None:
 
     add_json(parser)
     add = parser.add_argument
-    add("runs", nargs="+", metavar="RUN")
-    add("--html", metavar="FILE", help="the page; by default report.html in the first run")
+    add("runs", nargs="+", metavar="RUN", help="a run's folder, or a sweep's")
+    add("--full", action="store_true", help="print every table of the page")
+    add("--html", metavar="FILE", help="the page; by default report.html in the first RUN")
     add("--svg", metavar="FILE", help="also write the accuracy plot by itself")
     add("--axis", help="what the SVG plots against: tokens, samples or flops")
     add("--methods", type=names, default=[], metavar="A,B", help="the methods to plot")
@@ -53,28 +53,17 @@ def main(options: Namespace) -> int:
     if options.json:
         print(json.dumps(asdict(report.figures), indent=2, allow_nan=False))
     else:
-        _print(report.figures)
+        print_report(report.figures, options.full or bool(options.n))
     return 0
 
 
-def _print(made: "Report") -> None:
-    from rich import box
-    from rich.table import Column, Table
-    from rich.text import Text
-
+def print_report(made: "Report", full: bool = False) -> None:
     from rollout.analysis import tables
-    from rollout_jobs.console import Console
+    from rollout_jobs.console import print_table
 
-    # A pipe has no width, and a figure must never be cut short to fit one.
-    console = Console(highlight=False, width=None if sys.stdout.isatty() else 200)
-    of_runs = (table for run in made.runs for table in tables.of_run(made, run))
-    for table in (*tables.overview(made), *of_runs):
-        columns = (
-            Column(Text(name), justify="left" if place < table.labels else "right", overflow="fold")
-            for place, name in enumerate(table.header)
-        )
-        drawn = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
-        for row in table.rows:
-            drawn.add_row(*map(Text, row))
-        console.print(Text(table.title, "bold"), drawn)
-        console.print(Text(f"{table.note}\n" if table.note else "", "dim"), soft_wrap=True)
+    shown = list(tables.headline(made))
+    if full:
+        shown += tables.overview(made)
+        shown += (table for run in made.runs for table in tables.of_run(made, run))
+    for table in shown:
+        print_table(table)

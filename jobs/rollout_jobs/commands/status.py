@@ -2,7 +2,7 @@
 
 import json
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from rollout.store.run import Run
     from rollout.store.status import Status
 
-SUMMARY = "Print a run's progress and results."
+SUMMARY = "Print the progress and results of a run, or of a sweep."
 USAGE = "RUN [--json]"
 
 _FAILURES_SHOWN = 5
@@ -24,10 +24,37 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def main(options: Namespace) -> int:
-    from rollout.store.run import Run
+    from rollout.base.locations import absolute
+    from rollout.store.sweep_folder import runs_in
 
-    print_status(Run(options.path), options.json)
+    runs = runs_in(options.path)
+    if runs[0].path == absolute(options.path):
+        print_status(runs[0], options.json)
+    else:
+        print_sweep([run.status() for run in runs], options.json)
     return 0
+
+
+def print_sweep(statuses: Sequence["Status"], as_json: bool = False) -> None:
+    from rollout.analysis.table import Table
+    from rollout_jobs.console import print_table
+
+    if as_json:
+        print(json.dumps([asdict(status) for status in statuses], indent=2))
+        return
+    rows = [
+        [
+            status.run.rpartition("/")[2] + (" (simulated)" if status.simulated else ""),
+            status.state,
+            f"{status.problems_done:,} of {status.problems_total:,}",
+            f"{status.problems_failed:,}",
+            f"{status.accuracy['selected']:.1%}" if status.accuracy else "-",
+            f"{status.spent_tokens:,}",
+        ]
+        for status in statuses
+    ]
+    header = ["Run", "State", "Problems", "Failed", "Accuracy", "Tokens spent"]
+    print_table(Table("The runs that the sweep has begun", header, rows, labels=2))
 
 
 def print_status(run: "Run", as_json: bool = False) -> "Status":

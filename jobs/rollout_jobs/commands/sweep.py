@@ -1,15 +1,17 @@
 """`rollout sweep`."""
 
 import logging
+import shlex
 import sys
 from argparse import ArgumentParser, Namespace
 
 from rollout_jobs.commands.fit import print_fit
 from rollout_jobs.commands.options import SETTINGS, add_json, add_settings
+from rollout_jobs.commands.status import print_sweep
 
 log = logging.getLogger("rollout")
 
-SUMMARY = "Run several strategies with the models loaded once, and fit a compute-optimal policy."
+SUMMARY = "Run several settings with the models loaded once, and fit a compute-optimal policy."
 USAGE = f"{SETTINGS} [--json]"
 
 
@@ -27,7 +29,11 @@ def main(options: Namespace) -> int:
     config = load(merge({"strategy": {"name": "compute_optimal"}}, read_settings(options.settings)))
     with TerminalRuntime() as runtime:
         result = sweep(config, runtime.execute, runtime.has_gpus, _announce)
-    print_fit(result.fit, result.policy_file, options.json)
+    if result.fit:
+        print_fit(result.fit, result.policy_file, options.json)
+    else:
+        print_sweep([run.status() for run in result.runs], options.json)
+    log.warning("to compare the runs: rollout report %s", shlex.quote(config.output or ""))
     if result.failed:
         log.warning("run the same command again to retry the problems that failed")
     return 1 if result.failed else 0

@@ -28,7 +28,7 @@ def test_tables_page_and_json_give_the_same_numbers(run, capsys):
     [point] = [p for p in as_json(capsys, run.path)["curves"] if p["method"] == "pass"][1:2]
     assert (point["run"], point["n"], point["tokens"]) == (run.path, 2, 20)
     assert point["accuracy"] == pytest.approx((5 / 6 + 1 / 2) / 2)
-    assert main(["report", run.path, f"{run.path}/"]) == 0
+    assert main(["report", run.path, f"{run.path}/", "--full"]) == 0
     for text in (capsys.readouterr().out, run.folder.read("report.html").decode()):
         assert "66.7%" in text and "2 problems, 0 failed, 0.0% of samples unscored" in text
         assert "oracle bins" in text and "simulated" not in text

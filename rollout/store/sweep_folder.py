@@ -1,0 +1,22 @@
+"""A sweep's folder holds a run for each of its settings."""
+
+from rollout.store.folder import Folder
+from rollout.store.run import Run
+from rollout.store.run_as_input import is_run
+
+RUNS = "runs"
+
+
+def stored_runs(path: str) -> list[Run]:
+    """The run in this folder, or those that a sweep has begun in it, or none."""
+    if is_run(path):
+        return [Run(path)]
+    if path.startswith(("hf://", "http://", "https://")) or "*" in path:
+        return []
+    folder = Folder(path)
+    return [Run(url) for name in folder.names(RUNS, "") if is_run(url := f"{folder.url}/{name}")]
+
+
+def runs_in(path: str) -> list[Run]:
+    """As `stored_runs`, but a folder with none is refused."""
+    return stored_runs(path) or [Run(path)]
