@@ -91,6 +91,11 @@ class Runtime:
     def __exit__(self, *error: object) -> None:
         self.close()
 
+    @property
+    def is_connected(self) -> bool:
+        """Whether a run would start without waiting for Ray."""
+        return self._host is not None
+
     def has_gpus(self) -> bool:
         if self._local:
             return has_cuda()

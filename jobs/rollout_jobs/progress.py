@@ -11,6 +11,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
+from rollout.config.run import GENERATOR_ROLES
 from rollout_actors.driver.driver import Progress
 from rollout_actors.driver.rates import TokenRates
 from rollout_jobs.console import Console
@@ -20,11 +21,15 @@ if TYPE_CHECKING:
     from rollout.training.output import TrainingProgress
 
 _LINE_SECONDS = 10.0
+_TELLING_SHARE, _TELLING_PROBLEMS = 0.05, 20
+"""Before that much is done, a time left would only mislead."""
 
 
 class ProgressDisplay:
-    def __init__(self, simulated: bool) -> None:
-        self._simulated = simulated
+    def __init__(self, simulated: bool, samples: int | None = None) -> None:
+        """`samples` is how many are to be generated, where the strategy fixes that."""
+        self._simulated, self._samples = simulated, samples
+        self._began = time.monotonic()
         self._console = Console(stderr=True, soft_wrap=True)
         self._live = Live(console=self._console, transient=True, auto_refresh=False)
         self._shown = contextlib.ExitStack()
@@ -48,7 +53,10 @@ class ProgressDisplay:
         self._measure(now, progress)
         lines = [", ".join(parts) for parts in self._describe(now, progress) if parts]
         if self._console.is_terminal:
-            bar = ProgressBar(progress.total, progress.done + progress.failed, width=60)
+            done = max(
+                (progress.done + progress.failed) / (progress.total or 1), self._drawn(progress)
+            )
+            bar = ProgressBar(1, done, width=60, pulse=bool(_loading(progress)))
             self._live.update(Group(bar, Text("\n" + "\n".join(lines))), refresh=True)
         elif now - self._printed >= _LINE_SECONDS:
             self._printed = now
@@ -56,17 +64,24 @@ class ProgressDisplay:
 
     def _measure(self, now: float, progress: Progress) -> None:
         self._token_rates = self._rates.update(now, progress)
-        if self._first_work is None or any(pool.loading for pool in progress.pools.values()):
+        if self._first_work is None or _loading(progress):
             self._first_work = (now, progress)  # Loading says nothing of the time left.
+
+    def _drawn(self, progress: Progress) -> float:
+        """The share of the samples that are done, or 0 where their number is not fixed."""
+        return min(_samples(progress) / self._samples, 1) if self._samples else 0
 
     def _seconds_left(self, now: float, progress: Progress) -> float | None:
         assert self._first_work is not None
         began, at_first = self._first_work
         earlier, tally = at_first.done + at_first.failed, progress.tally
         worked: float = progress.done + progress.failed - earlier
-        if worked <= 0:
-            return None
         work = progress.total - earlier
+        if drawn := self._drawn(progress):
+            share = max(drawn, worked / (work or 1))
+            return (1 - share) * (now - began) / share if share >= _TELLING_SHARE else None
+        if worked < max(min(_TELLING_PROBLEMS, work * _TELLING_SHARE), 1):
+            return None
         if tally.generated_tokens:  # Many problems are part done, and their tokens show how far.
             by_tokens = progress.tokens * tally.problems / tally.generated_tokens
             worked = max(worked, min(by_tokens, (worked + 3 * work) / 4))
@@ -77,14 +92,18 @@ class ProgressDisplay:
         problems = [f"{progress.done:,} of {progress.total:,} problems"]
         if progress.failed:
             problems.append(f"{progress.failed:,} failed")
+        if progress.tokens:
+            of = f" of {self._samples:,}" if self._samples else ""
+            problems += [f"{_samples(progress):,}{of} samples", f"{progress.tokens:,} tokens"]
+        problems.append(f"{timedelta(seconds=round(now - self._began))} spent")
         if (left := self._seconds_left(now, progress)) is not None:
-            problems.append(f"{timedelta(seconds=round(left))} left")
+            problems.append(f"about {timedelta(seconds=round(left))} left")
         if self._simulated:
             problems.append("simulated")
 
-        pools = []
+        pools = [f"loading the {role}" for role in _loading(progress)]
         for role, pool in progress.pools.items():
-            if role != "grader":
+            if role != "grader" and not pool.loading:
                 replicas = f"{pool.ready} ready"
                 if pool.starting:
                     replicas += f" + {pool.starting} starting"
@@ -102,6 +121,17 @@ class ProgressDisplay:
         if labels := tally.good_steps + tally.bad_steps:
             quality.append(f"{labels:,} step labels ({tally.good_steps / labels:.0%} good)")
         return [problems, pools, quality]
+
+
+def _loading(progress: Progress) -> list[str]:
+    if not progress.pools:
+        return ["models"]
+    return [role for role, pool in progress.pools.items() if pool.loading]
+
+
+def _samples(progress: Progress) -> int:
+    pools = (progress.pools.get(role) for role in GENERATOR_ROLES)
+    return sum(sum(pool.served) for pool in pools if pool)
 
 
 class TrainingDisplay:

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import os
 import signal
 import sys
 import threading
@@ -12,6 +13,7 @@ from rollout.config.settings import from_python
 from rollout.errors import RunStopped
 from rollout.runs.first_prompt import first_prompt
 from rollout.runs.prepare import Prepared, prepare, read_run
+from rollout.store.manifest import read_manifest
 from rollout.store.run import Run
 from rollout_actors.driver.driver import Driver
 from rollout_actors.protocol import GC_ALLOCATIONS
@@ -25,8 +27,13 @@ if TYPE_CHECKING:
 class TerminalRuntime(Runtime):
     def execute(self, prepared: Prepared) -> str | None:
         with _quiet_output(), _collecting_seldom():
+            display = ProgressDisplay(prepared.writer.manifest.simulated, _samples_due(prepared))
+            if prepared.todo.remaining and not self.is_connected:
+                print(
+                    "joining Ray" if os.environ.get("RAY_ADDRESS") else "starting Ray",
+                    file=sys.stderr,
+                )
             execution = self.start(prepared)
-            display = ProgressDisplay(prepared.writer.manifest.simulated)
             with _interrupting(execution.driver), display:
                 return execution.wait(display.update)
 
@@ -50,6 +57,16 @@ def run_to_end(arguments: Sequence[str], settings: Mapping[str, Any]) -> Run:
         if stopped := runtime.execute(prepared):
             raise RunStopped(stopped)
     return Run(prepared.writer.folder.url)
+
+
+def _samples_due(prepared: Prepared) -> int | None:
+    """Known only where every problem gets n, and none comes from a journal or an earlier run."""
+    strategy, todo = prepared.config.strategy, prepared.todo
+    structure = strategy.structure()
+    is_fixed = structure.independent in ("sample", "chain") and not structure.labels_steps
+    if not is_fixed or prepared.stage != "generate" or prepared.reuse:
+        return None
+    return None if read_manifest(prepared.writer.folder) else todo.remaining * strategy.n
 
 
 def _quiet_output() -> contextlib.AbstractContextManager[object]:
