@@ -90,12 +90,7 @@ class Replica:
 
     async def _serve(self, ticket: int, request: Request[Any]) -> None:
         try:
-            whole = _whole(request)
-            result = await self._engine.run(whole)
-            if self._checks_results:
-                result = checked_result(whole, result)
-            if isinstance(request, SharedScoreRequest):
-                result = result.without(whole.known)
+            result = await served(self._engine, request, self._checks_results)
         except asyncio.CancelledError as error:
             if ticket in self._running:
                 result = Fault(Exception, "the engine cancelled the request")
@@ -130,11 +125,17 @@ class Replica:
         return Ready(checked_capacity(self._engine.capacity), parameters)
 
 
-def _whole(request: Request[Any]) -> Any:
-    """An engine gets plain values, whatever the request shared on its way."""
+async def served(engine: Engine[Any, Any], request: Request[Any], check: bool = True) -> Any:
+    """An engine gets and gives plain values, whatever a request and its result share on the way."""
+    whole: Any = request
     if isinstance(request, GenerateRequest) and isinstance(request.prefix, SharedPrefix):
-        return replace(request, prefix=request.prefix.whole())
-    return request.whole() if isinstance(request, SharedScoreRequest) else request
+        whole = replace(request, prefix=request.prefix.whole())
+    elif isinstance(request, SharedScoreRequest):
+        whole = request.whole()
+    result = await engine.run(whole)
+    if check:
+        result = checked_result(whole, result)
+    return result.without(whole.known) if isinstance(request, SharedScoreRequest) else result
 
 
 def _build(spec: Spec, folder: Path | None) -> Engine[Any, Any]:

@@ -102,7 +102,8 @@ def test_a_step_runs_through_the_reasoning_and_is_never_empty():
 
 def test_a_pause_in_the_reasoning_has_the_key_that_format_1_gave_it():
     says = {"0/0": "<think>a\n\n", "0/1": "b</think>", "0/2": "\n\n", "0/3": "one\n\n"}
-    outcome = solve(*ONE_STEP, says=says | {"0.0/0": boxed(7)}, scores={"one": 0.5, boxed(7): 0.6})
+    says["0.0/0"], scores = boxed(7), {"one": 0.5, boxed(7): 0.6}
+    outcome = solve(*ONE_STEP, "generator.stop_loops=false", says=says, scores=scores)
     assert outcome.rows["0"].request_key == "f4a376f395f4a575617f195ff4e21b4c"
 
 
