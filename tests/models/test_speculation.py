@@ -40,6 +40,11 @@ def test_it_is_off_by_default_and_yields_to_engine_args_and_may_change_on_resume
     assert identity(ON) == identity(GeneratorConfig("m"))
 
 
+def test_min_p_turns_it_off(tmp_path, caplog):
+    assert methods(GeneratorConfig("m", speculation=True, min_p=0.1), tmp_path) == []
+    assert "min_p" in caplog.text
+
+
 @pytest.mark.parametrize("accepted", ["mtp", "suffix", None])
 def test_each_refusal_is_logged_and_the_next_method_is_tried(tmp_path, caplog, accepted):
     tried = []

@@ -31,8 +31,12 @@ def start_speculating(
 
 def methods(config: ModelConfig, folder: Path) -> list[str]:
     """The best first. A `speculative_config` in `engine_args` is used as it is."""
-    wanted = isinstance(config, GeneratorConfig) and config.speculation
-    if not wanted or "speculative_config" in config.engine_args:
+    if not isinstance(config, GeneratorConfig) or not config.speculation:
+        return []
+    if "speculative_config" in config.engine_args:
+        return []
+    if config.min_p:  # vLLM 0.32 would start, and then refuse every request.
+        log.warning("%s goes without speculation, because min_p is set", config.model)
         return []
     return ["mtp", "suffix"] if _has_mtp_head(folder) else ["suffix"]
 
