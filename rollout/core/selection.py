@@ -84,5 +84,5 @@ def _score(sample: Sample) -> float:
 
 def _rank(sample: Sample) -> tuple[float, float]:
     """Under `min`, siblings often share their worst step, and the newest must tell them apart."""
-    newest = sample.step_scores[-1] if sample.step_scores else 0.0
+    newest = sample.last_step_score or 0.0
     return _score(sample) if sample.rank_score is None else sample.rank_score, newest

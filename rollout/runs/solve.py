@@ -20,7 +20,7 @@ from rollout.core.sample import Sample
 from rollout.errors import RequestError, RolloutError
 from rollout.grading.graders import grader_identity
 from rollout.runs.gold_check import is_left_to_judge
-from rollout.store.schema import Record, to_table
+from rollout.store.schema import Record, to_shard
 from rollout.strategies import find_strategy
 
 log = logging.getLogger("rollout")
@@ -83,7 +83,7 @@ class Solver:
             if sample.verdict == "unanswered" and (sample.may_be_cut_off or not sample.finished):
                 sample.correct = None  # It might have gone on to the right answer.
         if self._is_users:  # A field of the wrong type would stop the writer.
-            to_table([Record(task.problem, samples)])
+            to_shard([Record(task.problem, samples)])
         return samples
 
     def _judging(self, task: Task, calls: Calls, tree: Tree) -> Judging:

@@ -34,6 +34,7 @@ from rollout_actors.local import LocalHost
 from rollout_actors.notices import Notices
 from rollout_actors.protocol import GC_ALLOCATIONS, Batch, Collected, Fault, Ready, ReplicaLost
 from rollout_actors.scheduler import SchedulerReport
+from rollout_actors.wire import Receiver, Sender
 
 _CLOSE_SECONDS = 15.0
 _LOG_SECONDS = 20.0
@@ -49,6 +50,7 @@ class Replica(replica.Replica):
         gc.set_threshold(GC_ALLOCATIONS)
         super().__init__(spec)
         self._notices = Notices()
+        self._receiver = Receiver()
         for handler in (self._notices, logging.StreamHandler()):
             logging.getLogger("rollout").addHandler(handler)
 
@@ -57,7 +59,7 @@ class Replica(replica.Replica):
         return ray.get_runtime_context().get_node_id(), ray_private.own_log_path()
 
     async def submit_pickled(self, mail: bytes) -> None:
-        await self.submit(*pickle.loads(mail))
+        await self.submit(*self._receiver.loads(mail))
 
     async def collect_pickled(self) -> bytes:
         collected = await self.collect()
@@ -104,6 +106,7 @@ class RayReplica:
         placement = _on(node) if node else "DEFAULT" if gpus else "SPREAD"
         self._actor = _REPLICA.options(num_gpus=gpus, scheduling_strategy=placement).remote(spec)
         self._whereabouts = self._actor.whereabouts.remote()
+        self._sender = Sender()
 
     async def start(self) -> Ready | Fault:
         ready: Ready | Fault = await self._reply(self._actor.start.remote())
@@ -116,7 +119,8 @@ class RayReplica:
         return int(await self._reply(self._actor.loading.remote()))
 
     async def submit(self, requests: Batch, cancelled: Sequence[int]) -> None:
-        await self._reply(self._actor.submit_pickled.remote(pickle.dumps((requests, cancelled))))
+        mail = self._sender.dumps((requests, cancelled))
+        await self._reply(self._actor.submit_pickled.remote(mail))
 
     async def collect(self) -> Collected:
         collected: Collected = pickle.loads(await self._reply(self._actor.collect_pickled.remote()))
