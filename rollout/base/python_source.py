@@ -1,6 +1,8 @@
 """Reads Python that nobody has vouched for, and never runs it."""
 
 import ast
+import builtins
+import symtable
 import threading
 import warnings
 
@@ -24,6 +26,18 @@ def read_names(tree: ast.AST) -> set[str]:
     """In any scope."""
     names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
     return {name.id for name in names if isinstance(name.ctx, ast.Load)}
+
+
+def undefined_names(source: str) -> set[str]:
+    """The global names that valid source reads and never binds."""
+    with _PARSING, warnings.catch_warnings(action="ignore"):
+        module = symtable.symtable(source, "source", "exec")
+    tables, used = [module], set()
+    for table in tables:
+        tables.extend(table.get_children())
+        used |= {symbol.get_name() for symbol in table.get_symbols() if symbol.is_global()}
+    bound = {symbol.get_name() for symbol in module.get_symbols() if symbol.is_local()}
+    return used - bound - set(dir(builtins))
 
 
 def bound_names(statement: ast.stmt) -> set[str]:

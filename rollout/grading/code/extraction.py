@@ -1,13 +1,11 @@
 """Finds the program in a response, among drafts, usage examples and their output."""
 
 import ast
-import builtins
 import re
-import symtable
 import textwrap
 from collections.abc import Collection
 
-from rollout.base.python_source import DEFINITIONS, bound_names, parsed, read_names
+from rollout.base.python_source import DEFINITIONS, bound_names, parsed, read_names, undefined_names
 
 _FENCE = re.compile(
     r"""
@@ -42,7 +40,10 @@ def find_program(response: str, finished: bool, names: Collection[str]) -> str |
     if not blocks:
         return None
     main = _main_block(blocks, names)
-    return _with_borrowed(main, [block for block in blocks if block is not main], names)
+    try:
+        return _with_borrowed(main, [block for block in blocks if block is not main], names)
+    except RecursionError:  # Python compiles deeper expressions than it can write out again.
+        return main
 
 
 def as_whole_program(program: str, prelude: str, names: Collection[str]) -> str:
@@ -148,22 +149,11 @@ def _with_borrowed(main: str, others: list[str], names: Collection[str]) -> str:
     latest = {name: statement for statement in offered for name in bound_names(statement)}
     borrowed: list[ast.stmt] = []
     defined = {name for statement in tree.body for name in bound_names(statement)}
-    wanted = (_undefined(main) | set(names)) - defined
+    wanted = (undefined_names(main) | set(names)) - defined
     while wanted := wanted & latest.keys():
         statement = latest.pop(min(wanted))
         if statement not in borrowed:
             borrowed.append(statement)
-            wanted |= _undefined(ast.unparse(statement)) - defined
+            wanted |= undefined_names(ast.unparse(statement)) - defined
     parts = [ast.unparse(statement) for statement in offered if statement in borrowed]
     return "\n\n".join([*parts, main])
-
-
-def _undefined(source: str) -> set[str]:
-    """The global names that valid source reads and never binds."""
-    module = symtable.symtable(source, "source", "exec")
-    tables, used = [module], set()
-    for table in tables:
-        tables.extend(table.get_children())
-        used |= {symbol.get_name() for symbol in table.get_symbols() if symbol.is_global()}
-    bound = {symbol.get_name() for symbol in module.get_symbols() if symbol.is_local()}
-    return used - bound - set(dir(builtins))

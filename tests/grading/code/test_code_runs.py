@@ -5,14 +5,14 @@ import pytest
 from rollout.config.grader import GraderConfig
 from rollout.errors import UsageError
 from rollout.grading.outputs_file import grade_file
-from tests.support.local import prepared, run_locally
+from tests.support.local import prepared, rows, run_locally
 
 ROW = {"prompt": "Add.", "test_list": ["assert add(1, 2) == 3"]}
 SETTINGS = ("grader.name=code", "grader.packages=[]", "generator.engine=simulated")
 
 
-def saved(folder, rows):
-    (folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+def saved(folder, lines):
+    (folder / "rows.jsonl").write_text("\n".join(map(json.dumps, lines)))
     return str(folder / "rows.jsonl")
 
 
@@ -32,8 +32,16 @@ def test_a_file_with_no_tests_is_refused_before_the_run(tmp_path):
 
 def test_a_file_of_outputs_is_graded(tmp_path):
     outputs = ("def add(a, b): return a + b", "def add(a, b): return a * b")
-    rows = [*(ROW | {"output": text} for text in outputs), {"output": outputs[0]}]
+    lines = [*(ROW | {"output": text} for text in outputs), {"output": outputs[0]}]
     graded = []
-    grade_file(saved(tmp_path, rows), GraderConfig("code", packages=()), graded.append)
+    grade_file(saved(tmp_path, lines), GraderConfig("code", packages=()), graded.append)
     assert [row.verdict for row in graded] == ["correct", "wrong", "error"]
     assert "assert add(1, 2) == 3" in graded[1].values["feedback"]
+
+
+def test_a_revision_is_shown_why_its_attempt_failed(tmp_path):
+    revising = ("name=revision", "feedback=true", "chains=1", "length=2")
+    settings = [f"problems.path={saved(tmp_path, [ROW])}", *(f"strategy.{s}" for s in revising)]
+    first, second = rows(run_locally(tmp_path / "run", *settings, *SETTINGS))
+    assert first["correct"] is False
+    assert first["feedback"] in str(second["prompt"])

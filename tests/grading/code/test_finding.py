@@ -1,0 +1,28 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rollout.grading.code.extraction import as_whole_program, example_line, find_program
+
+PROGRAM = "def add(a, b):\n    return a + b"
+PROSE = ["Here is how it works.", "Call `add(1, 2)` to try it:", "1. It returns (a + b).", ""]
+ASIDES = ["print(add(1, 2))", ">>> add(1, 2)\n3", "3", "assert add(1, 1) == 2", "x = input()"]
+AROUND = st.lists(
+    st.sampled_from(PROSE)
+    | st.builds("```{}\n{}\n```".format, st.sampled_from(["", "python"]), st.sampled_from(ASIDES))
+)
+PIECES = [PROGRAM, "```", "```python", "~~~", "\n", "    ", "return", "(", "\0", "\ud800", "'\\d'"]
+
+
+@given(AROUND, AROUND)
+def test_no_prose_or_example_around_a_program_changes_what_is_found(before, after):
+    response = "\n".join([*before, f"```python\n{PROGRAM}\n```", *after])
+    assert find_program(response, True, {"add"}) == PROGRAM
+
+
+@given(st.lists(st.sampled_from(PIECES)).map("".join), st.booleans())
+def test_any_text_gives_some_code_or_none(response, finished):
+    program = find_program(response, finished, {"add"})
+    if program is not None:
+        assert program.strip()
+        whole = as_whole_program(program, 'def add(a, b):\n    """Add."""', {"add"})
+        assert (example_line(whole, {"add"}) or 0) <= whole.count("\n") + 1
