@@ -1,9 +1,11 @@
 """Runs that differ only in their budget, and so make one curve."""
 
+import re
 from collections.abc import Sequence
 
 from rollout.store.run import Run
 
+_NUMBER = re.compile(r"\d+")
 _BUDGET_KEYS = ("strategy.n", "strategy.chains")
 
 
@@ -19,8 +21,17 @@ def family_names(runs: Sequence[Run], names: Sequence[str]) -> list[str]:
     named = list(names)
     for first, *others in families:
         for place in (first, *others) if others else ():
-            named[place] = f"{names[first]} to {names[others[-1]]}"
+            named[place] = _joined([names[each] for each in (first, *others)])
     return named
+
+
+def _joined(names: Sequence[str]) -> str:
+    """`beam-4` and `beam-16` give `beam-*`. Names that differ in more than numbers give a range."""
+    numbers = [_NUMBER.findall(name) for name in names]
+    if len({_NUMBER.sub("*", name) for name in names}) > 1:
+        return f"{names[0]} to {names[-1]}"
+    shared = (each[0] if len(set(each)) == 1 else "*" for each in zip(*numbers, strict=True))
+    return _NUMBER.sub(lambda _: next(shared), names[0])
 
 
 def _continues(run: Run, smaller: Run) -> bool:

@@ -166,6 +166,8 @@ def _lay_out(
         legend = (_LEFT + column * width, _BOTTOM + 66 + 20 * row)
         shape = _SHAPES[place % len(_SHAPES)]
         placed.append(replace(line, name=name, marks=marks, legend=legend, shape=shape))
+    if any(mark.shift for mark in taken):
+        subtitle += "; marks that coincide are side by side"
     height = placed[-1].legend[1] + 18
     return Plot(title, subtitle, x_title, y_title, x.ticks, y.ticks, placed, height)
 

@@ -9,6 +9,7 @@ from rollout.analysis.scaling import METHODS, ORACLES, STOPPING
 from rollout.analysis.table import Table
 from rollout.base.printable import printable
 
+_INTERVALS = "Brackets hold 95% intervals. Costs are per problem."
 _LEAST_CAP = 8
 """Below this, a stopping rule has too little to save to be worth a row."""
 _SUBSAMPLED = {
@@ -22,7 +23,7 @@ _SUBSAMPLED = {
 def headline(report: Report) -> Iterator[Table]:
     """What a reader should see first."""
     if report.comparisons:
-        yield _compared(report)
+        yield _methods_compared(report) if len(report.runs) == 1 else _runs_compared(report)
     elif any(run.scores for run in report.runs):
         yield _scores(report)
     else:
@@ -70,45 +71,54 @@ def basis(report: Report, runs: Sequence[RunSummary]) -> str:
     return ", ".join(parts)
 
 
-def _compared(report: Report) -> Table:
-    by_flops, is_alone = report.compared_by == "flops", len(report.runs) == 1
+def _methods_compared(report: Report) -> Table:
+    def row(point: Point) -> list[str]:
+        is_one = (point.method, point.n) == ("majority", 1)
+        method = "one sample" if is_one else METHODS[point.method]
+        return [method, f"{point.n:,}", _count(point.tokens), _accuracy(point)]
+
+    name, comparisons = label(report.runs[0]), report.comparisons
+    header = ["Method", "n", "Tokens", "Accuracy"]
+    note = f"{basis(report, report.runs)}. {_INTERVALS}"
+    if any(comparison.point.method in ORACLES for comparison in comparisons):
+        note += " An oracle counts a problem if any sample is right, which takes the gold."
+    if not any(comparison.baseline for comparison in comparisons):
+        return Table(f"Accuracy of {name}", header, [row(c.point) for c in comparisons], note)
+    rows = [[*row(comparison.point), _gain(comparison)] for comparison in comparisons]
+    return Table(f"What more samples bought in {name}", [*header, "Gain, points"], rows, note)
+
+
+def _runs_compared(report: Report) -> Table:
+    by_flops = report.compared_by == "flops"
+    all_simulated = all(run.simulated for run in report.runs)  # The title then says so for all.
 
     def cost(point: Point) -> str:
         return _flops(point.flops) if by_flops else _count(point.tokens)
 
     def row(comparison: Comparison) -> list[str]:
         point, baseline = comparison.point, comparison.baseline
-        method = "one sample" if (point.method, point.n) == ("majority", 1) else None
-        cells = [method or METHODS[point.method], f"{point.n:,}", cost(point), _accuracy(point)]
-        gain = _gain(comparison) if baseline else "-"
-        if is_alone:
-            return [*cells, gain]
-        beside = f"n={baseline.n:,}, {cost(baseline)}" if baseline else "baseline"
-        return [label(report.summary(point.run)), *cells, beside, gain]
+        run = report.summary(point.run)
+        name = printable(run.name) if all_simulated else label(run)
+        at = f"{cost(baseline)} (n={baseline.n:,})" if baseline else "-"
+        return [name, cost(point), _accuracy(point), _gain(comparison), at]
 
-    header = ["Method", "n", "FLOPs" if by_flops else "Tokens", "Accuracy"]
-    rows = [row(comparison) for comparison in report.comparisons]
-    note = f"{basis(report, report.runs)}. Costs are per problem. Brackets hold 95% intervals"
-    first = label(report.summary(report.comparisons[0].point.run))
-    if not is_alone:
-        unit = "FLOPs" if by_flops else report.compared_by
-        note += f". A difference is paired, with the baseline at its budget nearest in {unit}."
-        header = ["Run", *header, "Baseline at", "Difference, points"]
-        return Table(f"Each run beside {first}", header, rows, note, labels=2)
-    if any(comparison.point.method in ORACLES for comparison in report.comparisons):
-        note += ". An oracle counts a problem if any sample is right, which takes the gold"
-    if not any(comparison.baseline for comparison in report.comparisons):
-        return Table(f"Accuracy of {first}", header, [cells[:-1] for cells in rows], f"{note}.")
-    return Table(
-        f"What more samples bought in {first}", [*header, "Gain, points"], rows, f"{note}."
+    first = report.comparisons[0].point
+    unit = "FLOPs" if by_flops else "Tokens"
+    header = ["Run", unit, "Accuracy", "Difference, points", "Baseline's cost"]
+    note = (
+        f"{basis(report, report.runs)}. {_INTERVALS} Each run selects in its own way. A difference "
+        f"is paired, against the first run's {METHODS[first.method]} at its budget that is nearest "
+        f"in {'FLOPs' if by_flops else report.compared_by}."
     )
+    title = f"Each run beside {label(report.summary(first.run))}"
+    return Table(title, header, list(map(row, report.comparisons)), note)
 
 
 def _gain(comparison: Comparison) -> str:
-    mean, low, high = (
-        100 * (x or 0) for x in (comparison.difference, comparison.low, comparison.high)
-    )
-    return f"{mean:+z.1f} [{low:+z.1f}, {high:+z.1f}]"
+    if comparison.difference is None or comparison.low is None or comparison.high is None:
+        return "-"
+    interval = f"[{100 * comparison.low:+z.1f}, {100 * comparison.high:+z.1f}]"
+    return f"{100 * comparison.difference:+z.1f} {interval}"
 
 
 def _scores(report: Report) -> Table:
@@ -128,7 +138,7 @@ def _results(report: Report) -> Table:
         for name, p in _largest(report)
         if p.method not in STOPPING or p.n >= _LEAST_CAP
     ]
-    note = f"{basis(report, report.runs)}. Brackets hold 95% intervals. Costs are per problem."
+    note = f"{basis(report, report.runs)}. {_INTERVALS}"
     if any(point.flops is None and point.tokens for point in report.curves):
         note += " FLOPs need token counts and model sizes; --parameters gives the sizes."
     header = ["Run", "Method", "n", "Accuracy", "Tokens", "FLOPs"]

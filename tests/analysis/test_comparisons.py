@@ -31,7 +31,7 @@ def report(tmp_path):
 def test_runs_that_differ_only_in_budget_make_one_curve(report):
     plot = accuracy_plot(report, report.runs, "tokens")
     assert {line.name: len(line.marks) for line in plot.series} == {
-        "beam4 to beam16 (simulated): as selected": 3,
+        "beam* (simulated): as selected": 3,
         "hot (simulated): as selected": 1,
         "sampled: majority vote": 6,
     }
