@@ -76,8 +76,9 @@ def install(requirement, folder):
 
 @pytest.fixture(scope="module")
 def wheel_file(tmp_path_factory):
+    """Built from the source archive, as an index's would be."""
     folder = tmp_path_factory.mktemp("dist")
-    call(sys.executable, "-m", "build", "--wheel", "--outdir", folder, ROOT, cwd=folder)
+    call(sys.executable, "-m", "build", "--outdir", folder, ROOT, cwd=folder)
     [file] = folder.glob("*.whl")
     return file
 
@@ -149,6 +150,18 @@ def test_the_wheel_installs_only_packages_of_our_own_name(wheel_file):
     tops = {name.partition("/")[0] for name in zipfile.ZipFile(wheel_file).namelist()}
     packages = {name for name in tops if not name.endswith(".dist-info")}
     assert packages == {"rollout", "rollout_actors", "rollout_jobs"}
+
+
+def test_a_named_recipe_runs_from_a_wheel_and_can_be_shown_reported_and_exported(wheel, tmp_path):
+    def rollout(arguments):
+        return call(wheel / "rollout", *arguments.split(), cwd=tmp_path)
+
+    assert "Problems          4" in rollout("plan game24 generator.engine=simulated")
+    rollout("run beam generator.engine=simulated verifier.engine=simulated")
+    assert "Step 1" in rollout("show runs/beam")
+    assert "as selected" in rollout("report runs/beam")
+    rollout("export runs/beam --format sft --to data --messages")
+    assert (tmp_path / "data/train.parquet").exists()
 
 
 # Each case starts Ray. These cover every pair of an install, a way to start and a layout.

@@ -88,12 +88,12 @@ def _steps(sample: Sample, full: bool) -> Iterator[Text]:
 
 def _step_facts(sample: Sample, place: int) -> str:
     facts = []
+    rollouts = sample.step_rollouts and sample.step_rollouts[place]
     is_last = place == len(sample.steps) - 1  # Its one rollout is the solution itself.
     if sample.step_inferred and sample.step_inferred[place]:
         facts.append("inferred")
-    elif sample.step_rollouts and sample.step_successes and not is_last:
-        if rollouts := sample.step_rollouts[place]:
-            facts.append(f"{sample.step_successes[place]} of {rollouts} rollouts right")
+    elif rollouts and sample.step_successes and not is_last:
+        facts.append(f"{sample.step_successes[place]} of {rollouts} rollouts right")
     if sample.step_scores:
         facts.append(f"score {sample.step_scores[place]:.3g}")
     return _listed(facts)

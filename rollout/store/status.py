@@ -29,6 +29,8 @@ class Status:
     """Over the graded problems, by way of selecting."""
     solutions: int
     cut_off_rate: float | None
+    looped_rate: float | None
+    """Part of those that were cut off."""
     unanswered_rate: float | None
     undecided_rate: float | None
     duplicate_rate: float | None
@@ -80,6 +82,7 @@ class Status:
             state = "failed problems"
         else:
             state = "complete"
+        finds_answers = manifest.config["grader"]["name"] not in ("none", "judge")
         return cls(
             run=url,
             strategy=manifest.config["strategy"]["name"],
@@ -94,7 +97,8 @@ class Status:
             accuracy=_accuracy(tally),
             solutions=tally.solutions,
             cut_off_rate=_rate(tally.cut_off, tally.solutions),
-            unanswered_rate=_rate(tally.unanswered, tally.solutions),
+            looped_rate=_rate(tally.looped, tally.solutions),
+            unanswered_rate=_rate(tally.unanswered, tally.solutions) if finds_answers else None,
             undecided_rate=_rate(tally.undecided, tally.solutions),
             duplicate_rate=_rate(tally.duplicates, tally.solutions),
             unscored_rate=_rate(tally.unscored, tally.scored + tally.unscored),

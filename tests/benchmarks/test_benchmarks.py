@@ -1,5 +1,6 @@
 """Each benchmark still runs, at a tiny size. No time is judged."""
 
+import asyncio
 import importlib
 import json
 import re
@@ -9,7 +10,7 @@ from unittest import mock
 
 import pytest
 
-from benchmarks import adaptive, compute_optimal, record_tree, report
+from benchmarks import adaptive, compute_optimal, quota, record_tree, report
 from rollout_actors.cluster.connection import connect
 from tests.support.cluster import user_environment
 from tests.support.local import simulate
@@ -50,6 +51,15 @@ def test_the_scheduler_and_the_ray_loop_generate_the_same_tokens(benchmark, clus
     assert work(output) == {"rollout": 40, "ray-loop": 40}
     ours, theirs = re.findall(r"; ([\d,]+) tokens", output)
     assert ours == theirs
+
+
+def test_code(benchmark, data):
+    assert work(benchmark("code", "--limit 8")) == {"rollout": 8, "fresh": 8}
+
+
+def test_a_quota_of_one_spends_a_third_of_the_tokens_on_recorded_samples(data):
+    full, spent = asyncio.run(quota.tokens_of(data / "votes/aime2024_Qwen3-14B.jsonl"))
+    assert full > 3 * spent
 
 
 def test_session(benchmark, cluster):

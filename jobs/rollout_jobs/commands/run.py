@@ -1,6 +1,7 @@
 """`rollout run`."""
 
 import logging
+import shlex
 from argparse import ArgumentParser, Namespace
 
 from rollout_jobs.commands.options import RUN_SETTINGS, add_settings
@@ -27,4 +28,7 @@ def main(options: Namespace) -> int:
         return sweep.main(Namespace(settings=options.settings, json=False))
     prepared = prepare(config, has_gpus=has_gpus)
     show_first_prompt(prepared)
-    return execute(prepared)
+    status = execute(prepared)
+    if not status:
+        log.warning("to see its samples: rollout show %s", shlex.quote(config.output or ""))
+    return status

@@ -97,6 +97,7 @@ def _rows(status: "Status") -> Iterator[tuple[str, str]]:
     yield "Solutions", f"{status.solutions:,}"
     rates = {
         "Cut off": status.cut_off_rate,
+        "Cut off in a loop": status.looped_rate or None,
         "Unanswered": status.unanswered_rate,
         "Undecided": status.undecided_rate,
         "Duplicates": status.duplicate_rate,
