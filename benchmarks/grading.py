@@ -27,10 +27,10 @@ def with_rollout(cases: list[Case]) -> tuple[float, list[bool]]:
     from rollout.config.grader import GraderConfig
     from rollout.core.grading import GradeRequest, Output
     from rollout.core.problem import Problem
-    from rollout.grading.grader import Grader
+    from rollout.grading.grader import GraderEngine
 
     async def grade_all() -> list[bool]:
-        grader = Grader(GraderConfig())
+        grader = GraderEngine(GraderConfig())
         requests = (GradeRequest(Problem("", "", gold), (Output(text),)) for gold, text in cases)
         labels = [bool((await grader.run(request))[0].correct) for request in requests]
         await grader.close()

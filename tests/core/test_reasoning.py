@@ -17,12 +17,12 @@ from rollout.core.reasoning import (
     join_reasoning,
     split_reasoning,
 )
-from rollout.grading.grader import Grader
+from rollout.grading.grader import GraderEngine
 
 
 def verdict(text, gold="7", problem="Why?"):
     async def main():
-        grader = Grader(GraderConfig())
+        grader = GraderEngine(GraderConfig())
         try:
             return await grader.run(GradeRequest(Problem("p", problem, gold), (Output(text),)))
         finally:

@@ -3,12 +3,12 @@ import asyncio
 import pytest
 
 from rollout.config.grader import GraderConfig
-from rollout.grading.grader import Grader
+from rollout.grading.grader import GraderEngine
 
 
 @pytest.fixture(scope="session")
 def math():
-    grader = Grader(GraderConfig())
+    grader = GraderEngine(GraderConfig())
     yield grader
     asyncio.run(grader.close())
 
@@ -18,7 +18,7 @@ def make_grader():
     made = []
 
     def make(name="math", **settings):
-        made.append(Grader(GraderConfig(name, **settings)))
+        made.append(GraderEngine(GraderConfig(name, **settings)))
         return made[-1]
 
     yield make

@@ -179,9 +179,9 @@ def test_children_and_their_helpers_end_with_a_killed_parent(tmp_path):
     report = tmp_path / "pids"
     script = f"""
 from rollout.config.grader import GraderConfig
-from rollout.grading.grader import Grader
+from rollout.grading.grader import GraderEngine
 from tests.support.grading import grade
-grade(Grader(GraderConfig("{USER}:obey")), "1", "report {report}")
+grade(GraderEngine(GraderConfig("{USER}:obey")), "1", "report {report}")
 """
     with subprocess.Popen([sys.executable, "-c", script]) as parent:
         try:

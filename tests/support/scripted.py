@@ -9,7 +9,7 @@ from rollout.core.generation import Completion
 from rollout.core.outcome import Failure, Task
 from rollout.core.problem import Problem
 from rollout.core.scoring import Scores
-from rollout.grading.grader import Grader
+from rollout.grading.grader import GraderEngine
 from rollout.loading.load import load
 from rollout.prompts import read_templates
 from rollout.runs.solve import Solver
@@ -57,7 +57,7 @@ def solve(*settings, says, scores=None, problem=PROBLEM):
     names = ("system", "solve", *config.strategy.needs().prompts)
     config = replace(config, prompts=read_templates(names, config.prompts))
     places = {hash63(f"{place} {config.seed} {problem.id}"): place for place in says}
-    outcome, grader = Outcome(), Grader(config.grader)
+    outcome, grader = Outcome(), GraderEngine(config.grader)
 
     async def serve(role, request):
         if role == "grader":
