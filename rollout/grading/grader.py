@@ -140,9 +140,6 @@ class GraderEngine:
             raise
 
 
-Grader = GraderEngine
-
-
 def _suspect(output: Output, problem: str) -> bool:
     """Whether the response holds a control token that nothing explains, and so may be thinking."""
     if output.special_token:

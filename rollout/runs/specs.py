@@ -6,6 +6,7 @@ from typing import Literal
 
 from rollout.config.generator import GeneratorConfig
 from rollout.config.grader import GraderConfig
+from rollout.config.judge import JudgeConfig
 from rollout.config.model import ModelConfig
 from rollout.config.run import RunConfig
 from rollout.config.verifier import VerifierConfig
@@ -43,6 +44,11 @@ class Spec:
             stall = longest_call_seconds(self.config) + _SPARE_SECONDS
             return ModelConfig(gpus=0, min_replicas=least, max_replicas=most, stall_seconds=stall)
         return self.config
+
+    @property
+    def takes_results(self) -> bool:
+        """Whether it works on what the generators wrote, so that they need not outrun it."""
+        return self.kind != "generator" or isinstance(self.config, JudgeConfig)
 
     @property
     def is_budgeted(self) -> bool:

@@ -66,6 +66,15 @@ def test_only_maths_is_asked_for_a_box():
     assert [name for name in GRADERS if "box" in default_prompt(GraderConfig(name))] == ["math"]
 
 
+@pytest.mark.parametrize(
+    ("name", "gold", "last"),
+    [("choice", "B", "B"), ("exact", "New York", "New York"), ("game24", None, "(10 - 4) * 5 - 6")],
+)
+def test_a_grader_reads_what_its_prompt_asks_for(make_grader, name, gold, last):
+    assert '"Answer:"' in default_prompt(GraderConfig(name))
+    assert grade(make_grader(name), gold, f"So.\n\nAnswer: {last}", problem="4 5 6 10").correct
+
+
 def test_a_run_has_the_prompt_and_the_checks_of_its_class(tmp_path, caplog):
     path = write_rows(tmp_path / "in.jsonl", [{"problem": "A?", "gold": "a"}, {"problem": "B?"}])
     settings = (f"problems.path={path}", f"grader.name={USER}:LastWord", "strategy.name=revision")

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from rollout.config.grader import GraderConfig
-from rollout.core.grading import GroupRequest, Output
-from rollout.errors import EngineDied, RequestError, UsageError
+from rollout.core.grading import Graded, GroupRequest, Output
+from rollout.errors import RequestError, UsageError
 from rollout.grading.graders import check_grader
 from tests.support.grading import boxed, grade, grading, groups
 
@@ -36,11 +36,11 @@ def has_ended(pid):
 
 
 def test_verdicts(math):
-    assert grade(math, "4", "#### 4") == ("4", "marker", "correct", True)
-    assert grade(math, "4", boxed(5)) == ("5", "box", "wrong", False)
-    assert grade(math, "4", "Hmm, I wonder") == (None, None, "unanswered", False)
-    assert grade(math, None, "Bo has 4 pens.") == ("4", "sentence", "no_gold", None)
-    assert grade(math, None, "") == (None, None, "no_gold", None)
+    assert grade(math, "4", "#### 4") == Graded("4", "marker", "correct", True)
+    assert grade(math, "4", boxed(5)) == Graded("5", "box", "wrong", False)
+    assert grade(math, "4", "Hmm, I wonder") == Graded(None, None, "unanswered", False)
+    assert grade(math, None, "Bo has 4 pens.") == Graded("4", "sentence", "no_gold", None)
+    assert grade(math, None, "") == Graded(None, None, "no_gold", None)
 
 
 def test_groups_are_numbered_by_first_appearance(math):
@@ -80,7 +80,7 @@ def test_bombs_cost_only_their_own_verdicts(make_grader):
         await asyncio.sleep(0.05)
         assert (await grader.run(grading("2", "#### 2")))[0].correct
         assert not bombs.done()
-        assert {one[0][2:] for one in await bombs} == {("timeout", None)}
+        assert {one[0][2:4] for one in await bombs} == {("timeout", None)}
         assert [one.verdict for one in await bystanders] == ["correct"] + ["wrong"] * 5
         pool = children() - before
         outputs = [Output(boxed(answer)) for answer in [TOWER, *innocent, "2", TOWER]]
@@ -134,16 +134,16 @@ def test_cancelling_one_request_spares_another_that_shares_its_comparison(math):
 def test_a_users_function_sees_the_answer_and_the_row(make_grader):
     grader = make_grader(f"{USER}:within_tolerance")
     row = '{"tolerance": 0.5}'
-    assert grade(grader, "3", "#### 3.4", row=row) == ("3.4", "marker", "correct", True)
+    assert grade(grader, "3", "#### 3.4", row=row) == Graded("3.4", "marker", "correct", True)
     assert grade(grader, "3", "#### 3.6", row=row).verdict == "wrong"
-    assert grade(grader, "3", "", row=row).verdict == "unanswered"
+    assert grade(grader, "3", "", row=row).verdict == "wrong"
     assert groups(grader, "#### 0.5", "#### 1/2") == [0, 0]
 
 
 def test_a_users_function_may_print_abstain_or_fail(make_grader, capfd):
     grader = make_grader(f"{USER}:obey")
     assert grade(grader, None, "<think>raise</think>print").correct is True
-    assert grade(grader, "1", "abstain")[2:] == ("undecided", None)
+    assert grade(grader, "1", "abstain")[2:4] == ("undecided", None)
     for text, cause in [
         ("raise width", r"KeyError: 'width' \(user_graders.py, line \d+\)"),
         ("score", "returned a value of type float"),
@@ -193,7 +193,7 @@ grade(GraderEngine(GraderConfig("{USER}:obey")), "1", "report {report}")
 
 def test_a_child_finds_modules_on_the_parents_path(make_grader, tmp_path, monkeypatch):
     (tmp_path / "my_grader.py").write_text("def grade(attempt):\n    return attempt.finished\n")
-    with pytest.raises(EngineDied, match="cannot load"):
+    with pytest.raises(UsageError, match="cannot load"):
         grade(make_grader("my_grader:grade"), "1", "")
     monkeypatch.syspath_prepend(tmp_path)
     assert grade(make_grader("my_grader:grade"), "1", "").correct
@@ -207,7 +207,6 @@ def test_a_child_finds_modules_on_the_parents_path(make_grader, tmp_path, monkey
         (f"{USER}:missing", "cannot load"),
         (f"{USER}:os", "cannot call"),
         (f"{USER}:two_arguments", "cannot call"),
-        (f"{USER}:asynchronous", "is async"),
     ],
 )
 def test_a_bad_name_is_refused(name, message):

@@ -50,9 +50,5 @@ def two_arguments(output, gold):
     return output == gold
 
 
-async def asynchronous(attempt):
-    return True
-
-
 def abstain_on_odd(attempt):
     return None if int(attempt.answer) % 2 else attempt.answer == attempt.gold

@@ -1,16 +1,15 @@
 """A later release adds keys and changes defaults, and a stored run is as it was."""
 
 from dataclasses import dataclass, fields
-from types import SimpleNamespace
 
 import pytest
 
-import rollout.prompts
 from rollout.config.fields import added
 from rollout.config.fingerprint import identity
 from rollout.config.generator import GeneratorConfig
 from rollout.config.strategy import StrategyConfig
 from rollout.errors import UsageError
+from rollout.grading.tasks.math import Math
 from rollout.strategies import beam
 from rollout.strategies.beam import BeamConfig
 from tests.support.local import SIMULATED, execute, prepared, rows, simulate
@@ -19,7 +18,7 @@ BEAM = ("strategy.name=beam", "verifier.engine=simulated")
 
 
 @pytest.fixture
-def upgrade(monkeypatch, tmp_path):
+def upgrade(monkeypatch):
     """Calling it changes the default temperature and the packaged prompt."""
 
     def change():
@@ -28,8 +27,7 @@ def upgrade(monkeypatch, tmp_path):
         defaults[names.index("temperature")] = 0.6
         monkeypatch.setattr(GeneratorConfig.__init__, "__defaults__", tuple(defaults))
         monkeypatch.setattr(GeneratorConfig.__dataclass_fields__["temperature"], "default", 0.6)
-        (tmp_path / "solve.txt").write_text("A better prompt. {{ problem }}")
-        monkeypatch.setattr(rollout.prompts, "resources", SimpleNamespace(files=lambda _: tmp_path))
+        monkeypatch.setattr(Math, "prompt", "A better prompt. {{ problem }}")
 
     return change
 
