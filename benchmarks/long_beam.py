@@ -135,9 +135,9 @@ def in_this_process(args):
     """Prints the figures of one run."""
     counts = Counter()
 
-    def carried(value):
-        counts["bytes between processes"] += len(data := pickle.dumps(value))
-        return pickle.loads(data)
+    def sent(data):
+        counts["bytes between processes"] += len(data)
+        return data
 
     class Replica(LocalReplica):
         def __init__(self, spec):
@@ -145,15 +145,17 @@ def in_this_process(args):
             self._sender, self._receiver = Sender(), Receiver()
 
         async def submit(self, requests, cancelled):
-            counts["bytes between processes"] += len(mail := self._sender.dumps(requests))
-            await super().submit(self._receiver.loads(mail), cancelled)
+            await super().submit(
+                self._receiver.loads(sent(self._sender.dumps(requests))), cancelled
+            )
 
         async def collect(self):
-            return carried(await super().collect())
+            return pickle.loads(sent(pickle.dumps(await super().collect())))
 
     class Remote(Scheduler):
         async def exchange(self, tasks):
-            return carried(await super().exchange(carried(tasks)))
+            tasks = pickle.loads(sent(pickle.dumps(tasks)))
+            return pickle.loads(sent(pickle.dumps(await super().exchange(tasks))))
 
     async def drive(tokens, problems, output):
         job = prepare(config_of(args.strategy, tokens, problems, output))
@@ -236,9 +238,9 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--ray", action="store_true")
     parser.add_argument("--strategy", choices=STRATEGIES, default="beam", help="with --ray")
-    parser.add_argument("--problems", type=int, default=8, help="with --ray")
+    parser.add_argument("--problems", type=int, default=4, help="with --ray")
     parser.add_argument("--token-seconds", type=float, default=0.001, help="with --ray")
-    parser.add_argument("--gpu-tokens", type=int, default=2000, help="with --ray")
+    parser.add_argument("--gpu-tokens", type=int, default=2500, help="with --ray")
     parser.add_argument("--one", type=int, help=argparse.SUPPRESS)
     args = parser.parse_args()
     (in_this_process if args.one else on_ray if args.ray else growth)(args)

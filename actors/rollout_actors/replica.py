@@ -20,7 +20,7 @@ from filelock import FileLock
 from rollout import errors
 from rollout.config.generator import GeneratorConfig
 from rollout.config.verifier import VerifierConfig
-from rollout.core.generation import GenerateRequest
+from rollout.core.generation import Completion, GenerateRequest
 from rollout.core.scoring import SharedScoreRequest
 from rollout.core.trace import SharedPrefix
 from rollout.engines import build_generator
@@ -33,6 +33,12 @@ from rollout_actors.results import checked_capacity, checked_result
 log = logging.getLogger("rollout")
 
 _POLL_SECONDS = 1.0
+_HOLD_SHARE = 0.1
+_MAX_HOLD_SECONDS = 0.2
+"""A step of a long search waits for company, for a share of its time and while others run.
+
+Such steps end one by one, and a call costs the scheduler more than the step that it carries.
+"""
 
 
 class Replica:
@@ -45,6 +51,7 @@ class Replica:
         self._running: dict[int, asyncio.Task[None]] = {}
         self._results: list[tuple[int, Any]] = []
         self._has_results = asyncio.Event()
+        self._holding: asyncio.TimerHandle | None = None
 
     async def start(self) -> Ready | Fault:
         try:
@@ -76,6 +83,9 @@ class Replica:
         finally:
             timer.cancel()
         self._has_results.clear()
+        if self._holding:
+            self._holding.cancel()
+            self._holding = None
         results, self._results = self._results, []
         progress = self._engine.progress
         tokens = getattr(self._engine, "generated", progress)
@@ -89,6 +99,7 @@ class Replica:
             await self._engine.close()
 
     async def _serve(self, ticket: int, request: Request[Any]) -> None:
+        began = asyncio.get_running_loop().time() if _is_deep(request) else None
         try:
             result = await served(self._engine, request, self._checks_results)
         except asyncio.CancelledError as error:
@@ -99,7 +110,17 @@ class Replica:
         except Exception as error:
             result = _fault(error)
         self._running.pop(ticket, None)
-        self._reply(ticket, result)
+        if began is None or not self._running or not isinstance(result, Completion):
+            self._reply(ticket, result)
+        else:
+            self._reply_soon(ticket, result, began)
+
+    def _reply_soon(self, ticket: int, result: Completion, began: float) -> None:
+        self._results.append((ticket, result))
+        if not self._holding:
+            loop = asyncio.get_running_loop()
+            seconds = min(_HOLD_SHARE * (loop.time() - began), _MAX_HOLD_SECONDS)
+            self._holding = loop.call_later(seconds, self._has_results.set)
 
     def _reply_if_never_begun(self, ticket: int, task: asyncio.Task[None]) -> None:
         if task.cancelled():
@@ -123,6 +144,10 @@ class Replica:
             self._engine = _build(spec, folder)
         self._phase = "serving"
         return Ready(checked_capacity(self._engine.capacity), parameters)
+
+
+def _is_deep(request: Request[Any]) -> bool:
+    return isinstance(request, GenerateRequest) and isinstance(request.prefix, SharedPrefix)
 
 
 async def served(engine: Engine[Any, Any], request: Request[Any], check: bool = True) -> Any:

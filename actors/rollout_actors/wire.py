@@ -9,10 +9,17 @@ import io
 import itertools
 import pickle
 import weakref
-from functools import partial
 from typing import Any
 
 from rollout.core.rope import Rope
+
+
+class _Sent(weakref.ref[Rope[Any]]):
+    """A rope that the replica has."""
+
+    __slots__ = ("key", "number")
+    key: int
+    number: int
 
 
 class Sender:
@@ -20,9 +27,10 @@ class Sender:
 
     def __init__(self) -> None:
         self._numbers = itertools.count()
-        self._sent: dict[int, tuple[int, weakref.ref[Rope[Any]]]] = {}
-        """The number of each rope that the replica has, by the rope's `id`."""
+        self._sent: dict[int, _Sent] = {}
+        """By the rope's `id`."""
         self._gone: list[int] = []
+        self._on_death = self._forget  # One bound method serves them all.
 
     def dumps(self, mail: object) -> bytes:
         gone, self._gone = self._gone, []
@@ -37,15 +45,17 @@ class Sender:
         while held is not None and id(held) not in self._sent:
             held = held.before
         if held is rope:
-            return _rope, (self._sent[id(rope)][0],)
-        number = next(self._numbers)
-        self._sent[id(rope)] = number, weakref.ref(rope, partial(self._forget, id(rope)))
+            return _rope, (self._sent[id(rope)].number,)
+        sent = _Sent(rope, self._on_death)
+        sent.key, sent.number = id(rope), next(self._numbers)
+        self._sent[sent.key] = sent
         if held is None:
-            return _rope, (number, rope.whole())
-        return _rope, (number, rope.beyond(held), self._sent[id(held)][0])
+            return _rope, (sent.number, rope.whole())
+        return _rope, (sent.number, rope.beyond(held), self._sent[id(held)].number)
 
-    def _forget(self, key: int, _: object) -> None:
-        self._gone.append(self._sent.pop(key)[0])
+    def _forget(self, sent: Any) -> None:
+        del self._sent[sent.key]
+        self._gone.append(sent.number)
 
 
 class Receiver:

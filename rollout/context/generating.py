@@ -37,7 +37,10 @@ class Generating:
         start: Trace,
         reserve: int = 0,
     ) -> None:
-        """Write each sample to its end. If this raises, those that got there have a `trace`."""
+        """Write each sample to its end. If this raises, those that got there have a `trace`.
+
+        After a `start` that is not empty, their steps are left to the caller.
+        """
         places = [sample.id for sample in samples]
         sampling = replace(role.sampling, reserve=reserve) if reserve else role.sampling
         started = self._calls.generate(
@@ -50,7 +53,9 @@ class Generating:
                 if has_result(future):
                     sample.length_tokens = None if start.text else 0
                     self._charge(sample, key, future.result())
-                    self._write_after(start, sample, future.result(), role.sampling.stop)
+                    trace = _continued(start, sample, future.result(), role.sampling.stop)
+                    write = self._write_text if start.text else self.write
+                    write(sample, trace)
 
     def growing(
         self, parent: Sample, target: int | None, sampling: Sampling
@@ -72,7 +77,8 @@ class Generating:
                 if trace := stem.continue_into(child, completion):
                     self._find_control(child, trace.controls)
                 else:
-                    self._write_after(stem.trace(), child, completion, sampling.stop, settled)
+                    whole = _continued(stem.trace(), child, completion, sampling.stop)
+                    self.write(child, whole, settled)
                     if not child.finished:
                         stem.share_with(child, completion)
                 if child.finished or target is None or child.step_count >= target:
@@ -101,21 +107,11 @@ class Generating:
         sample.request_key = digest(sample.request_key, key) if sample.request_key else key
         sample.charge(completion, reused=key in self._reused)
 
-    def _write_after(
-        self,
-        start: Trace,
-        sample: Sample,
-        completion: Completion,
-        endings: tuple[str, ...],
-        settled: int = 0,
-    ) -> None:
-        """Give a sample the text and steps of `start` and `completion`, up to any of `endings`."""
-        trace = start.plus(completion)
-        for ending in endings:
-            if (found := trace.text.find(ending, max(0, len(start.text) - len(ending) + 1))) >= 0:
-                trace = trace.cut(found)
-                sample.finish_reason = "stop"
-        self.write(sample, trace, settled)
+    def _write_text(self, sample: Sample, trace: Trace) -> None:
+        sample.trace = trace
+        own = self._roles.tags
+        (sample.reasoning, sample.text), sample.markup = dissect(trace.text, trace.opened, own)
+        self._find_control(sample, trace.controls)
 
     def _find_control(self, sample: Sample, generated: tuple[str, ...]) -> None:
         if generated:
@@ -123,11 +119,21 @@ class Generating:
 
     def write(self, sample: Sample, trace: Trace, settled: int = 0) -> None:
         """Give a sample its text and steps. The first `settled` steps are its parent's."""
-        sample.trace = trace
+        self._write_text(sample, trace)
         own = self._roles.tags
-        (sample.reasoning, sample.text), sample.markup = dissect(trace.text, trace.opened, own)
-        self._find_control(sample, trace.controls)
         steps = self._rule.split(
             trace.text, trace.opened, paused=not sample.finished, settled=settled, own=own
         )
         sample.steps, sample.step_ends = zip(*steps, strict=True) if steps else ((), ())
+
+
+def _continued(
+    start: Trace, sample: Sample, completion: Completion, endings: tuple[str, ...]
+) -> Trace:
+    """`start` and `completion`, up to any of `endings`, which finishes the sample."""
+    trace = start.plus(completion)
+    for ending in endings:
+        if (found := trace.text.find(ending, max(0, len(start.text) - len(ending) + 1))) >= 0:
+            trace = trace.cut(found)
+            sample.finish_reason = "stop"
+    return trace

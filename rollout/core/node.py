@@ -156,14 +156,14 @@ class _Parents:
 def separate(samples: Iterable[Sample]) -> Iterator[tuple[Sample, Added | None]]:
     """One problem's samples, each with None for the values that its `Added` stands for.
 
-    A solution stays whole, and so does a sample whose parent does not come before it.
+    Solutions and finished texts stay whole, as do samples that come before their parents.
     """
     parents = _Parents()
     for sample in samples:
-        added = None
+        added, parent = None, parents.samples.get(sample.parent)
         if not isinstance(sample, Node):
             yield sample, None
-        elif sample.kind == "solution" or not (parent := parents.samples.get(sample.parent)):
+        elif sample.finished or sample.kind == "solution" or parent is None:
             yield _without(sample, Added(None, None, None, None)), None
         else:
             added = _added(sample, parent, parents)

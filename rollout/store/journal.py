@@ -56,6 +56,7 @@ _SCHEMA = pa.schema(
 )
 # Not ".parquet", so that a recursive glob of the run finds only its samples.
 _SUFFIX = ".segment"
+_PLAIN: dict[str, Any] = {"write_statistics": False, "use_dictionary": False}
 
 
 class Entry(NamedTuple):
@@ -98,7 +99,7 @@ class Journal:
         name = f"journal/{uuid.uuid4().hex}{_SUFFIX}"
         # Noted first: the write may land although it reports a failure.
         self._segments[name] = list(set(problem_ids))
-        self._folder.put(name, encode(table, write_statistics=False))
+        self._folder.put(name, encode(table, **_PLAIN))
 
     def sweep(self, committed: Container[str], failed: Container[str]) -> None:
         """Of a segment with no problem in progress, keep only the results of those that failed."""
@@ -125,7 +126,7 @@ class Journal:
         if (data := self._folder.read(name)) is not None:
             table = self._decode(name, data)
             kept = table.filter(pc.field("problem_id").isin(problem_ids))
-            self._folder.put(name, encode(kept, write_statistics=False))
+            self._folder.put(name, encode(kept, **_PLAIN))
 
     def _decode(self, name: str, data: bytes) -> pa.Table:
         try:

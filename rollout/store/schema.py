@@ -5,7 +5,7 @@ of `_SAMPLE_COLUMNS`. Older shards then read it as null. A run that began withou
 on without it, also when resumed, so the code that reads it must expect null. No column is ever
 removed, renamed or given another type.
 
-In a shard, a row that continues a long parent and is no solution holds only what it adds, in the
+In a shard, an unfinished row that continues a long parent holds only what it adds, in the
 further column `added`, with null for the values that this stands for. Readers get them whole.
 """
 
