@@ -9,6 +9,8 @@ from rollout.errors import UsageError
 from rollout.store import writer as writer_module
 from rollout.store.run import Run
 from rollout_actors.driver import driver as driver_module
+from rollout_actors.pool import load
+from rollout_actors.pool.footprints import FIRST_GUESS
 from rollout_actors.protocol import Fault
 from tests.support.faults import Breakable, FaultyStorage, Fleet, KillableScheduler
 from tests.support.local import SIMULATED, driver_of, prepared, rows, simulate
@@ -106,7 +108,7 @@ def test_a_replica_is_filled_by_tokens_and_not_only_by_requests(tmp_path):
         assert drive(job, fleet)[0] is None
         return fleet.of("generator")[0].most_running
 
-    assert most_running(8000) <= 1.5 * 1.25 * 40_000 / 4000 + 1
+    assert most_running(8000) <= 1.25 * 40_000 / (FIRST_GUESS / 2) + 1 < 32
     assert most_running(10) >= 64
 
 
@@ -187,6 +189,22 @@ def test_an_engine_that_dies_of_a_full_batch_gets_smaller_ones(tmp_path):
     stopped, seen = drive(job, Overflowing)
     assert (stopped, Run(tmp_path).failures()) == (None, [])
     assert seen[-1].pools["generator"].deaths <= 6
+
+
+def test_a_batch_that_chance_deaths_shrank_grows_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(load, "REGROW_SECONDS", 50)
+    fleet = Fleet()
+
+    def kill_twice(second, driver, scheduler):
+        if second in (4, 8):
+            fleet.living("generator")[0].state = "dead"
+
+    long = ("generator.simulation.token_seconds=0.5", "generator.max_requests=20")
+    job = prepared(tmp_path, *SLOW, *long, "strategy.n=1", "problems.limit=200")
+    stopped, seen = drive(job, fleet, kill_twice)
+    running = [progress.pools["generator"].running for progress in seen if progress.pools]
+    shrunk = running.index(18)
+    assert (stopped, max(running[shrunk : shrunk + 40]), max(running[shrunk:])) == (None, 18, 25)
 
 
 @pytest.mark.parametrize("outage", [range(1, 2), range(10, 200)])

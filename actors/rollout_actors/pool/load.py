@@ -63,9 +63,11 @@ class Holdings:
     """
 
     def __init__(self) -> None:
-        self.reported: Occupancy | None = None
         self.tokens = 0.0
         """Expected, on average over the requests' lives."""
+        self._reported: Occupancy | None = None
+        self._least_share = 0.0
+        """Of the cache, for each request: the least reported since the cache was last full."""
         self._requests = 0
         self._prefixes: dict[Hashable, _Shared] = {}
 
@@ -90,6 +92,13 @@ class Holdings:
         if not self._requests:
             self.tokens = 0.0
 
+    def report(self, occupancy: Occupancy | None) -> None:
+        self._reported = occupancy
+        if occupancy and occupancy.running:
+            share = occupancy.cache / occupancy.running
+            if occupancy.cache >= CACHE_CEILING or share < self._least_share:
+                self._least_share = share
+
     def load(self, capacity: Capacity, fill: Fill) -> float:
         """1 is a full batch, and a short queue behind it."""
         requests = self._requests
@@ -97,8 +106,8 @@ class Holdings:
             return requests / capacity.requests / fill.batches
         expected = self.tokens / capacity.tokens
         load = max(requests / capacity.requests, expected) / fill.batches
-        if (reported := self.reported) is None:
+        if (reported := self._reported) is None:
             return load
         waiting = max(0, requests - reported.running)
-        held = reported.cache + expected * waiting / requests
+        held = reported.cache + waiting * max(expected / requests, self._least_share)
         return max(load, held / CACHE_CEILING)

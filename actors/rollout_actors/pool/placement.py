@@ -55,8 +55,10 @@ class Placement:
         if self.capacity.tokens and isinstance(request, GenerateRequest):
             pending.prefix_tokens = prefix_tokens(request)
             if self not in pending.affinity.replicas:  # None of its problem's has run here.
-                least = max(LONG_TOKENS, LONG_RATIO * pending.prefix_tokens)
-                pending.is_long = self.footprints.output(request) > least
+                output = self.footprints.output(request)
+                pending.is_long = (
+                    output > LONG_TOKENS and output > LONG_RATIO * pending.prefix_tokens
+                )
                 if pending.is_long and waiting.held.hold(pending):
                     return
         waiting.add(pending)
@@ -100,8 +102,14 @@ class Placement:
         if replica is None:
             return False
         pending.affinity.replicas[self] = replica
-        if self.capacity.tokens and isinstance(pending.request, GenerateRequest):
-            pending.output_tokens = pending.output_tokens or self.footprints.output(pending.request)
+        request = pending.request
+        if (
+            self.capacity.tokens
+            and isinstance(request, GenerateRequest)
+            and not pending.output_tokens
+        ):
+            unfinished = replica.unfinished_tokens * len(replicas)
+            pending.output_tokens = self.footprints.output(request, unfinished)
         replica.give(pending)
         each = replica.holdings.tokens / len(replica.requests)
         self._typical_tokens += (each - self._typical_tokens) / 8

@@ -114,10 +114,10 @@ class ReplicaState:
         self._weigh()
 
     def take(self, ticket: int) -> PendingRequest | None:
+        """`load` follows once the whole collection is delivered."""
         if pending := self.requests.pop(ticket, None):
             pending.replica = None
             self.holdings.remove(pending.affinity, pending.prefix_tokens, pending.output_tokens)
-            self._weigh()
         return pending
 
     def unfinished_part(self, lease: Lease, among: int) -> float:
@@ -208,9 +208,9 @@ class ReplicaState:
                     if idle or collected.results or collected.progress != progress:
                         deadline.reschedule(self._clock() + seconds + 1)
                     progress = collected.progress
-                    self.holdings.reported = collected.occupancy
-                    self._weigh()
+                    self.holdings.report(collected.occupancy)
                     deliver(self, collected)
+                    self._weigh()
         except TimeoutError:
             raise ReplicaLost(f"it made no progress for {seconds:g} s (stall_seconds)") from None
 

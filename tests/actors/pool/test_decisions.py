@@ -37,7 +37,7 @@ def test_a_problem_stays_home_until_the_load_passes_the_margin(loads, home, chos
 
 def test_a_footprint_starts_cautious_and_weighs_long_outputs():
     footprints, request = Footprints(), GenerateRequest((), Sampling(1.0, max_tokens=20_000), 0)
-    assert footprints.output(request) == 3072
+    assert footprints.output(request) == 2048
     for length in [100, 100, 100, 1700] * 100:
         footprints.observe(request, length)
     assert footprints.output(request) == pytest.approx(730, rel=0.02)
