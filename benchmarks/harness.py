@@ -24,6 +24,8 @@ class Timed:
     """Printed beside the time."""
     output: Any = None
     """For comparing what the sides made."""
+    card_seconds: float | None = None
+    """What a simulated card's steps add up to, without its idle time."""
 
     @property
     def rate(self) -> float:

@@ -1,4 +1,5 @@
 import argparse
+import os
 import shutil
 import signal
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 from benchmarks import gpu
 from benchmarks.gpu.parts import PARTS, PREPARE
 from benchmarks.gpu.process import run_job
-from benchmarks.gpu.table import rows_of, table
+from benchmarks.gpu.table import is_skipped, rows_of, table
 from benchmarks.gpu.trial import Trial
 
 SECONDS = 540
@@ -28,7 +29,7 @@ def run_part(trial: Trial, seconds: float) -> None:
     trial.folder.mkdir(parents=True)
     jobs = list(PARTS[trial.part].jobs)
     try:
-        if not run_job(trial, PREPARE, deadline):
+        if not run_job(trial, PREPARE, deadline) or is_skipped(trial):
             return
         for index, job in enumerate(jobs):
             now = time.time()
@@ -46,6 +47,8 @@ def _options() -> argparse.Namespace:
     add("--folder", type=Path, default="runs", help="to hold gpu-benchmark/; default: %(default)s")
     add("--seconds", type=float, default=SECONDS, help="for each part; default: %(default)s")
     add("--small", action="store_true", help="do very little work, to see that everything starts")
+    add("--model", type=Path, metavar="FOLDER", help="a real reasoning model, for speculation")
+    add("--simulate", type=float, metavar="SPEED", help="use the simulated card; 1 is real time")
     add("--table", action="store_true", help="only print what is saved")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
@@ -56,7 +59,13 @@ def _options() -> argparse.Namespace:
 def main() -> int:
     args = _options()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the jobs are ended too.
+    if args.simulate:
+        from tests.support import card
+
+        os.environ.update(card.environment(speed=args.simulate))
     trials = {part: Trial(args.folder.resolve(), part, args.small) for part in PARTS}
+    if args.model:
+        trials["speculation"] = replace(trials["speculation"], real_model=str(args.model.resolve()))
     asked = [] if args.table else [trials[part] for part in args.parts or PARTS]
     try:
         for trial in asked:

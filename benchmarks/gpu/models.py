@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
+from tokenizers import Tokenizer
 
 from benchmarks.gpu.shapes import Shape
 from benchmarks.gpu.vocabulary import (
@@ -43,6 +44,7 @@ def write_model(folder: Path, shape: Shape, role: str) -> None:
 
 
 def write_config(folder: Path, shape: Shape) -> None:
+    """For the tokenizer that the folder has."""
     config = {
         "architectures": ["Qwen3ForCausalLM"],
         "model_type": "qwen3",
@@ -59,7 +61,7 @@ def write_config(folder: Path, shape: Shape) -> None:
         "rope_theta": 1e6,
         "rms_norm_eps": 1e-6,
         "tie_word_embeddings": False,
-        "eos_token_id": build_tokenizer().token_to_id(END),
+        "eos_token_id": Tokenizer.from_file(str(folder / "tokenizer.json")).token_to_id(END),
     }
     (folder / "config.json").write_text(json.dumps(config, indent=2))
 

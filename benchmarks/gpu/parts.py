@@ -1,12 +1,15 @@
 """The parts, each with its models and its jobs."""
 
+import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
-from benchmarks.gpu import agreement, beam, sampling, training
+from benchmarks.gpu import agreement, beam, sampling, traces, training
+from benchmarks.gpu.sampling import ROLLOUT
 from benchmarks.gpu.shapes import QWEN3_1_7B, QWEN3_8B, TINY, Shape
 from benchmarks.gpu.trial import Setup, Trial, Turns
 
@@ -21,17 +24,36 @@ class Part:
     jobs: Mapping[str, Callable[[Trial], Turns]]
     only_vllm: bool = True
     """Whether nothing else loads the models, so that a simulated card can run their real shapes."""
+    replays: bool = False
+    """Whether the simulated card writes the recorded traces."""
+    why_not: Callable[[Trial, Setup], str | None] = lambda trial, setup: None
 
 
-def _sampling(workload: sampling.Maker) -> Part:
+def _sampling(workload: sampling.Maker, **more: Any) -> Part:
     jobs = {"rollout": sampling.on_rollout, "bare": sampling.on_bare_vllm}
-    return Part({"generator": QWEN3_8B}, {k: partial(job, workload) for k, job in jobs.items()})
+    jobs = {name: partial(job, workload) for name, job in jobs.items()}
+    return Part({"generator": QWEN3_8B}, jobs, **more)
+
+
+def _speculating(settings: Mapping[str, Any], side: str) -> Callable[[Trial], Turns]:
+    return partial(sampling.on_rollout, partial(traces.Recorded, **settings), side=side)
 
 
 PARTS = {
     "best-of-16": _sampling(sampling.best_of_16),
     "reasoning": _sampling(sampling.long_reasoning),
+    "traces": _sampling(traces.Recorded, replays=True, why_not=traces.why_not_replay),
+    "speculation": Part(
+        {},
+        {
+            "bare": partial(sampling.on_bare_vllm, traces.Recorded),
+            "speculation": _speculating(traces.SPECULATION, f"{ROLLOUT}, speculation"),
+            "fp8": _speculating(traces.FP8_CACHE, f"{ROLLOUT}, speculation and an fp8 cache"),
+        },
+        why_not=traces.why_not_speculate,
+    ),
     "shepherd": _sampling(sampling.Shepherd),
+    "long-shepherd": _sampling(sampling.long_shepherd),
     "beam": Part(
         {"generator": QWEN3_1_7B, "verifier": QWEN3_8B},
         {"rollout": partial(sampling.on_rollout, beam.workload_of), "bare": beam.on_bare_vllm},
@@ -48,14 +70,23 @@ PARTS = {
 def prepare(trial: Trial) -> None:
     """Record the card, and write the part's models."""
     from benchmarks.gpu.models import write_config, write_model
+    from benchmarks.gpu.vocabulary import save_tokenizer, train_tokenizer
 
     card = _card()
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("vllm", "torch"))
-    setup, part = Setup(card, versions, trial.small), PARTS[trial.part]
+    speed = float(os.environ.get("SIMULATED_CARD_SPEED", 1))
+    setup, part = Setup(card, versions, trial.small, speed=speed), PARTS[trial.part]
+    setup = replace(setup, skipped=part.why_not(trial, setup))
     trial.save("setup", setup)
+    if setup.skipped:
+        return
+    trial.scratch.mkdir(exist_ok=True)
     for role, shape in part.models.items():
         folder = Path(trial.model(role))
         write_model(folder, TINY if setup.simulated else shape, role)
+        if part.replays:
+            texts = [text for row in traces.recorded() for text in row["completions"]]
+            save_tokenizer(folder, train_tokenizer(texts))
         if setup.simulated and part.only_vllm:
             write_config(folder, shape)  # The card takes its times from this, and reads no weights.
 

@@ -5,12 +5,14 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
 import psutil
 
+from benchmarks.gpu.parts import PARTS
+from benchmarks.gpu.traces import traces_file
 from benchmarks.gpu.trial import Trial
 
 ROOT = Path(__file__).parents[2]
@@ -28,11 +30,11 @@ _OFFLINE = {
 
 def run_job(trial: Trial, job: str, deadline: float) -> bool:
     """Whether it succeeded. If not, its outcome has the cause."""
-    arguments = [trial.root, trial.part, int(trial.small), trial.until, job]
+    arguments = [trial.root, trial.part, int(trial.small), trial.until, trial.real_model, job]
     command = [sys.executable, "-m", "benchmarks.gpu.job", *map(str, arguments)]
     began = time.time()
     with trial.log(job).open("w") as log:
-        status = run_until(command, deadline, log)
+        status = run_until(command, deadline, log, _for_a_simulated_card(trial))
     outcome = trial.outcome(job)
     if status != 0 and not outcome.failure:
         outcome.failure = "out of time" if status is None else f"exit status {status}"
@@ -42,11 +44,23 @@ def run_job(trial: Trial, job: str, deadline: float) -> bool:
     return status == 0
 
 
-def run_until(command: Sequence[str], deadline: float, log: IO[str]) -> int | None:
+def _for_a_simulated_card(trial: Trial) -> dict[str, str]:
+    variables = {"SIMULATED_CARD_LOG": str(trial.steps)}
+    if PARTS[trial.part].replays:
+        variables["SIMULATED_CARD_TRACES"] = str(traces_file() or "")
+    return variables
+
+
+def run_until(
+    command: Sequence[str],
+    deadline: float,
+    log: IO[str],
+    variables: Mapping[str, str] | None = None,
+) -> int | None:
     """The exit status, or None if time ran out. Nothing that the command started outlives it."""
     # Rollout would spread two models over two GPUs, and bare vLLM would not.
     first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
-    environment = os.environ | _OFFLINE | {"CUDA_VISIBLE_DEVICES": first_gpu}
+    environment = os.environ | _OFFLINE | {"CUDA_VISIBLE_DEVICES": first_gpu, **(variables or {})}
     process = psutil.Popen(
         command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=ROOT, env=environment
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from benchmarks.gpu.agreement import ENGINES, TOLERANCE, Gap
 from benchmarks.gpu.parts import PARTS, PREPARE
-from benchmarks.gpu.sampling import ROLLOUT
+from benchmarks.gpu.sampling import BARE, ROLLOUT
 from benchmarks.gpu.trial import Setup, Trial
 from benchmarks.harness import Timed, median_and_range
 
@@ -41,12 +41,19 @@ def table(trials: Iterable[Trial]) -> str:
     return "\n".join(lines)
 
 
+def is_skipped(trial: Trial) -> bool:
+    setup = trial.setup()
+    return bool(setup and setup.skipped)
+
+
 def rows_of(trial: Trial) -> list[Row]:
     if not trial.folder.exists():
         return [Row("", "not run")]
+    setup = trial.setup()
+    if is_skipped(trial):
+        return [Row(job, f"not run: {setup.skipped}") for job in PARTS[trial.part].jobs]
     sides: Sides = {}
     failures = []
-    setup = trial.setup()
     for job in (PREPARE, *PARTS[trial.part].jobs):
         outcome = trial.outcome(job)
         sides |= outcome.turns
@@ -65,11 +72,23 @@ def _speeds(sides: Sides, setup: Setup) -> Iterator[Row]:
     for side, turns in sides.items():
         ratio = ""
         if side != ROLLOUT and ROLLOUT in sides:
-            # One side may have had time for more turns. Only the same problems are compared.
-            pairs = zip(sides[ROLLOUT], turns, strict=False)
-            ratio = median_and_range(ours.rate / theirs.rate for ours, theirs in pairs)
+            ratio = _ratio(sides[ROLLOUT], turns, setup)
+        elif side.startswith(ROLLOUT) and side != ROLLOUT and BARE in sides:
+            ratio = f"it over {BARE}: {_ratio(turns, sides[BARE], setup)}"
         rate = f"{median(turn.rate for turn in turns):,.0f} tokens/s"
         yield Row(side, rate, ratio, str(len(turns)), _work(turns[0]))
+
+
+def _ratio(ours: list[Timed], theirs: list[Timed], setup: Setup) -> str:
+    # One side may have had time for more turns. Only the same problems are compared.
+    pairs = list(zip(ours, theirs, strict=False))
+    ratio = median_and_range(a.rate / b.rate for a, b in pairs)
+    if setup.speed != 1:
+        ratio += f" on a card {setup.speed:g} times as fast"
+    if all(a.card_seconds and b.card_seconds for a, b in pairs):
+        by_card = (a.work / a.card_seconds / (b.work / b.card_seconds) for a, b in pairs)
+        ratio += f"; {median_and_range(by_card)} by the card's steps"
+    return ratio
 
 
 def _agreement(sides: Sides, setup: Setup) -> Iterator[Row]:

@@ -22,6 +22,10 @@ class Setup:
     card: str
     versions: str
     small: bool
+    skipped: str | None = None
+    """Why the part cannot run here."""
+    speed: float = 1.0
+    """How many times as fast as its model of time a simulated card ran."""
 
     @property
     def simulated(self) -> bool:
@@ -41,6 +45,8 @@ class Trial:
     small: bool
     until: float = math.inf
     """When the job's last turn should end, by `time.time`."""
+    real_model: str = ""
+    """The folder of a generator to use in place of a stand-in."""
 
     @property
     def folder(self) -> Path:
@@ -53,7 +59,12 @@ class Trial:
         return self.folder / "scratch"
 
     def model(self, role: str) -> str:
-        return str(self.scratch / role)
+        return self.real_model or str(self.scratch / role)
+
+    @property
+    def steps(self) -> Path:
+        """The simulated card's log."""
+        return self.scratch / "steps.jsonl"
 
     def log(self, job: str) -> Path:
         return self.folder / f"{job}.log"

@@ -11,15 +11,17 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.gpu import __main__ as command
-from benchmarks.gpu import beam, sampling
+from benchmarks.gpu import beam, sampling, traces
 from benchmarks.gpu.agreement import TOLERANCE, Gap
 from benchmarks.gpu.models import write_model
+from benchmarks.gpu.parts import PARTS
 from benchmarks.gpu.process import run_until
 from benchmarks.gpu.shapes import QWEN3_8B, TINY
 from benchmarks.gpu.table import rows_of, table
 from benchmarks.gpu.trial import Outcome, Setup, Trial
 from benchmarks.gpu.vocabulary import END, SEPARATOR, WORDS, random_steps
 from benchmarks.harness import WARM_UP, Timed
+from rollout.store.run_as_input import input_problems
 
 H100 = Setup("NVIDIA H100", "vllm 0.36.0", small=False)
 
@@ -63,7 +65,12 @@ def test_what_a_generator_writes_encodes_to_the_same_ids(trial):
 
 @pytest.mark.parametrize(
     ("make", "requests"),
-    [(sampling.best_of_16, 96 * 16), (sampling.long_reasoning, 256), (sampling.Shepherd, 28 * 56)],
+    [
+        (sampling.best_of_16, 96 * 16),
+        (sampling.long_reasoning, 256),
+        (sampling.Shepherd, 28 * 56),
+        (sampling.long_shepherd, 4 * 56),
+    ],
 )
 def test_each_request_of_each_pair_has_its_own_seed(trial, make, requests):
     workload = make(trial)
@@ -75,6 +82,23 @@ def test_a_warm_up_has_the_models_of_the_turns_so_that_no_turn_loads_one(trial, 
     warm_up, turn = map(make(trial).of, (WARM_UP, 0))
     assert replace(warm_up.generator, temperature=turn.generator.temperature) == turn.generator
     assert warm_up.verifier == turn.verifier
+
+
+def test_speculation_is_reported_as_not_run_on_the_simulated_card(tmp_path):
+    card = Setup("Simulated card", "vllm 0.36.0", small=False)
+    reason = PARTS["speculation"].why_not(Trial(tmp_path, "speculation", False), card)
+    rows = rows_of(saved(tmp_path, "speculation", replace(card, skipped=reason)))
+    assert [(row.side, row.result, row.failed) for row in rows] == [
+        (job, "not run: needs a real GPU", False) for job in ("bare", "speculation", "fp8")
+    ]
+
+
+def test_both_sides_get_the_same_recorded_problems(trial, data):
+    workload = traces.Recorded(trial)
+    read = [(each.id, each.text) for each in input_problems(workload.of(1).problems, 0)]
+    assert read == [(each.id, each.text) for each in workload.problems(1)]
+    assert len(read) == 8
+    assert workload.problems(0) != workload.problems(1)
 
 
 def test_turns_stop_when_the_next_would_not_fit(tmp_path):
