@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields
 
 import pytest
 
+import rollout
 from rollout.config.fields import added
 from rollout.config.fingerprint import identity
 from rollout.config.generator import GeneratorConfig
