@@ -5,7 +5,7 @@ import re
 
 _CONTROL = re.compile(r"[\x08\f\r\t\n][a-zA-Z]")
 _EATEN = re.compile(
-    r"""
+    r"""(?=[\x08\f\r\t\n])(?:  # This first test makes a long text several times quicker to search.
     \x08(?=[a-zA-Z])  # No text holds a backspace.
     | \f(?=rac|orall|box|rown|ramebox|ootnote|lat\b|rak|loor)
     | \r(?=ight|angle|floor|ceil|brace|brack|[vV]ert|ule\{|aisebox|(?:ho|m|ef|ank)(?![a-zA-Z]))
@@ -16,12 +16,12 @@ _EATEN = re.compile(
     | (?<!\r)\n(?=abla|otin|ot\\|onumber|ewline|exists|parallel|subseteq|earrow|[lg]eq\b)
     | (?<!\r)\n(?=eq(?![a-zA-Z._(]|\ ?\d*\ ?[=:]))  # \neq 0, and not eq1 = ...
     | (?<=[\w)}\ ])\n(?=e\ [\d\\])  # x \ne 0
-    """,
+    )""",
     re.VERBOSE,
 )
 # Each of these is also a line that starts with a variable, or a tab before a word.
 _DOUBTFUL = re.compile(
-    r"""(?:
+    r"""(?=[\t\n])(?:
         (?<!\r)\n(?=(?:u|e|i|eg|eq|ot|mid)(?![a-zA-Z]))
         | \t(?=(?:an|o|op|au|t)(?![a-zA-Z]))
     )(?![eit][.)])  # Not "e) 5" or "i.e."
