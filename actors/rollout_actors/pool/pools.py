@@ -44,7 +44,7 @@ class Pools:
             for role, spec in specs.items():
                 if spec.key not in self._by_key:
                     self._by_key[spec.key] = Pool(role, spec, self._launch)
-            judges = [pool for pool in self._by_key.values() if pool.spec.kind != "generator"]
+            judges = [pool for pool in self._by_key.values() if pool.spec.takes_results]
             for pool in self._by_key.values():
                 pool.downstream = [] if pool in judges else judges
             by_role = {role: self._by_key[spec.key] for role, spec in specs.items()}
