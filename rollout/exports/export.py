@@ -34,7 +34,7 @@ from rollout.store.schema import SCHEMA
 log = logging.getLogger("rollout")
 
 _VALIDATION = 0.05
-_READ_IF_KEPT = {"prompt_token_ids", "token_ids", "logprobs", "top_token_ids", "top_logprobs"}
+_READ_IF_KEPT = {name for name in SCHEMA.names if name.endswith(("_ids", "logprobs"))}
 """Columns with a value for each token, which no format needs."""
 
 
@@ -137,7 +137,7 @@ class _Export:
             row = self._formats[number].placed(
                 pick.row(), record.problem, split, summary.rows[split]
             )
-            row |= of_problem | self._kept.of_samples(pick.samples)
+            row |= of_problem | self._kept.of_samples(record.problem, pick.samples)
             if len(self._runs) > 1:
                 row["run"] = self._sources[number].name
             writer.add(split, {name: row.get(name) for name in self._schema.names})

@@ -1,6 +1,7 @@
 """The further columns that rows carry: the user's own, and the run's."""
 
 import json
+import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +12,13 @@ import pyarrow.parquet as pq
 from rollout.base.options import flag
 from rollout.core.pass_rate import pass_rate
 from rollout.core.problem import Problem
-from rollout.core.sample import Sample, position_id
+from rollout.core.sample import Sample
 from rollout.errors import UsageError, suggest
 from rollout.exports.choice import agreement
 from rollout.exports.formats.format import ExportFormat, Row
 from rollout.problems import row as input_row
 from rollout.store.run import Run
-from rollout.store.schema import SCHEMA
+from rollout.store.schema import SCHEMA, Record, to_table
 
 _OF_PROBLEM: dict[str, tuple[pa.DataType, Callable[[Problem, Sequence[Sample]], Any]]] = {
     "problem": (pa.string(), lambda problem, _: problem.text),
@@ -83,12 +84,17 @@ class Kept:
                 row[column.name] = _OF_PROBLEM[column.source][1](problem, solutions)
         return row
 
-    def of_samples(self, samples: Sequence[Sample]) -> Row:
+    def of_samples(self, problem: Problem, samples: Sequence[Sample]) -> Row:
+        columns = list(filter(_is_of_sample, self._columns))
+        if not columns:
+            return {}
+        stored = to_table([Record(problem, list(samples))])
         return {
-            name: _stored_value(sample, column)
-            for column in self._columns
-            if _is_of_sample(column)
-            for name, sample in zip(self._names(column), samples, strict=True)
+            name: _without_nan(value)
+            for column in columns
+            for name, value in zip(
+                self._names(column), stored[column.source].to_pylist(), strict=True
+            )
         }
 
     def _names(self, column: _Column) -> list[str]:
@@ -134,12 +140,11 @@ def _is_of_sample(column: _Column) -> bool:
     return not column.is_users and column.source not in _OF_PROBLEM
 
 
-def _stored_value(sample: Sample, column: _Column) -> Any:
-    if column.source == "sample_id":
-        return sample.id
-    if column.source == "parent_id":
-        return sample.parent and position_id(sample.parent)
-    return pa.array([getattr(sample, column.source)], column.type).to_pylist()[0]
+def _without_nan(value: Any) -> Any:
+    """JSON has no NaN, which is the log-probability of a token that the model did not choose."""
+    if isinstance(value, list):
+        return [_without_nan(item) for item in value]
+    return None if isinstance(value, float) and math.isnan(value) else value
 
 
 def _input(problem: Problem) -> input_row.Row:

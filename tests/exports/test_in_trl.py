@@ -1,16 +1,22 @@
 """Each of TRL's formats takes an optimiser step in TRL's own trainer, just as it was exported."""
 
+import json
+
 import datasets
+import pyarrow.parquet as pq
 import pytest
 import torch
 import transformers
 import trl
 from trl.experimental.prm import PRMConfig, PRMTrainer
 
+import rollout
 from rollout.exports.export import export
 from rollout.exports.options import ExportOptions
+from tests.support.cluster import ROOT
 from tests.support.exports import said
 from tests.support.local import simulate
+from tests.support.models import SMALL_MODEL
 from tests.support.reports import stored
 from tests.support.toy import PLAIN, STRIPPING, byte_model
 
@@ -109,3 +115,42 @@ def test_messages_carry_their_template_options_to_the_trainer(tmp_path):
     run = stored(tmp_path / "run", [[said(0, "7", True)]], options)
     trainer = stepped("sft", run, "sft", model, tmp_path, messages=True)
     assert "calm" in trainer.processing_class.decode(trainer.train_dataset[0]["input_ids"])
+
+
+@pytest.mark.slow
+def test_open_prompts_and_chats_train_a_real_model_in_three_ways(tmp_path):
+    def solved(recipe, *settings):
+        small = [f"generator.model={SMALL_MODEL}", "generator.max_tokens=16", *settings]
+        with rollout.Session(ROOT / f"configs/{recipe}.yaml", *small, local=True) as session:
+            return session.solve(ROOT / "configs/open_prompts.jsonl", output=tmp_path / recipe)
+
+    def trained(name, run, format, *keep, **options):
+        folder = tmp_path / f"{run.config['strategy']['n']}-{format}"
+        stepped(name, run, format, SMALL_MODEL, folder, keep=("topic", *keep), **options)
+        rows = pq.read_table(folder / "data/train.parquet").to_pylist()
+        assert {len(row["prompt"]) > 1 for row in rows} == {False, True}, "prompts and chats"
+        for row in rows:
+            given = inputs[row["problem_id"]]
+            asked = given["prompt"]
+            asked = [{"role": "user", "content": asked}] if isinstance(asked, str) else asked
+            assert (row["prompt"], row["topic"]) == (asked, given["topic"])
+        return rows
+
+    distilled = solved("distill")
+    judged = solved("best_by_judge", f"verifier.model={SMALL_MODEL}")
+    inputs = {problem.id: json.loads(problem.row) for problem, _ in judged.records()}
+    endings = distilled.table()["finish_reason"].to_pylist()
+    assert len(trained("sft", distilled, "sft")) == endings.count("stop")
+
+    finished = {
+        problem.id: scores
+        for problem, samples in judged.records()
+        if (scores := [s.score for s in samples if s.finish_reason == "stop"])
+    }
+    best = trained("sft", judged, "sft", "score")
+    assert {row["problem_id"]: row["score"] for row in best} == {
+        id: pytest.approx(max(scores), abs=0.01) for id, scores in finished.items()
+    }
+    # So small a judge gives all replies nearly the same score.
+    pairs = trained("dpo", judged, "preference", "score", margin=0)
+    assert all(row["chosen_score"] > row["rejected_score"] for row in pairs)

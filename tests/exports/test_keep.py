@@ -3,6 +3,7 @@ import json
 import datasets
 import pytest
 
+import rollout
 from rollout.core.messages import Message
 from rollout.core.problem import Problem
 from rollout.errors import UsageError
@@ -91,3 +92,9 @@ def test_a_column_that_would_mislead_is_refused(tmp_path, format, name, message)
     run = run_of(tmp_path / "run", {"topic": "sums", "answer": "7", "Weight": "3 kg"})
     with pytest.raises(UsageError, match=message):
         exported(run, tmp_path / "out", format, keep=(name,))
+
+
+def test_a_value_that_is_no_number_leaves_the_json_valid(tmp_path):
+    run = stored(tmp_path / "run", [[said(0, "7", True, step_scores=(0.5, float("nan")))]])
+    rollout.export(run, format="sft", to=tmp_path / "out.jsonl", keep="step_scores")
+    assert '"step_scores": [0.5, null]' in (tmp_path / "out.jsonl").read_text()
