@@ -130,7 +130,8 @@ class Added(NamedTuple):
     """What a sample adds to its parent. Where this has None, the sample holds the whole value."""
 
     output: str | None
-    spans: Spans | None
+    spans: tuple[Any, ...] | None
+    """The values of its `Spans`."""
     steps: tuple[str, ...] | None
     step_scores: tuple[float, ...] | None
 
@@ -180,7 +181,7 @@ def _added(node: Node, parent: Sample, parents: _Parents) -> Added:
         steps = node.shared_steps.beyond(steps_of(parent))
     if "step_scores" not in assigned and node.shared_scores is not None:
         scores = node.shared_scores.beyond(step_scores_of(parent))
-    return Added(output, None if output is None else node.spans, steps, scores)
+    return Added(output, None if output is None else tuple(node.spans), steps, scores)
 
 
 def _without(node: Node, added: Added) -> Sample:
@@ -215,7 +216,8 @@ def _joined(sample: Sample, added: Added, parents: _Parents) -> Node:
         if part is not None:
             delattr(node, name)
     if added.output is not None and added.spans is not None:
-        node.shared_output, node.spans = parents.output(parent) + added.output, added.spans
+        node.shared_output = parents.output(parent) + added.output
+        node.spans = Spans(*added.spans)
     if added.steps is not None:
         node.shared_steps = steps_of(parent) + added.steps
     if added.step_scores is not None:

@@ -61,19 +61,23 @@ _sample_fields = attrgetter(*(each.name for each in fields(Sample)))
 
 class _Packed(NamedTuple):
     whole: list[tuple[Any, ...]]
-    separated: list[tuple[Sample, Added | None]]
+    separated: list[tuple[Sample, tuple[Any, ...] | None]]
 
 
 def _pack(samples: Sequence[Sample]) -> _Packed:
     """Samples travel as tuples, which are far quicker to pickle and to load, unless some share."""
     if Node in map(type, samples):
-        return _Packed([], list(separate(samples)))
+        return _Packed(
+            [], [(sample, added and tuple(added)) for sample, added in separate(samples)]
+        )
     return _Packed(list(map(_sample_fields, samples)), [])
 
 
 def _unpack(packed: _Packed) -> list[Sample]:
     if packed.separated:
-        return list(join(packed.separated))
+        return list(
+            join((sample, Added(*added) if added else None) for sample, added in packed.separated)
+        )
     return [Sample(*values) for values in packed.whole]
 
 

@@ -176,7 +176,7 @@ def _added(row: dict[str, Any]) -> Added | None:
         return None
     output, spans, *lists = map(stored.get, Added._fields)
     steps, scores = (None if values is None else tuple(values) for values in lists)
-    return Added(output, spans and Spans(**spans), steps, scores)
+    return Added(output, spans and tuple(spans.values()), steps, scores)
 
 
 def _sample(row: dict[str, Any]) -> Sample:
