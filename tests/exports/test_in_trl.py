@@ -43,10 +43,14 @@ def stepped(name, run, format, model, tmp_path, **options):
     data = datasets.load_dataset(str(tmp_path / "data"), cache_dir=tmp_path / "cache")["train"]
     trainer_class, config, model_class, head = TRAINERS[name]
     assert f"{config.__name__}(max_length=None)" in summary.trainer_settings
-    loaded = model_class.from_pretrained(model, **head)
-    before = torch.nn.utils.parameters_to_vector(loaded.parameters()).detach().clone()
+    loaded = model_class.from_pretrained(model, dtype=torch.float32, **head)
+    if model == SMALL_MODEL:  # On a CPU, a step of all its layers is slow.
+        loaded.requires_grad_(False).model.layers[-1].requires_grad_(True)
+    trained = [parameter for parameter in loaded.parameters() if parameter.requires_grad]
+    before = torch.nn.utils.parameters_to_vector(trained).detach().clone()
     arguments = {"max_steps": 1, "per_device_train_batch_size": 2, "learning_rate": 0.01}
     arguments |= {"use_cpu": True, "bf16": False, "report_to": "none", "save_strategy": "no"}
+    arguments["gradient_checkpointing"] = False
     trainer = trainer_class(
         model=loaded,
         args=config(output_dir=tmp_path / "trained", max_length=None, **arguments),
@@ -54,7 +58,7 @@ def stepped(name, run, format, model, tmp_path, **options):
         processing_class=transformers.AutoTokenizer.from_pretrained(model),
     )
     assert 0 < trainer.train().training_loss < 100
-    assert not torch.equal(before, torch.nn.utils.parameters_to_vector(loaded.parameters()))
+    assert not torch.equal(before, torch.nn.utils.parameters_to_vector(trained))
     return trainer
 
 
@@ -149,7 +153,7 @@ def test_open_prompts_and_chats_train_a_real_model_in_three_ways(tmp_path):
     }
     best = trained("sft", judged, "sft", "score")
     assert {row["problem_id"]: row["score"] for row in best} == {
-        id: pytest.approx(max(scores), abs=0.01) for id, scores in finished.items()
+        id: max(scores) for id, scores in finished.items()
     }
     # So small a judge gives all replies nearly the same score.
     pairs = trained("dpo", judged, "preference", "score", margin=0)
