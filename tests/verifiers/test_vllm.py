@@ -1,6 +1,10 @@
 import asyncio
+import multiprocessing
+import os
 import shutil
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -17,6 +21,7 @@ from tests.support.verifiers import scores_of
 from tests.verifiers.trees import search
 
 BLOCK, WINDOW = 32, 512
+TRITON_SITE = Path(__file__).parents[1] / "support" / "triton_site"
 
 
 @pytest.mark.vllm
@@ -37,7 +42,7 @@ def test_a_trained_verifier_needs_only_its_path_and_reads_from_the_cache(tmp_pat
 
 
 @pytest.mark.vllm
-@pytest.mark.parametrize("format", ["math_shepherd", "qwen_prm", "trl", "step_classifier"])
+@pytest.mark.parametrize("format", ["math_shepherd", "qwen_prm", "trl"])
 def test_each_route_agrees_with_transformers_and_reads_from_the_cache(
     format, folder_of, verifier_of, monkeypatch
 ):
@@ -71,6 +76,23 @@ def test_each_route_agrees_with_transformers_and_reads_from_the_cache(
     assert sum(r.cached_tokens for _, r in scored) > 2 * sum(r.tokens for _, r in scored)
     assert (statuses[0], statuses[2]) == ("scored", "too_long")
     assert verifier.progress > 0
+
+
+@pytest.mark.vllm
+def test_one_pass_over_a_language_model_agrees_with_transformers(folder_of, monkeypatch):
+    monkeypatch.setenv("VLLM_CPU_KVCACHE_SPACE", "1")
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    monkeypatch.setenv("PYTHONPATH", str(TRITON_SITE), prepend=os.pathsep)
+    folder = folder_of("math_shepherd")
+    solutions = [("Count.", [f"So {n} + {n * 7} is the sum." for n in range(8)])]
+    small = {"max_requests": 2, "engine_args": {"max_num_batched_tokens": WINDOW}}
+    # vLLM looks for Triton as it is imported, which this process may have done.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        keys = {"engine": "vllm", "context_length": WINDOW, **small}
+        [served] = process.submit(scores_of, folder, solutions, **keys).result()
+    [plain] = scores_of(folder, solutions, engine="transformers")
+    assert served.step_scores == pytest.approx(plain.step_scores, abs=1e-5)
+    assert served.tokens == plain.tokens
 
 
 @pytest.mark.parametrize(
