@@ -26,9 +26,9 @@ _TELLING_SHARE, _TELLING_PROBLEMS = 0.05, 20
 
 
 class ProgressDisplay:
-    def __init__(self, simulated: bool, samples: int | None = None) -> None:
+    def __init__(self, simulated: bool, samples: int | None = None, votes: bool = True) -> None:
         """`samples` is how many are to be generated, where the strategy fixes that."""
-        self._simulated, self._samples = simulated, samples
+        self._simulated, self._samples, self._votes = simulated, samples, votes
         self._began = time.monotonic()
         self._console = Console(stderr=True, soft_wrap=True)
         self._live = Live(console=self._console, transient=True, auto_refresh=False)
@@ -111,7 +111,8 @@ class ProgressDisplay:
 
         quality = []
         if tally.graded:
-            quality.append(f"accuracy {tally.selected / tally.graded:.1%}")
+            right = tally.selected if self._votes or tally.scored else tally.one_sample
+            quality.append(f"accuracy {right / tally.graded:.1%}")
         if tally.solutions:
             quality.append(f"cut off {tally.cut_off / tally.solutions:.1%}")
         if tally.undecided:

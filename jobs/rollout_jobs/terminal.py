@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 class TerminalRuntime(Runtime):
     def execute(self, prepared: Prepared) -> str | None:
         with _quiet_output(), _collecting_seldom():
-            display = ProgressDisplay(prepared.writer.manifest.simulated, _samples_due(prepared))
+            manifest, samples = prepared.writer.manifest, _samples_due(prepared)
+            display = ProgressDisplay(manifest.simulated, samples, manifest.finds_answers)
             if prepared.todo.remaining and not self.is_connected:
                 print(
                     "joining Ray" if os.environ.get("RAY_ADDRESS") else "starting Ray",

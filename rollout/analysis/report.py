@@ -214,7 +214,7 @@ class _Part:
         status, measured = whole.run.status(), whole.only(keys)
         self.ids: list[str] = measured.problems.id.tolist()
         self.contents = measured.problems.content
-        self.scaling = Scaling(measured, scored="weighted_vote" in status.accuracy)
+        self.scaling = Scaling(measured, scored="top_score" in status.accuracy)
         # An import need not say which samples were cut off.
         cut_off_known = status.cut_off_rate or not np.isnan(whole.rows.prompt).all()
         self.summary = RunSummary(
@@ -296,8 +296,8 @@ def _beside_one_sample(figures: _Figures, outcomes: list[Outcome]) -> list[Compa
     part = figures.baseline
     largest = {o.method: o for o in _by_method(outcomes) if o.method not in STOPPING}
     ordered = sorted(largest.values(), key=lambda outcome: outcome.method in ORACLES)
-    one = next((o for o in outcomes if (o.method, o.n) == ("majority", 1)), None)
-    if one is None or one is largest["majority"]:
+    one = next((o for o in outcomes if o.method in ORACLES and o.n == 1), None)
+    if one is None or one is largest[one.method]:
         return [Comparison(figures.point(part, outcome)) for outcome in ordered]
     return [Comparison(figures.point(part, one)), *(figures.compare(part, o, one) for o in ordered)]
 
@@ -321,8 +321,8 @@ def _matches(
 ) -> Iterator[Match]:
     [rival] = [part for part in outcomes if part.summary.run == larger]
     # Its cheapest point: one answer, unless the run cannot be subsampled.
-    method = "majority" if rival.scaling.unit in ("sample", "chain") else rival.summary.method
-    theirs = next(outcome for outcome in outcomes[rival] if outcome.method == method)
+    methods = ORACLES if rival.scaling.unit in ("sample", "chain") else [rival.summary.method]
+    theirs = next(outcome for outcome in outcomes[rival] if outcome.method in methods)
     price = figures.point(rival, theirs)
     for part in (part for part in outcomes if part is not rival):
         ours = [(figures.point(part, o), o) for o in outcomes[part] if o.method not in ORACLES]

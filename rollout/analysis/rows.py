@@ -25,7 +25,7 @@ _COLUMNS = (
     *("problem_id", "problem", "gold", "sample_id", "parent_id", "kind", "origin", "candidate"),
     *("selected", "answer_group", "verdict", "correct", "score", "step_labels", "length_tokens"),
     *("prompt_tokens", "cached_tokens", "generated_tokens", "verifier_tokens", "score_status"),
-    *("verifier_cached_tokens", "notes", "reward"),
+    *("verifier_cached_tokens", "notes", "reward", "finish_reason"),
 )
 
 
@@ -67,6 +67,7 @@ class Rows(_Arrays):
     selected: Array
     supplied: Array
     stopped_on: Array
+    whole_reply: Array
     group: Array
     score: Array
     reward: Array
@@ -163,6 +164,9 @@ def _rows(table: pa.Table, sizes: Array) -> Rows:
         selected=_filled(table["selected"], False),
         supplied=_equal(table["origin"], "supplied"),
         stopped_on=_noted(table["notes"].chunk(0), STOPPED_ON),
+        whole_reply=_equal(table["finish_reason"], "stop")
+        & ~_equal(table["verdict"], "no_reply")
+        & ~_equal(table["verdict"], "special_token"),
         group=_filled(pc.cast(table["answer_group"], pa.int32()), NO_GROUP),
         score=_filled(table["score"], np.nan),
         reward=_filled(table["reward"], np.nan).astype(np.float32),

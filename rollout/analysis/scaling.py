@@ -70,6 +70,7 @@ class Scaling:
         self._right = np.append(self._rows.label == RIGHT, False)  # The last is for `NONE`.
         self._candidates = np.flatnonzero(self._rows.candidate)
         self._counts = np.bincount(self._owners[self._candidates], minlength=self._problems)
+        self._votes = measured.run.manifest.finds_answers
         self._own_selection = measured.run.manifest.own_selection
         structure = measured.run.manifest.structure
         self._labelling = structure.labels_steps
@@ -96,11 +97,17 @@ class Scaling:
         select = self._strategy["select"]
         if self.unit is None or self._own_selection:
             return "selected"
+        if not self._votes:
+            return "best_of_n" if self._scored else self._oracle
         if select == "vote" or not self._scored:
             return "majority"
         if select == "best":
             return "best_of_n"
         return "weighted_chains" if self.unit == "chain" else "weighted"
+
+    @property
+    def _oracle(self) -> str:
+        return "pass" if self.unit == "sample" else "any_correct"
 
     def curve(self, extra: Collection[int]) -> list[Outcome]:
         """Every method at every budget that the run can stand for."""
@@ -116,6 +123,7 @@ class Scaling:
         if self._own_selection:
             outcomes += (outcome for outcome in self._whole() if outcome.method == "selected")
         caps = [n for n, _ in sorted(shapes) if self.unit == "sample" and n <= _MAX_CAP]
+        caps = caps if self._votes else []
         return outcomes + [outcome for cap in caps for outcome in self._stopped(cap)]
 
     def own(self, share: float = 1.0) -> Outcome:
@@ -165,9 +173,8 @@ class Scaling:
         cells = self._cells()[:, :, :length]
         hits = self._right[cells].any(axis=2).sum(axis=1).tolist()
         chances = {count: pass_at_k(self._units, count, units) for count in set(hits)}
-        oracle = "pass" if self.unit == "sample" else "any_correct"
         right = defaultdict[str, list[Array]](list)
-        right[oracle].append(np.array([chances[count] for count in hits]))
+        right[self._oracle].append(np.array([chances[count] for count in hits]))
         for sets in self._subsets(cells, units, shuffled=units < self._units):
             found = dict(self._winners(SampleSets(self._rows, sets.reshape(-1, units * length))))
             if self.unit == "chain" and self._scored:
@@ -210,9 +217,11 @@ class Scaling:
             yield Outcome(method, cap, None, cost, right.astype(np.float32))
 
     def _winners(self, sample_sets: SampleSets) -> Iterator[tuple[str, Array]]:
-        yield "majority", sample_sets.vote()
+        if self._votes:
+            yield "majority", sample_sets.vote()
         if self._scored:
             yield "best_of_n", sample_sets.best_score()
+        if self._votes and self._scored:
             yield "weighted", sample_sets.weighted_vote()
 
     def _cells(self) -> Array:

@@ -73,14 +73,14 @@ def basis(report: Report, runs: Sequence[RunSummary]) -> str:
 
 def _methods_compared(report: Report) -> Table:
     def row(point: Point) -> list[str]:
-        is_one = (point.method, point.n) == ("majority", 1)
+        is_one = point.method in ORACLES and point.n == 1
         method = "one sample" if is_one else METHODS[point.method]
         return [method, f"{point.n:,}", _count(point.tokens), _accuracy(point)]
 
     name, comparisons = label(report.runs[0]), report.comparisons
     header = ["Method", "n", "Tokens", "Accuracy"]
     note = f"{basis(report, report.runs)}. {_INTERVALS}"
-    if any(comparison.point.method in ORACLES for comparison in comparisons):
+    if any(c.point.method in ORACLES and c.point.n > 1 for c in comparisons):
         note += " An oracle counts a problem if any sample is right, which takes the gold."
     if not any(comparison.baseline for comparison in comparisons):
         return Table(f"Accuracy of {name}", header, [row(c.point) for c in comparisons], note)

@@ -22,21 +22,21 @@ class SampleSets:
         self._cells = cells
         self._group = np.where(cells == NONE, NO_GROUP, rows.group[cells])
         self._answered = self._group != NO_GROUP
-        self._scores = rows.score
+        self._scores, self._whole_reply = rows.score, rows.whole_reply
 
     def vote(self, among: Array | bool = True) -> Array:
         voting = self._answered & among
         return self._first_highest(self._totals(voting)[self._answer], voting)
 
     def best_score(self) -> Array:
-        return self._first_highest(self._score, self._answered)
+        return self._best_of(self._answered)
 
     def weighted_vote(self) -> Array:
         weight = np.where(self._answered, self._weights()[self._answer], -1)
         heaviest = weight == weight.max(axis=1, keepdims=True)
         votes = np.where(heaviest, self._totals(self._answered)[self._answer], -1)
         winner = np.take_along_axis(self._group, votes.argmax(axis=1)[:, None], axis=1)
-        return self._first_highest(self._score, self._answered & (self._group == winner))
+        return self._best_of(self._answered & (self._group == winner))
 
     def drawn(self, settled: Rule) -> Array:
         """Which cells are drawn, from the left, until the rule is satisfied."""
@@ -56,6 +56,13 @@ class SampleSets:
             if not len(going := going[~stopped]):
                 break
         return np.arange(cap) < taken[:, None]
+
+    def _best_of(self, answered: Array) -> Array:
+        """In a line with no answer, the score alone chooses among whole replies."""
+        if not (has_answer := answered.any(axis=1, keepdims=True)).all():
+            replies = (self._cells != NONE) & self._whole_reply[self._cells] & (self._score >= 0)
+            answered = np.where(has_answer, answered, replies)
+        return self._first_highest(self._score, answered)
 
     def _first_highest(self, values: Array, eligible: Array) -> Array:
         place = np.where(eligible, values, -np.inf).argmax(axis=1)

@@ -11,7 +11,7 @@ from rollout.config.fields import is_key
 
 def keys_by_section(schema: type, where: str = "") -> Iterator[tuple[str, list[str]]]:
     """Each section's dotted name, and its keys as `key=default`. The top level's name is empty."""
-    hints, keys, sections = get_type_hints(schema), [], []
+    hints, keys, sections = get_type_hints(schema), [], list[tuple[str, list[str]]]()
     for key in filter(is_key, dataclasses.fields(schema)):
         hint, _ = without_none(hints[key.name])
         if dataclasses.is_dataclass(hint) and isinstance(hint, type):

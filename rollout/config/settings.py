@@ -114,8 +114,8 @@ def _read_recipe(url: str) -> Settings:
     if isinstance(verifier := settings.get("verifier"), dict) and "prompt" in verifier:
         verifier["prompt"] = beside_recipe(verifier["prompt"])
     if isinstance(problems := settings.get("problems"), dict):
-        beside = beside_recipe(path := problems.get("path"))
-        if beside != path and not os.path.exists(path) and os.path.exists(beside):
+        beside = beside_recipe(given := problems.get("path", ""))
+        if beside != given and not os.path.exists(given) and os.path.isfile(beside):
             problems["path"] = beside
     return settings
 

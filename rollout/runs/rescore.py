@@ -81,8 +81,9 @@ def prepare_revisit(
     if stale and config.strategy.needs().rollouts:
         log.warning("step labels came from the old grader, so the new run has none")
     # A chat's turns are part of its hash, which stored runs that never showed them depend on.
-    shows_chats = stage == "score" and config.verifier and config.verifier.shows_conversation
-    shows_chats = shows_chats or (stage == "grade" and config.judge)
+    shows_chats = config.judge is not None
+    if stage == "score":
+        shows_chats = config.verifier is not None and config.verifier.shows_conversation
     tasks = (
         Task(
             with_chat(source, record) if shows_chats else record.problem,

@@ -65,6 +65,11 @@ class Manifest:
             own_selection=_has_own_selection(config.strategy),
         )
 
+    @property
+    def finds_answers(self) -> bool:
+        """Whether its grader looks for a final answer, without which nothing can be voted on."""
+        return self.config["grader"]["name"] not in ("none", "judge")
+
     def differences(self, new: "Manifest", *prefixes: str) -> list[str]:
         """A line for each key of the fingerprint that `new` changes, or each within `prefixes`."""
         keys = {*self.fingerprint, *new.fingerprint}

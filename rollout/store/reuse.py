@@ -50,7 +50,9 @@ class Reuse:
         self._scores = scores
         self._verifier = run.manifest.identity("verifier")
         stored = run.config["verifier"] or {}
-        self._asked = VerifierConfig(**{key: stored.get(key) for key in ("level", "prompt_text")})
+        self._asked = VerifierConfig(
+            level=stored.get("level"), prompt_text=stored.get("prompt_text")
+        )
         self._index = HashIndex()
         self._places: list[_Place] = []
         numbers = shard_numbers(run.folder)

@@ -82,7 +82,7 @@ class Status:
             state = "failed problems"
         else:
             state = "complete"
-        finds_answers = manifest.config["grader"]["name"] not in ("none", "judge")
+        finds_answers = manifest.finds_answers
         return cls(
             run=url,
             strategy=manifest.config["strategy"]["name"],
@@ -94,7 +94,7 @@ class Status:
             problems_done=tally.problems,
             problems_failed=failed,
             problems_graded=tally.graded,
-            accuracy=_accuracy(tally),
+            accuracy=_accuracy(tally, finds_answers),
             solutions=tally.solutions,
             cut_off_rate=_rate(tally.cut_off, tally.solutions),
             looped_rate=_rate(tally.looped, tally.solutions),
@@ -146,11 +146,14 @@ def _least_contexts(attempts: Sequence[RunAttempt]) -> dict[str, int]:
     return least
 
 
-def _accuracy(tally: Tally) -> dict[str, float]:
+def _accuracy(tally: Tally, finds_answers: bool) -> dict[str, float]:
     right = {"one_sample": tally.one_sample, "vote": tally.vote}
     if tally.scored:
         right |= {"weighted_vote": tally.weighted, "top_score": tally.best}
     right |= {"selected": tally.selected, "any_correct": tally.any_correct}
+    if not finds_answers:  # Only a score can select then.
+        for name in ("vote", "weighted_vote" if tally.scored else "selected"):
+            del right[name]
     return {name: count / tally.graded for name, count in right.items()} if tally.graded else {}
 
 

@@ -79,3 +79,18 @@ def test_a_run_with_no_golds_shows_its_scores(tmp_path):
     assert table.rows == [["run", "2", "2.0", "0.650", "0.800"]]
     page = run.folder.read("report.html").decode()
     assert "2 scored, from 0.20 to 0.60" in page and "0 of 2 right" not in page
+
+
+@pytest.mark.parametrize("scored", [True, False])
+def test_a_judged_run_has_no_vote_and_selects_by_score_alone(tmp_path, scored):
+    def judged(index, right, score):
+        verdict = {"verdict": "correct" if right else "wrong", "correct": right}
+        return solution(index, None, score if scored else None, text="Prose.", **verdict)
+
+    problems = [[judged(0, False, 0.2), judged(1, True, 0.9)] for _ in range(2)]
+    run = stored(tmp_path, problems, "grader.name=judge", "judge.engine=simulated")
+    [table] = tables.headline(report_on(run))
+    accuracies = {row[0]: row[3].split()[0] for row in table.rows}
+    best = {"best-of-N": "100.0%"} if scored else {}
+    assert accuracies == {"one sample": "50.0%", **best, "pass@k (oracle)": "100.0%"}
+    assert "vote" not in run.status().accuracy

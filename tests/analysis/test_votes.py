@@ -1,3 +1,4 @@
+import itertools
 import random
 from types import SimpleNamespace
 
@@ -18,6 +19,7 @@ def ballots_of(lines, padding=0):
     rows = SimpleNamespace(
         group=np.array([-1 if s.answer_group is None else s.answer_group for s in samples]),
         score=np.array([s.score for s in samples], float),
+        whole_reply=np.array([s.finish_reason == "stop" and bool(s.text) for s in samples]),
     )
     cells = np.arange(len(samples)).reshape(len(lines), -1)
     cells = np.insert(cells, [0] * padding, NONE, axis=1)
@@ -34,6 +36,8 @@ def test_the_winner_is_the_very_sample_that_a_run_selects(rule, width, padding):
         )
         for _ in range(600)
     ]
+    for sample in itertools.chain(*lines):
+        sample.text, sample.finish_reason = "Prose.", rng.choice(["stop", "length"])
     sample_sets, samples = ballots_of(lines, padding)
     winners = [samples[index] for index in getattr(sample_sets, rule)()]
     assert winners == [getattr(selection, rule)(line) for line in lines]

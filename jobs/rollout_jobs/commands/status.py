@@ -48,7 +48,7 @@ def print_sweep(statuses: Sequence["Status"], as_json: bool = False) -> None:
             status.state,
             f"{status.problems_done:,} of {status.problems_total:,}",
             f"{status.problems_failed:,}",
-            f"{status.accuracy['selected']:.1%}" if status.accuracy else "-",
+            f"{status.accuracy['selected']:.1%}" if "selected" in status.accuracy else "-",
             f"{status.spent_tokens:,}",
         ]
         for status in statuses

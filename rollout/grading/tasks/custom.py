@@ -86,7 +86,7 @@ class Custom(Grader):
         limit = asyncio.timeout(self.config.cpu_seconds * WALL_PER_CPU_SECOND)
         try:
             async with limit:
-                return await self._grade(attempt)  # type: ignore[misc]
+                return await self._grade(attempt)
         except (Exception, SystemExit) as error:
             if limit.expired():
                 return Overran()
