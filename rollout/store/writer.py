@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-import pyarrow as pa
-
 from rollout.core.node import Node, own_characters
 from rollout.core.outcome import Failure, Result
 from rollout.store.attempts import PartialSource, RunAttempt, write_attempt
@@ -81,7 +79,6 @@ class Writer:
         # The journal goes first, so that a slow or failing shard does not hold it up. It skips the
         # problems about to be committed, unless the last commit failed.
         self._write_journal({r.problem.id for r, _ in records if self._commits_work})
-        pa.default_memory_pool().release_unused()  # Or each thread that has flushed keeps its peak.
         self._write_attempt(replace(attempt, ended=False))
         failures = self._failures.copy()
         write_failures(self.folder, attempt.id, failures)
