@@ -65,6 +65,8 @@ def basis(report: Report, runs: Sequence[RunSummary]) -> str:
         parts.append(f"{unfinished:,} unfinished")
     if others := sum(run.problems_done - report.problems for run in runs):
         parts.append(f"{others:,} more not shared or without a gold")
+    if incomplete := sum(run.state == "incomplete" for run in runs):
+        parts.append(f"{incomplete:,} of the runs incomplete (see `rollout status`)")
     if rates := [run.unscored_rate for run in runs if run.unscored_rate is not None]:
         unscored = f"{max(rates):.1%} of samples unscored"
         parts.append(f"up to {unscored}" if len(set(rates)) > 1 else unscored)
@@ -129,6 +131,8 @@ def _scores(report: Report) -> Table:
     ]
     header = ["Run", "Problems", "Scored samples", "Mean score", "Best score"]
     note = "Means over problems. No gold checks these scores, so they are only the judge's view."
+    if states := {run.state for run in report.runs} - {"complete"}:
+        note += f" Not every run is complete: {', '.join(sorted(states))}."
     return Table("Scores", header, rows, note)
 
 
