@@ -3,7 +3,7 @@
 #   rollout submit run configs/reasoning_32b.yaml \
 #       problems.path=s3://my-bucket/problems/train.jsonl output=s3://my-bucket/runs/reasoning-32b
 #
-# Start with problems.limit=200, and let `rollout plan` project the cost (docs/operations.md).
+# Start with problems.limit=200, and let `rollout plan` project the cost (docs/cluster.md).
 # With strategy.name=shepherd it labels the thinking, for up to 121 times the requests.
 # The sizes below are worked out from the model's shape. They have not been measured on GPUs.
 

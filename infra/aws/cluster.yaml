@@ -1,5 +1,5 @@
 # A Ray cluster on AWS: an on-demand head, and up to 32 spot GPUs that scale from zero.
-# Put in your account's id for 111122223333, and your region. docs/operations.md has the steps.
+# Put in your account's id for 111122223333, and your region. docs/cluster.md has the steps.
 cluster_name: rollout
 max_workers: 4
 upscaling_speed: 4

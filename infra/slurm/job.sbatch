@@ -1,7 +1,7 @@
 #!/bin/bash
 # Runs any `rollout` command on the nodes of a SLURM job. From an environment that has Rollout:
 #   sbatch --nodes=4 infra/slurm/job.sbatch run RECIPE.yaml output=/shared/runs/first
-# Add your site's partition and account. docs/operations.md has the rest.
+# Add your site's partition and account. docs/cluster.md has the rest.
 #SBATCH --job-name=rollout
 #SBATCH --nodes=1
 #SBATCH --ntasks-per-node=1

@@ -177,5 +177,5 @@ def test_versions_agree(infra):
     ranges = {requirement.name.upper(): requirement.specifier for requirement in wanted}
     assert versions["RAY"] in ranges["RAY"] and versions["VLLM"] in ranges["VLLM"]
     assert infra("kuberay/cluster.yaml")["spec"]["rayVersion"] == versions["RAY"]
-    texts = [path.read_text() for path in [*ROOT.glob("infra/*/*"), ROOT / "docs/operations.md"]]
+    texts = [path.read_text() for path in [*ROOT.glob("infra/*/*"), ROOT / "docs/cluster.md"]]
     assert set(re.findall(r"/rollout:(\S+)", "\n".join(texts))) == {project["version"]}

@@ -13,7 +13,7 @@ from rollout_actors.cluster.metrics import POOL_METRICS, RUN_METRICS, TOKEN_RATE
 from rollout_jobs.cli import parse
 from tests.support.cluster import ROOT
 
-MANUAL = (ROOT / "docs/operations.md").read_text()
+MANUAL = (ROOT / "docs/cluster.md").read_text()
 LABELS = {f"ray_{name}": {"run"} for name in RUN_METRICS}
 LABELS |= {f"ray_{name}": {"run", "pool"} for name in (*POOL_METRICS, TOKEN_RATE)}
 

@@ -18,7 +18,7 @@ __all__ = ["CONNECTION_ERRORS", "JobDetails", "JobStatus", "JobsClient", "connec
 CONNECTION_ERRORS = (OSError, RuntimeError, TimeoutError)
 """What Ray's client raises when the dashboard is away or answers with an error."""
 
-_EXAMPLE = "such as http://127.0.0.1:8265 through a tunnel (see docs/operations.md)"
+_EXAMPLE = "such as http://127.0.0.1:8265 through a tunnel (see docs/cluster.md)"
 _TOKEN_SOURCES = "RAY_AUTH_TOKEN, RAY_AUTH_TOKEN_PATH or ~/.ray/auth_token"
 
 
