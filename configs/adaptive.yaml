@@ -2,7 +2,7 @@
 #
 #   rollout run configs/adaptive.yaml problems.path=problems.jsonl output=runs/adaptive
 #
-# docs/spending-less.md gives the rules and what they save.
+# docs/strategies.md gives the rules.
 
 strategy:
   name: adaptive

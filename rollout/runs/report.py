@@ -25,7 +25,7 @@ _PROBLEMS_SHOWN, _MOST_SHOWN = 60, 1000
 
 @dataclass(frozen=True)
 class ReportOptions:
-    """docs/reports.md describes each."""
+    """docs/compare-strategies.md describes each."""
 
     runs: tuple[str, ...]
     html: str | None = None
