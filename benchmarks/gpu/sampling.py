@@ -50,7 +50,8 @@ def long_reasoning(trial: Trial) -> Workload:
 class Shepherd(StandIn):
     """Each problem comes with a solution, and every step but its last gets eight rollouts.
 
-    The solution begins with `thinking_steps` of reasoning, which every rollout shares.
+    The solution begins with `thinking_steps` of reasoning, which every rollout shares. Only the
+    steps after it are labelled.
     """
 
     def __init__(self, trial: Trial, problems: int = 28, thinking_steps: int = 0) -> None:
@@ -58,7 +59,8 @@ class Shepherd(StandIn):
         self._scratch, self._count = trial.scratch, 3 if trial.small else 8
         strategy = {"name": "shepherd", "rollouts": 8}
         max_tokens = 1024 + thinking_steps * STEP_TOKENS
-        super().__init__(trial, problems, max_tokens, strategy=strategy)
+        steps = {"reasoning": False, "join_answer": False}
+        super().__init__(trial, problems, max_tokens, strategy=strategy, steps=steps)
 
     def of(self, pair: int, *changes: Mapping[str, Any]) -> RunConfig:
         rows = [

@@ -21,7 +21,10 @@ from benchmarks.gpu.table import rows_of, table
 from benchmarks.gpu.trial import Outcome, Setup, Trial
 from benchmarks.gpu.vocabulary import END, SEPARATOR, WORDS, random_steps
 from benchmarks.harness import WARM_UP, Timed
+from rollout.runs.prepare import prepare
 from rollout.store.run_as_input import input_problems
+from tests.support.faults import Fleet
+from tests.support.local import execute
 
 H100 = Setup("NVIDIA H100", "vllm 0.36.0", small=False)
 
@@ -99,6 +102,19 @@ def test_both_sides_get_the_same_recorded_problems(trial, data):
     assert read == [(each.id, each.text) for each in workload.problems(1)]
     assert len(read) == 8
     assert workload.problems(0) != workload.problems(1)
+
+
+@pytest.mark.parametrize("make", [sampling.Shepherd, sampling.long_shepherd])
+def test_bare_vllm_gets_the_rollouts_that_a_run_makes(trial, tmp_path, make):
+    workload, fleet = make(replace(trial, small=True)), Fleet(start_seconds=0)
+    config = workload.of(0, {"generator": {"engine": "simulated"}})
+    assert execute(prepare(replace(config, output=str(tmp_path))), fleet) is None
+    [replica] = fleet.of("generator")
+    ours, theirs = (
+        sorted((each.seed, each.messages, each.prefix.text) for each in requests)
+        for requests in (replica.seen, workload.requests(0))
+    )
+    assert ours == theirs
 
 
 def test_turns_stop_when_the_next_would_not_fit(tmp_path):
