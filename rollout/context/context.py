@@ -42,7 +42,8 @@ class Context:
         self._calls = calls
         self._tree = tree
         self._needs = config.strategy.needs()
-        self._generating = Generating(config, roles, calls, reused, self._needs.rollouts > 0)
+        offsets = self._needs.rollouts > 0
+        self._generating = Generating(config, roles, calls, tree.tokens, reused, offsets)
         self._judging = judging
         self._probe: list[Sample] = []
 
@@ -208,7 +209,8 @@ class Context:
         is_foreign = solution.trace.tokenizer != role.tokenizer or solution.markup is None
         in_thinking = end > 0 and is_thinking(start.text, start.opened, tags)
         may_not_close = is_foreign and in_thinking and not role.tags
-        await self._generating.complete(rollouts, role, solution.prompt, start)
+        earlier = solution.token_data if role is self._roles.generator else None
+        await self._generating.complete(rollouts, role, solution.prompt, start, earlier=earlier)
         for rollout in rollouts:
             solution.pay_for(rollout)
             rollout.prompt = solution.prompt

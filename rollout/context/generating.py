@@ -8,24 +8,33 @@ from rollout.base.hashing import digest
 from rollout.config.run import RunConfig
 from rollout.context.calls import Calls, Draw, GeneratorRole, Roles, has_result
 from rollout.context.stem import Stem, stem_of
+from rollout.context.token_keeping import TokenKeeping, continued
 from rollout.core.control_tokens import written_control
-from rollout.core.generation import Completion, Sampling
+from rollout.core.generation import Completion, Prefix, Sampling
 from rollout.core.messages import Message
 from rollout.core.reasoning import awaited_closing, dissect
 from rollout.core.sample import Sample
-from rollout.core.trace import Trace
+from rollout.core.token_data import TokenData
+from rollout.core.trace import SharedTrace, Trace, text_length
 
 _MAX_BLANK_STEPS = 8
 
 
 class Generating:
     def __init__(
-        self, config: RunConfig, roles: Roles, calls: Calls, reused: Collection[str], offsets: bool
+        self,
+        config: RunConfig,
+        roles: Roles,
+        calls: Calls,
+        tokens: TokenKeeping,
+        reused: Collection[str],
+        offsets: bool,
     ) -> None:
         """`offsets` says whether whole replies will be cut at their steps, for rollouts."""
         self._rule = config.steps
         self._roles = roles
         self._calls = calls
+        self._tokens = tokens
         self._reused = reused
         self._offsets = offsets
 
@@ -36,26 +45,29 @@ class Generating:
         prompt: tuple[Message, ...],
         start: Trace,
         reserve: int = 0,
+        earlier: TokenData | None = None,
     ) -> None:
         """Write each sample to its end. If this raises, those that got there have a `trace`.
 
-        After a `start` that is not empty, their steps are left to the caller.
+        After a `start` that is not empty, their steps are left to the caller. `earlier` is the
+        per-token data of the sample that it was cut from.
         """
         places = [sample.id for sample in samples]
         sampling = replace(role.sampling, reserve=reserve) if reserve else role.sampling
-        started = self._calls.generate(
-            role, prompt, start.prefix(), sampling, places, self._offsets
-        )
+        prefix = start.prefix()
+        started = self._calls.generate(role, prompt, prefix, sampling, places, self._offsets)
         try:
             await self._calls.wait_for([future for _, future in started])
         finally:
             for sample, (key, future) in zip(samples, started, strict=True):
                 if has_result(future):
                     sample.length_tokens = None if start.text else 0
-                    self._charge(sample, key, future.result())
-                    trace = _continued(start, sample, future.result(), role.sampling.stop)
+                    self._charge(sample, key, completion := future.result())
+                    trace = _continued(start, sample, completion, role.sampling.stop)
                     write = self._write_text if start.text else self.write
                     write(sample, trace)
+                    if completion.token_ids:
+                        self._keep_tokens(sample, prompt, earlier, prefix, completion, trace)
 
     def growing(
         self, parent: Sample, target: int | None, sampling: Sampling
@@ -69,18 +81,23 @@ class Generating:
             stem, draw = first
             child = stem.child(parent, branch)
             child.length_tokens, child.thinking_cut = parent.length_tokens, parent.thinking_cut
-            blank = 0
+            blank, earlier = 0, parent.token_data
             for turn in itertools.count():
                 key, future = draw(f"{place}{branch}/{turn}")
                 completion = await future
                 self._charge(child, key, completion)
-                if trace := stem.continue_into(child, completion):
+                trace: Trace | SharedTrace | None = stem.continue_into(child, completion)
+                if trace:
                     self._find_control(child, trace.controls)
                 else:
-                    whole = _continued(stem.trace(), child, completion, sampling.stop)
-                    self.write(child, whole, settled)
+                    trace = _continued(stem.trace(), child, completion, sampling.stop)
+                    self.write(child, trace, settled)
                     if not child.finished:
                         stem.share_with(child, completion)
+                if completion.token_ids or earlier:
+                    prefix = stem.prefix()
+                    self._keep_tokens(child, child.prompt, earlier, prefix, completion, trace)
+                    earlier = child.token_data
                 if child.finished or target is None or child.step_count >= target:
                     break
                 blank = 0 if completion.text.strip() else blank + 1
@@ -106,6 +123,22 @@ class Generating:
         sample.finish_reason = completion.finish
         sample.request_key = digest(sample.request_key, key) if sample.request_key else key
         sample.charge(completion, reused=key in self._reused)
+
+    def _keep_tokens(
+        self,
+        sample: Sample,
+        prompt: tuple[Message, ...] | None,
+        earlier: TokenData | None,
+        prefix: Prefix,
+        completion: Completion,
+        written: Trace | SharedTrace,
+    ) -> None:
+        """The tokens of a stop string stay, as the end token does: they are how the text ended."""
+        data = continued(earlier, prefix, completion)
+        if data and len(written.text) < text_length(prefix):
+            # The stop string began in the prefix, so the engine missed it and wrote on.
+            data = data.as_prefix(prefix.ids) if prefix.covered == len(prefix.text) else None
+        self._tokens.give(sample, prompt, data)
 
     def _write_text(self, sample: Sample, trace: Trace) -> None:
         sample.trace = trace

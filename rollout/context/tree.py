@@ -1,5 +1,6 @@
 """The samples of one problem, by position."""
 
+from rollout.context.token_keeping import TokenKeeping
 from rollout.core.sample import Position, Sample
 from rollout.core.selection import in_order
 from rollout.errors import RequestError
@@ -9,6 +10,7 @@ class Tree:
     def __init__(self) -> None:
         self._samples: dict[Position, Sample] = {}
         self._salvaged: dict[Position, object] = {}
+        self.tokens = TokenKeeping()
 
     def __getitem__(self, position: Position) -> Sample:
         return self._samples[position]

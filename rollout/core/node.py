@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from rollout.core.rope import Rope, built
 from rollout.core.sample import Position, Sample
+from rollout.core.token_data import PerToken
 from rollout.core.trace import SharedTrace
 
 _FIELDS = frozenset(each.name for each in fields(Sample))
@@ -126,6 +127,15 @@ def own_characters(sample: Sample) -> int:
     return count + len(sample.shared_output.added) if isinstance(sample, Node) else count
 
 
+def token_bytes(sample: Sample, shared: bool = True) -> int:
+    """Of the per-token data in its row, where rows may or may not be `shared`."""
+    if (data := sample.token_data) is None:
+        return 0
+    if shared and data.before and isinstance(sample, Node) and not sample.finished:
+        return data.size - data.before.size
+    return len(data.prompt_ids) + data.size
+
+
 class Added(NamedTuple):
     """What a sample adds to its parent. Where this has None, the sample holds the whole value."""
 
@@ -134,6 +144,7 @@ class Added(NamedTuple):
     """The values of its `Spans`."""
     steps: tuple[str, ...] | None
     step_scores: tuple[float, ...] | None
+    tokens: PerToken | None = None
 
 
 class _Parents:
@@ -174,14 +185,16 @@ def separate(samples: Iterable[Sample]) -> Iterator[tuple[Sample, Added | None]]
 
 def _added(node: Node, parent: Sample, parents: _Parents) -> Added:
     assigned = vars(node)
-    output = steps = scores = None
+    output = steps = scores = tokens = None
     if "text" not in assigned and "reasoning" not in assigned:
         output = node.shared_output.beyond(parents.output(parent))
     if "steps" not in assigned:
         steps = node.shared_steps.beyond(steps_of(parent))
     if "step_scores" not in assigned and node.shared_scores is not None:
         scores = node.shared_scores.beyond(step_scores_of(parent))
-    return Added(output, None if output is None else tuple(node.spans), steps, scores)
+    if node.token_data and parent.token_data:
+        tokens = node.token_data.beyond(parent.token_data)
+    return Added(output, None if output is None else tuple(node.spans), steps, scores, tokens)
 
 
 def _without(node: Node, added: Added) -> Sample:
@@ -190,12 +203,14 @@ def _without(node: Node, added: Added) -> Sample:
     values.update({name: value for name, value in vars(node).items() if name in _FIELDS})
     for name, part in _parts(added):
         values[name] = getattr(node, name) if part is None else None
+    if added.tokens is not None:
+        sample.token_data = None
     return sample
 
 
 def _parts(added: Added) -> tuple[tuple[str, object], ...]:
     """Each attribute that can be shared, and what stands for it."""
-    output, _, steps, scores = added
+    output, _, steps, scores, _ = added
     return ("reasoning", output), ("text", output), ("steps", steps), ("step_scores", scores)
 
 
@@ -222,4 +237,6 @@ def _joined(sample: Sample, added: Added, parents: _Parents) -> Node:
         node.shared_steps = steps_of(parent) + added.steps
     if added.step_scores is not None:
         node.shared_scores = step_scores_of(parent) + added.step_scores
+    if added.tokens is not None and parent.token_data:
+        node.token_data = parent.token_data.plus(added.tokens)
     return node

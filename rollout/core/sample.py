@@ -7,6 +7,7 @@ from rollout.core.generation import CUT_OFF, Completion
 from rollout.core.messages import Message
 from rollout.core.reasoning import Markup, join_reasoning
 from rollout.core.replies import ends_a_sentence, is_no_reply
+from rollout.core.token_data import TokenData
 from rollout.core.trace import Trace
 
 Position = tuple[int, ...]
@@ -83,6 +84,8 @@ class Sample:
     thinking_cut: bool = False
     judge_prompt_tokens: int | None = None
     judge_generated_tokens: int | None = None
+    token_data: TokenData | None = None
+    """Stored as `prompt_token_ids`, `token_ids`, `logprobs` and the columns of the top tokens."""
 
     trace: Trace | None = None
     """Not stored: what it takes to continue this sample."""

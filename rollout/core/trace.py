@@ -111,3 +111,8 @@ class SharedPrefix(Prefix):
 def text_length(prefix: Prefix) -> int:
     """Without building the text."""
     return len(prefix.shared_text if isinstance(prefix, SharedPrefix) else prefix.text)
+
+
+def ids_length(prefix: Prefix) -> int:
+    """In bytes, without building the ids."""
+    return len(prefix.shared_ids if isinstance(prefix, SharedPrefix) else prefix.ids)

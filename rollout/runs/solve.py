@@ -107,6 +107,7 @@ class Solver:
         for sample in returned:
             tree.keep(sample).candidate = sample.kind == "solution"
         await calls.settle()
+        tree.tokens.drop_outdated()
 
     async def _select(self, samples: list[Sample], judging: Judging) -> None:
         solutions = [sample for sample in samples if sample.kind == "solution"]

@@ -1,6 +1,7 @@
 """Takes an earlier run's results for requests that a new run would make again."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple, cast
 
@@ -13,6 +14,7 @@ from rollout.config.verifier import VerifierConfig
 from rollout.context.calls import score_key
 from rollout.core.generation import Completion, Finish
 from rollout.core.outcome import Result
+from rollout.core.sample import Sample
 from rollout.core.scoring import ScoreRequest, Scores
 from rollout.errors import DamagedFile, RunStopped
 from rollout.loading.stored_settings import keep_settings
@@ -83,16 +85,7 @@ class Reuse:
         results: dict[str, Result] = {}
         for s in record.samples:
             if s.request_key and s.finished and s.length_tokens == s.generated_tokens:
-                results[s.request_key] = Completion(
-                    s.output,
-                    cast(Finish, s.finish_reason),
-                    s.prompt_tokens or 0,
-                    s.generated_tokens or 0,
-                    s.cached_tokens,
-                    opened=s.opened,
-                    controls=s.controls,
-                    thinking_cut=s.thinking_cut,
-                )
+                results[s.request_key] = _completion(s)
             if self._scores and s.score is not None and s.kind == "solution":
                 request = ScoreRequest(shown, self._asked.pieces(s), not s.cut_off)
                 tokens = s.verifier_tokens or 0, s.verifier_cached_tokens or 0
@@ -112,3 +105,27 @@ class Reuse:
             return read_shard(self._run.folder, place.shard, None, place.part)
         except DamagedFile as error:  # Found in mid-run, when finished work must still be kept.
             raise RunStopped(f"reuse: {error}") from error
+
+
+def _completion(sample: Sample) -> Completion:
+    completion = Completion(
+        sample.output,
+        cast(Finish, sample.finish_reason),
+        sample.prompt_tokens or 0,
+        sample.generated_tokens or 0,
+        sample.cached_tokens,
+        opened=sample.opened,
+        controls=sample.controls,
+        thinking_cut=sample.thinking_cut,
+    )
+    if (data := sample.token_data) is None:
+        return completion
+    whole = data.whole()
+    return replace(
+        completion,
+        prompt_ids=data.prompt_ids,
+        token_ids=whole.token_ids,
+        logprobs=whole.logprobs,
+        top_ids=whole.top_token_ids,
+        top_logprobs=whole.top_logprobs,
+    )

@@ -16,6 +16,7 @@ from rollout.store.schema import ADDED, LARGE, SCHEMA, SHAREABLE, Record, to_rec
 from rollout.store.shards import ShardLog, read_parts, read_shard, read_summaries, shard_numbers
 from rollout.store.status import Status
 from rollout.store.tally import Tally
+from rollout.store.token_columns import TOKEN_COLUMNS, to_columns
 
 
 class Run:
@@ -96,8 +97,11 @@ def _whole(shard: pa.Table, columns: Sequence[str]) -> Iterator[pa.Table]:
     for _, samples in to_records(shard):
         table = shard.slice(start, len(samples)).select(columns)
         start += len(samples)
+        tokens = to_columns([sample.token_data for sample in samples])
         for index, column in enumerate(table.schema):
-            if column.name in SHAREABLE:
+            if column.name in TOKEN_COLUMNS:
+                table = table.set_column(index, column, tokens[column.name])
+            elif column.name in SHAREABLE:
                 values = [getattr(sample, column.name) for sample in samples]
                 table = table.set_column(index, column, pa.array(values, column.type))
         yield table

@@ -21,8 +21,10 @@ from rollout.core.node import Added, Spans, join, separate
 from rollout.core.problem import Problem
 from rollout.core.reasoning import Markup
 from rollout.core.sample import Position, Sample, position_id
+from rollout.core.token_data import PerToken, TokenData
 from rollout.store import format_1
 from rollout.store.parts import PART_BYTES
+from rollout.store.token_columns import PER_TOKEN, TOKEN_COLUMNS, from_columns, to_columns
 
 _TEXT, _COUNT, _REAL, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 
@@ -85,22 +87,21 @@ SCHEMA = pa.schema(
         ("sample_id", _TEXT),
         ("parent_id", _TEXT),
         *_SAMPLE_COLUMNS.items(),
+        *TOKEN_COLUMNS.items(),
     ]
 )
-LARGE = frozenset(("problem", "input", "prompt", "reasoning", "text", "steps", "feedback"))
+LARGE = frozenset(
+    ("problem", "input", "prompt", "reasoning", "text", "steps", "feedback", *TOKEN_COLUMNS)
+)
 """The columns whose values may run to many kilobytes."""
 SHAREABLE = ("reasoning", "text", "steps", "step_scores")
-ADDED = pa.field(
-    "added",
-    pa.struct(
-        {
-            "output": _TEXT,
-            "spans": pa.struct(dict.fromkeys(Spans._fields, _COUNT)),
-            "steps": pa.list_(_TEXT),
-            "step_scores": pa.list_(_REAL),
-        }
-    ),
-)
+_ADDED_TEXT = {
+    "output": _TEXT,
+    "spans": pa.struct(dict.fromkeys(Spans._fields, _COUNT)),
+    "steps": pa.list_(_TEXT),
+    "step_scores": pa.list_(_REAL),
+}
+ADDED = pa.field("added", pa.struct(_ADDED_TEXT | PER_TOKEN))
 SHARD_SCHEMA = SCHEMA.append(ADDED)
 
 
@@ -121,6 +122,7 @@ def to_table(records: Sequence[Record]) -> pa.Table:
     columns += _ids(samples)
     for name, kind in _SAMPLE_COLUMNS.items():
         columns.append(pa.array(list(map(attrgetter(name), samples)), kind))
+    columns += to_columns([sample.token_data for sample in samples]).values()
     return pa.Table.from_arrays(columns, schema=SCHEMA)
 
 
@@ -140,12 +142,26 @@ def _ids(samples: Sequence[Sample]) -> list[pa.Array]:
 
 def to_shard(records: Sequence[Record]) -> pa.Table:
     """As `to_table`, but what samples share is there once."""
-    shortened, added = [], []
+    shortened, added, tokens = [], [], []
     for problem, samples in records:
         separated = list(separate(samples))
         shortened.append(Record(problem, [sample for sample, _ in separated]))
         added += [part for _, part in separated]
-    return to_table(shortened).append_column(ADDED, pa.array(added, ADDED.type))
+        tokens += [
+            TokenData(b"", sample.token_data.top, part.tokens)
+            if part and part.tokens and sample.token_data
+            else None
+            for sample, (_, part) in zip(samples, separated, strict=True)
+        ]
+    return to_table(shortened).append_column(ADDED, _added_column(added, tokens))
+
+
+def _added_column(added: list[Added | None], tokens: list[TokenData | None]) -> pa.Array:
+    if not any(added):
+        return pa.nulls(len(added), ADDED.type)
+    texts = pa.array([part and part[:-1] for part in added], pa.struct(_ADDED_TEXT))
+    fields = [*texts.flatten(), *map(to_columns(tokens).get, PER_TOKEN)]
+    return pa.StructArray.from_arrays(fields, fields=list(ADDED.type), mask=texts.is_null())
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
@@ -161,22 +177,45 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
 def to_records(table: pa.Table) -> Iterator[Record]:
     """The reverse of `to_table` and `to_shard`. Columns that `table` lacks keep their defaults."""
     at_once = min(1024, 1 + len(table) * PART_BYTES // max(table.nbytes, 1))
-    rows = (row for batch in table.to_batches(at_once) for row in batch.to_pylist())
+    rows = (row for batch in table.to_batches(at_once) for row in _rows(batch))
     for problem_id, group in itertools.groupby(rows, key=lambda row: row["problem_id"]):
         first = next(group)
         problem = Problem(
             problem_id, first.get("problem", ""), first.get("gold"), first.get("input", "{}")
         )
-        separated = ((_sample(row), _added(row)) for row in itertools.chain([first], group))
+        separated = ((_sample(row), row.get(ADDED.name)) for row in itertools.chain([first], group))
         yield Record(problem, list(join(separated)))
 
 
-def _added(row: dict[str, Any]) -> Added | None:
-    if (stored := row.get(ADDED.name)) is None:
-        return None
-    output, spans, *lists = map(stored.get, Added._fields)
-    steps, scores = (None if values is None else tuple(values) for values in lists)
-    return Added(output, spans and tuple(spans.values()), steps, scores)
+def _rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+    """With `token_data` for its columns, and with `added` as an `Added`."""
+    names = batch.schema.names
+    read = [name for name in names if name in TOKEN_COLUMNS]
+    plain = [name for name in names if name not in (*read, ADDED.name)]
+    rows: list[dict[str, Any]] = batch.select(plain).to_pylist()
+    for row, data in zip(rows, from_columns(batch, read), strict=True):
+        row["token_data"] = data
+    if ADDED.name in names and batch[ADDED.name].null_count < len(batch):
+        for row, added in zip(rows, _added(batch[ADDED.name], read), strict=True):
+            row[ADDED.name] = added
+    return rows
+
+
+def _added(column: pa.StructArray, read: Sequence[str]) -> Iterator[Added | None]:
+    """Of its per-token data, only that of the columns which are `read`."""
+    texts = zip(*(column.field(name).to_pylist() for name in _ADDED_TEXT), strict=True)
+    tokens = from_columns(column, [name for name in read if name in PER_TOKEN])
+    is_shared = column.is_valid().to_pylist()
+    shares_tokens = column.field("token_ids").is_valid().to_pylist()
+    for index, (output, spans, *lists) in enumerate(texts):
+        if not is_shared[index]:
+            yield None
+            continue
+        steps, scores = (None if values is None else tuple(values) for values in lists)
+        per_token = None
+        if shares_tokens[index]:
+            per_token = data.added if (data := tokens[index]) else PerToken()
+        yield Added(output, spans and tuple(spans.values()), steps, scores, per_token)
 
 
 def _sample(row: dict[str, Any]) -> Sample:
@@ -191,6 +230,7 @@ def _sample(row: dict[str, Any]) -> Sample:
     if values.get("difficulty_bin") is None and values.get("notes"):
         values["difficulty_bin"] = format_1.difficulty_bin(values["notes"])
     values["thinking_cut"] = bool(values.get("thinking_cut"))
+    values["token_data"] = row["token_data"]
     parent = row.get("parent_id")
     return Sample(_position(row["sample_id"]), _position(parent) if parent else None, **values)
 

@@ -34,6 +34,7 @@ from rollout.store.schema import (
 )
 from rollout.store.stored_records import from_stored
 from rollout.store.tally import Tally
+from rollout.store.token_columns import TOKEN_COLUMNS
 
 T = TypeVar("T")
 
@@ -72,7 +73,7 @@ def read_shard(
     def rows(shard: pq.ParquetFile) -> pa.Table:
         stored = set(shard.schema_arrow.names)
         groups, wanted = part.groups if part else None, schema
-        if ADDED.name in stored and not set(SHAREABLE).isdisjoint(schema.names):
+        if ADDED.name in stored and not {*SHAREABLE, *TOKEN_COLUMNS}.isdisjoint(schema.names):
             added = read_columns(shard, [ADDED.name], groups)[ADDED.name]
             if added.null_count < len(added):
                 names = dict.fromkeys((*schema.names, *_TO_JOIN))
