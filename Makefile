@@ -36,7 +36,7 @@ bench: .venv/.installed-dev .tools/vllm/.installed .tools/peers/.installed
 	$(BIN)/python -m benchmarks.session
 	$(BIN)/python -m benchmarks.endpoint
 	$(BIN)/python -m benchmarks.fleet
-	$(BIN)/python -m benchmarks.code
+	$(BIN)/python -m benchmarks.programs
 	$(BIN)/python -m benchmarks.verifier
 	$(BIN)/python -m benchmarks.generator --engine transformers
 	.tools/vllm/bin/python -m benchmarks.generator --engine vllm

@@ -1,6 +1,6 @@
 """The stopping rules, replayed on recorded samples of reasoning models.
 
-    ROLLOUT_TEST_DATA=FOLDER python benchmarks/adaptive.py
+    ROLLOUT_TEST_DATA=FOLDER python -m benchmarks.adaptive
 
 FOLDER/votes holds Best-of-Infinity's files (Komiyama et al.), one for each model and problem set.
 Answers agree when their strings are equal. Every rule sees the same seeded shuffles.

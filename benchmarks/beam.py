@@ -1,5 +1,7 @@
 """Beam search, beside its_hub and beside a search that is scheduled as search-and-learn's is.
 
+    python -m benchmarks.beam
+
 Every side has the verifier engine that `auto` picks. The other two get Rollout's own engines, with
 the generator's prefix cache on. Their verifier reads the whole prefix at every step, but each
 distinct text of a call only once. On every side the last round runs to the end of the solution.

@@ -1,6 +1,6 @@
 """A compute-optimal policy on simulated problems that its fit never saw.
 
-    python benchmarks/compute_optimal.py mixed|noisy|votes|alike FOLDER
+    python -m benchmarks.compute_optimal mixed|noisy|votes|alike FOLDER
 
 The policy is fitted to a sweep with seed 0, and then run at each budget with seed 1, which gives
 other problems. A second sweep measures every single strategy on those. The same command resumes.

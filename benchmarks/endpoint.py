@@ -1,5 +1,7 @@
 """Best-of-N against a mock endpoint of fixed latency, beside Ray Data and datatrove.
 
+    python -m benchmarks.endpoint
+
 Each side is timed from its first request's arrival until its output is written, so no start-up
 counts. The server, a process of its own, counts the requests in flight. Only Rollout grades.
 """

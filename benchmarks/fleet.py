@@ -1,5 +1,7 @@
 """How full beam search keeps many replicas, and how many cache hits it keeps (simulated).
 
+    python -m benchmarks.fleet
+
 The real driver, scheduler, pools and replicas run in one process and in virtual time, so this
 measures routing and admission, and not the CPU. Each solution starts with log-normal reasoning.
 The ramp-up ends when the first problem is finished, and the tail starts when the last is admitted.

@@ -1,5 +1,7 @@
 """Best-of-N through the whole system, beside the engine's own batch call on the same prompts.
 
+    python -m benchmarks.generator
+
 With `--engine vllm` that is `LLM.generate`, with Rollout's engine arguments and seeds. With
 `--engine transformers` it is one `model.generate`, whose tokens count up to each row's end.
 """

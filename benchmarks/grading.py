@@ -1,6 +1,6 @@
 """Answers graded per second, beside stock math-verify, on GSM8K outputs of GPT-3.
 
-    ROLLOUT_TEST_DATA=FOLDER python benchmarks/grading.py [--file FILE]
+    ROLLOUT_TEST_DATA=FOLDER python -m benchmarks.grading [--file FILE]
 
 FILE is JSONL of gold, output and correct; by default FOLDER/grading/gsm8k_gpt3.jsonl. The two
 graders take turns, three times each, and each turn is a new process, so every cache is cold.

@@ -1,5 +1,7 @@
 """Hard step labels by binary search, beside rollouts from every step, on the simulated card.
 
+    python -m benchmarks.labels
+
 It needs the official vLLM, whose scheduler and cache are real here. The model has Qwen3-8B's shape
 and replays made-up continuations: from before a solution's first error some are right, and from
 after it none is. Half of the solutions are wrong, at a step that is chosen evenly. A step counts

@@ -1,5 +1,7 @@
 """Searches through long reasoning: how their cost grows with its length (simulated).
 
+    python -m benchmarks.long_beam
+
 Each strategy runs at `--tokens` and at a tenth of it, in a new process with the real driver,
 scheduler, pools, journal and Parquet. What would pass between processes is pickled. The models
 are stand-ins that take no time, and write paragraphs of random words with their token ids.

@@ -1,6 +1,6 @@
 """Times `rollout report` on synthetic runs of 100,000 and 1,000,000 samples, with its peak memory.
 
-    python benchmarks/report.py [--n SAMPLES_PER_PROBLEM]
+    python -m benchmarks.report [--n SAMPLES_PER_PROBLEM]
 
 The runs are written straight through the store, in shards as large as a real run's. Each sample
 has eight scored steps, about 1,000 characters in all. The report is a child process, start-up and

@@ -1,6 +1,6 @@
 """Time and memory of a simulated run at two sizes, ten times apart, and of resuming after a kill.
 
-    python benchmarks/scale.py [PROBLEMS]      (the smaller size; 100,000 by default)
+    python -m benchmarks.scale [PROBLEMS]      (the smaller size; 100,000 by default)
 
 It runs the `rollout` command on a Ray of its own. The writer is a thread of the driver.
 """

@@ -1,5 +1,7 @@
 """The scheduler's ceiling, beside a bare Ray loop of one actor call for each request (simulated).
 
+    python -m benchmarks.scheduler
+
 Rollout runs best-of-N on one zero-latency replica, with its grader, journal and Parquet. The loop
 sends the same requests to the same simulated generator, and drops the results.
 """

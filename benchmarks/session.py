@@ -1,4 +1,7 @@
-"""How long a session takes over one sample of one problem: at first, and once warm (simulated)."""
+"""How long a session takes over one sample of one problem: at first, and once warm (simulated).
+
+python -m benchmarks.session
+"""
 
 import argparse
 import statistics

@@ -1,5 +1,7 @@
 """Math-Shepherd hard labels by binary search, beside N rollouts from every step.
 
+    python -m benchmarks.shepherd
+
 All sides label the same solutions on the same replica. The solutions are sampled beforehand, and
 those that were cut off are left out. A step counts once it has a label, measured or inferred.
 The sides share their seeds, so labels differ where they are inferred, and not by chance.

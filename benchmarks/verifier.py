@@ -1,6 +1,6 @@
 """Scores recorded search trees incrementally and by whole prefixes, and compares time and memory.
 
-    python benchmarks/verifier.py
+    python -m benchmarks.verifier
 
 It needs only torch and transformers, and downloads nothing. The weights are random: on a GPU they
 have Qwen2.5-7B's shape in bfloat16, and on a CPU a tiny shape in float32. tree.jsonl has the

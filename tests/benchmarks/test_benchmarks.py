@@ -54,7 +54,7 @@ def test_the_scheduler_and_the_ray_loop_generate_the_same_tokens(benchmark, clus
 
 
 def test_code(benchmark, data):
-    assert work(benchmark("code", "--limit 8")) == {"rollout": 8, "fresh": 8}
+    assert work(benchmark("programs", "--limit 8")) == {"rollout": 8, "fresh": 8}
 
 
 def test_a_quota_of_one_spends_a_third_of_the_tokens_on_recorded_samples(data):

@@ -1,6 +1,6 @@
 """Programs graded per second, beside a fresh sandboxed interpreter for each, on GPT-4's MBPP.
 
-    ROLLOUT_TEST_DATA=FOLDER python -m benchmarks.code [--file FILE]
+    ROLLOUT_TEST_DATA=FOLDER python -m benchmarks.programs [--file FILE]
 
 FILE is JSONL of prompt, entry_point, test, solution and is_solved; by default
 FOLDER/code/mbpp_gpt4.jsonl. Both sides run as many programs at once as there are cores, behind the
