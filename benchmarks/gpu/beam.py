@@ -1,11 +1,11 @@
-"""Beam search, and three scripts on bare vLLM that it is measured beside.
+"""Beam search, and four scripts on bare vLLM that it is measured beside.
 
 N is 16, and each survivor has 4 children. Steps have 40 tokens and solutions 400 on average, as
 on MATH. The first round of the 64 problems fills vLLM's batch of 1,024.
 
-Two scripts take all the problems at once. One has the verifier's prefix cache on. The other's
-verifier reads the whole prefix at every step, as it must to give every step's score in one call.
-The third takes one problem at a time, with both caches on.
+Two scripts take all the problems at once, and two take one at a time. Of each two, one has the
+verifier's prefix cache on. The other's verifier reads the whole prefix at every step, as those of
+its_hub and search-and-learn do.
 """
 
 import contextlib
@@ -13,10 +13,11 @@ import itertools
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchmarks.bare import BareVllm, generated_tokens
 from benchmarks.gpu.sampling import BARE, StandIn
+from benchmarks.gpu.steps import with_steps
 from benchmarks.gpu.trial import Trial, Turns
 from benchmarks.harness import WARM_UP, Timed
 from benchmarks.lockstep import Beam, search_one_at_a_time, search_together
@@ -25,11 +26,25 @@ from rollout.core.generation import GenerateRequest, Prefix, Sampling
 from rollout.core.messages import Message
 
 ONE_AT_A_TIME = "search-and-learn's scheduling"
+ONE_CACHED = "the same, with the verifier's cache on"
 WHOLE_PREFIXES = "all at once, whole prefixes"
-_ONE_AT_A_TIME_PROBLEMS = 4
-"""Its rate does not depend on their number."""
 _MEMORY_SHARES = {"generator": 0.4, "verifier": 0.55}
 """By default the first engine would take the whole card. These leave two caches of like size."""
+
+
+class _Script(NamedTuple):
+    search: Callable[..., None]
+    whole: bool
+    problems: int | None = None
+    """A few will do where the rate does not depend on their number."""
+
+
+_SCRIPTS = {
+    BARE: _Script(search_together, whole=False),
+    WHOLE_PREFIXES: _Script(search_together, whole=True),
+    ONE_AT_A_TIME: _Script(search_one_at_a_time, whole=True, problems=4),
+    ONE_CACHED: _Script(search_one_at_a_time, whole=False, problems=4),
+}
 
 
 def workload_of(trial: Trial) -> Workload:
@@ -109,9 +124,11 @@ def on_bare_vllm(trial: Trial) -> Turns:
             stack.callback(engines[role].close)
         models = BareModels(workload, **engines)
         models.timed(search_together, workload.problems(WARM_UP))
+
+        def turn(script: _Script, pair: int) -> Timed:
+            problems = workload.problems(pair)[: script.problems]
+            return models.timed(script.search, problems, script.whole)
+
         for pair in trial.pairs():
-            problems = workload.problems(pair)
-            yield BARE, models.timed(search_together, problems)
-            few = problems[:_ONE_AT_A_TIME_PROBLEMS]
-            yield ONE_AT_A_TIME, models.timed(search_one_at_a_time, few)
-            yield WHOLE_PREFIXES, models.timed(search_together, problems, whole=True)
+            for side, script in _SCRIPTS.items():
+                yield side, with_steps(trial.steps, partial(turn, script), pair)

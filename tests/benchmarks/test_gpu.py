@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from benchmarks.gpu.beam import ONE_AT_A_TIME, WHOLE_PREFIXES
+from benchmarks.gpu.beam import ONE_AT_A_TIME, ONE_CACHED, WHOLE_PREFIXES
 from benchmarks.gpu.sampling import BARE, ROLLOUT
 from benchmarks.gpu.trial import Trial
 from tests.support import card
@@ -48,7 +48,7 @@ def test_rollout_and_bare_vllm_make_the_same_rollouts(rehearse):
 def test_beam_search_runs_on_four_sides(rehearse):
     trial, table = rehearse("beam")
     sides = trial.outcome("rollout").turns | trial.outcome("bare").turns
-    assert list(sides) == [ROLLOUT, BARE, ONE_AT_A_TIME, WHOLE_PREFIXES]
+    assert list(sides) == [ROLLOUT, BARE, WHOLE_PREFIXES, ONE_AT_A_TIME, ONE_CACHED]
     assert all(turn.work > 1000 for [turn] in sides.values())
     assert table.count(" verifier tokens") == len(sides)
 
