@@ -6,7 +6,7 @@ import zlib
 
 import pytest
 
-from benchmarks.code import grade_all
+from benchmarks.programs import grade_all
 from rollout.config.grader import GraderConfig
 from rollout.errors import RequestError
 
