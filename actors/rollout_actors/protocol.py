@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+from rollout.core.pieces import Piece
 from rollout.errors import FinalCause
 from rollout.serving import Capacity, Occupancy
 
@@ -38,6 +39,10 @@ class Collected(NamedTuple):
     """The engine's warnings since the last collection."""
     occupancy: Occupancy | None = None
     """From an engine that reports it."""
+    pieces: Sequence[tuple[int, Piece]] = ()
+    """What long requests have written since their last pieces, each with its ticket."""
+    is_leaving: bool = False
+    """Its node is about to go. The pieces then hold all that has been written."""
 
 
 class ReplicaLost(Exception):
@@ -52,6 +57,13 @@ class ReplicaLost(Exception):
         cures = [f"{role}.{cure}" for cure in self.fault.cures] if self.fault else []
         cause = f"{self}; try {' or '.join(cures)}" if cures else str(self)
         return FinalCause(cause) if self.fault and self.fault.is_final else cause
+
+
+class ReplicaLeft(ReplicaLost):
+    """It goes in good order with its node. Nothing has failed."""
+
+    def __init__(self, cause: str = "its node is draining") -> None:
+        super().__init__(cause, blameless=True)
 
 
 class Handle(Protocol):

@@ -1,6 +1,7 @@
 """Hosts one engine. Requests come in batches, and each result leaves as soon as it is ready.
 
 Every request gets one reply: its result, a `Fault`, or the `Usage` of one that was cancelled.
+Until then, a long generation is reported in pieces, so that another replica could finish it.
 """
 
 import asyncio
@@ -21,16 +22,22 @@ from rollout import errors
 from rollout.config.generator import GeneratorConfig
 from rollout.config.verifier import VerifierConfig
 from rollout.core.generation import Completion, GenerateRequest
+from rollout.core.pieces import ContinuedRequest, Piece
 from rollout.core.scoring import SharedScoreRequest
 from rollout.core.trace import SharedPrefix
 from rollout.engines import build_generator
+from rollout.engines.drafts import Draft
 from rollout.runs.specs import Spec
 from rollout.serving import Engine, Occupancy, Request, Usage
 from rollout.verifiers import build_verifier
-from rollout_actors.protocol import Batch, Collected, Fault, Ready
+from rollout_actors.protocol import Batch, Collected, Fault, Ready, ReplicaLeft
 from rollout_actors.results import checked_capacity, checked_result
 
 log = logging.getLogger("rollout")
+
+PIECE_SECONDS = 2.0
+LONG_TOKENS = 256
+"""A shorter text is not worth reporting."""
 
 _POLL_SECONDS = 1.0
 _HOLD_SHARE = 0.1
@@ -52,6 +59,9 @@ class Replica:
         self._results: list[tuple[int, Any]] = []
         self._has_results = asyncio.Event()
         self._holding: asyncio.TimerHandle | None = None
+        self._drafts: dict[int, Draft] = {}
+        self._pieces_due = 0.0
+        self._is_leaving = False
 
     async def start(self) -> Ready | Fault:
         try:
@@ -59,7 +69,14 @@ class Replica:
         except Exception as error:
             return _fault(error)
 
+    def leave(self) -> None:
+        """Its node is draining. The pool hears of that at once, with every token written."""
+        self._is_leaving = True
+        self._has_results.set()
+
     async def loading(self) -> int:
+        if self._is_leaving:
+            raise ReplicaLeft
         if self._phase == "queueing":
             return time.monotonic_ns()  # The replica ahead of it has a deadline of its own.
         if self._phase == "fetching" and self._spec.loads_weights:
@@ -91,17 +108,33 @@ class Replica:
         tokens = getattr(self._engine, "generated", progress)
         reported = getattr(self._engine, "occupancy", None)
         occupancy = reported if isinstance(reported, Occupancy) else None
-        return Collected(results, progress, tokens, occupancy=occupancy)
+        pieces = self._take_pieces()
+        return Collected(results, progress, tokens, (), occupancy, pieces, self._is_leaving)
 
     async def close(self) -> None:
         await self.submit((), list(self._running))
         if self._phase == "serving":
             await self._engine.close()
 
+    def _take_pieces(self) -> list[tuple[int, Piece]]:
+        now = asyncio.get_running_loop().time()
+        if now < self._pieces_due and not self._is_leaving:
+            return []
+        self._pieces_due = now + PIECE_SECONDS
+        least = 1 if self._is_leaving else LONG_TOKENS
+        news = ((ticket, draft.take_new(least)) for ticket, draft in self._drafts.items())
+        return [(ticket, piece) for ticket, piece in news if piece]
+
     async def _serve(self, ticket: int, request: Request[Any]) -> None:
+        draft = None
+        if isinstance(request, ContinuedRequest):
+            draft = self._drafts[ticket] = Draft(request.kept)
+            request = request.plain()
+        elif isinstance(request, GenerateRequest):
+            draft = self._drafts[ticket] = Draft()
         began = asyncio.get_running_loop().time() if _is_deep(request) else None
         try:
-            result = await served(self._engine, request, self._checks_results)
+            result = await served(self._engine, request, self._checks_results, draft)
         except asyncio.CancelledError as error:
             if ticket in self._running:
                 result = Fault(Exception, "the engine cancelled the request")
@@ -110,6 +143,7 @@ class Replica:
         except Exception as error:
             result = _fault(error)
         self._running.pop(ticket, None)
+        self._drafts.pop(ticket, None)
         if began is None or not self._running or not isinstance(result, Completion):
             self._reply(ticket, result)
         else:
@@ -150,13 +184,17 @@ def _is_deep(request: Request[Any]) -> bool:
     return isinstance(request, GenerateRequest) and isinstance(request.prefix, SharedPrefix)
 
 
-async def served(engine: Engine[Any, Any], request: Request[Any], check: bool = True) -> Any:
+async def served(
+    engine: Engine[Any, Any], request: Request[Any], check: bool = True, draft: Draft | None = None
+) -> Any:
     """An engine gets and gives plain values, whatever a request and its result share on the way."""
     whole: Any = request
     if isinstance(request, GenerateRequest) and isinstance(request.prefix, SharedPrefix):
         whole = replace(request, prefix=request.prefix.whole())
     elif isinstance(request, SharedScoreRequest):
         whole = request.whole()
+    if draft:
+        draft.offer(whole)
     result = await engine.run(whole)
     if check:
         result = checked_result(whole, result)

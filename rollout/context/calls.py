@@ -16,6 +16,7 @@ from rollout.core.generation import Completion, GenerateRequest, Prefix, Samplin
 from rollout.core.grading import GradeOneRequest
 from rollout.core.messages import Message
 from rollout.core.outcome import Result
+from rollout.core.pieces import Piece, continued
 from rollout.core.scoring import ScoreRequest, Scores
 from rollout.serving import Request, Usage
 
@@ -24,6 +25,9 @@ R = TypeVar("R")
 
 class Submitted(Protocol[R]):
     """A request that a pool has taken."""
+
+    key: str | None
+    """Under which the pool journals the pieces of a long generation."""
 
     @property
     def future(self) -> asyncio.Future[R]: ...
@@ -45,7 +49,7 @@ class Submit(Protocol):
 
 
 Journal = Callable[[str, Result], None]
-"""Hands a finished request to the journal."""
+"""Hands a finished request, or a piece of a running one, to the journal."""
 
 Draw = Callable[[str], tuple[str, asyncio.Future[Completion]]]
 """Starts the request for a place in the tree, and gives its key and its result."""
@@ -207,10 +211,13 @@ class Calls:
         if self._held:
             return self._held
         if key is not None and key in self._replay:
-            self._bill.add_replayed(key, self._replay[key])
-            future: asyncio.Future[R] = asyncio.get_running_loop().create_future()
-            future.set_result(cast(R, self._replay[key]))
-            return future
+            stored = self._replay[key]
+            if not isinstance(stored, Piece):
+                self._bill.add_replayed(key, stored)
+                future: asyncio.Future[R] = asyncio.get_running_loop().create_future()
+                future.set_result(cast(R, stored))
+                return future
+            request = cast(Request[R], continued(cast(GenerateRequest, request), [stored]))
         submitted = self._submit(role, request)
         self._open[submitted.future] = submitted
         submitted.future.add_done_callback(partial(self._finished, key, request, submitted))

@@ -8,11 +8,13 @@ from typing import Any, Literal, NamedTuple
 from rollout.core.generation import Completion
 from rollout.core.grading import Graded
 from rollout.core.node import Added, Node, join, separate
+from rollout.core.pieces import Piece
 from rollout.core.problem import Problem
 from rollout.core.sample import Sample
 from rollout.core.scoring import Scores
 
-Result = Completion | Scores | Graded
+Result = Completion | Scores | Graded | Piece
+"""What the journal holds for a request. A piece is of one that has yet to finish."""
 
 
 Stage = Literal["generate", "score", "grade"]

@@ -4,19 +4,24 @@ from typing import Protocol
 
 from rollout.core.generation import ID_BYTES, Completion, Finish, GenerateRequest, Prefix, Sampling
 from rollout.core.messages import Message
+from rollout.core.pieces import Piece
+from rollout.engines.drafts import Draft, draft_of
 from rollout.serving import Capacity, Engine, Usage
 
 __all__ = [
     "ID_BYTES",
     "Capacity",
     "Completion",
+    "Draft",
     "Finish",
     "GenerateRequest",
     "Generator",
     "Message",
+    "Piece",
     "Prefix",
     "Sampling",
     "Usage",
+    "draft_of",
 ]
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rollout.core.generation import Completion
+from rollout.core.pieces import Piece
 
 
 class Logprobs(NamedTuple):
@@ -16,6 +17,24 @@ class Logprobs(NamedTuple):
     top_ids: Sequence[int] = ()
     """The likeliest first."""
     top: Sequence[float] = ()
+
+
+class KeptLogprobs:
+    """Those of a piece's tokens, by index."""
+
+    def __init__(self, piece: Piece, top: int) -> None:
+        self._sampled = array("f", piece.logprobs)
+        self._top_ids, self._top_logprobs = (
+            array("i", piece.top_ids),
+            array("f", piece.top_logprobs),
+        )
+        self._top = top
+
+    def __getitem__(self, index: int) -> Logprobs:
+        likeliest = slice(index * self._top, (index + 1) * self._top)
+        return Logprobs(
+            self._sampled[index], self._top_ids[likeliest], self._top_logprobs[likeliest]
+        )
 
 
 class TokenRecord:
@@ -38,6 +57,15 @@ class TokenRecord:
         self._logprobs += array("f", [math.nan]) * len(tokens)
         self._top_ids += array("i", [-1]) * (len(tokens) * self._top)
         self._top_logprobs += array("f", [math.nan]) * (len(tokens) * self._top)
+
+    def last(self, tokens: int) -> Piece:
+        start = len(self._ids) - tokens
+        return Piece(
+            self._ids[start:].tobytes(),
+            self._logprobs[start:].tobytes(),
+            self._top_ids[start * self._top :].tobytes(),
+            self._top_logprobs[start * self._top :].tobytes(),
+        )
 
     def attached_to(self, completion: Completion) -> Completion:
         return replace(

@@ -11,14 +11,16 @@ import itertools
 import random
 import re
 from collections import OrderedDict
+from collections.abc import Callable
 from functools import lru_cache
 
 from rollout.base.hashing import hash63
 from rollout.config.generator import GeneratorConfig
 from rollout.core.generation import Completion, Finish, GenerateRequest
 from rollout.core.reasoning import is_thinking, rest_of_closing
+from rollout.engines.drafts import draft_of
 from rollout.engines.loops import LoopWatch
-from rollout.engines.simulated_tokens import with_token_data
+from rollout.engines.simulated_tokens import Typing, with_token_data
 from rollout.errors import ContextOverflow
 from rollout.problems import arithmetic
 from rollout.serving import Capacity, Usage
@@ -40,7 +42,7 @@ class SimulatedClock:
         self._slots = asyncio.Semaphore(requests)
         self._token_seconds = token_seconds
 
-    async def spend(self, tokens: int) -> None:
+    async def spend(self, tokens: int, on_tick: Callable[[int], None] | None = None) -> None:
         """If it is cancelled, the error's `Usage` has the tokens that there was time for."""
         if not self._token_seconds:
             self.progress += tokens
@@ -60,6 +62,8 @@ class SimulatedClock:
                     finally:
                         done += count
                         self.progress += count
+                    if on_tick:
+                        on_tick(count)
         except asyncio.CancelledError:
             raise asyncio.CancelledError(Usage(generated_tokens=done)) from None
 
@@ -127,10 +131,13 @@ class SimulatedGenerator:
         cached = prompt_tokens if self._seen(prompt) else 0
         if prefix and self._seen(prompt + prefix):
             cached = prompt_tokens + prefix_tokens
+        draft = draft_of(request) if self._settings.token_seconds else None
+        typing = Typing(draft, words) if draft else None
+        kept = typing.done if typing else 0
         try:
-            await self._clock.spend(count)
+            await self._clock.spend(count - kept, typing.advance if typing else None)
         except asyncio.CancelledError as error:
-            if done := Usage.carried_by(error).generated_tokens:
+            if done := kept + (Usage.carried_by(error).generated_tokens or 0):
                 usage = Usage(prompt_tokens + prefix_tokens, done, cached)
                 raise asyncio.CancelledError(usage) from None
             raise

@@ -9,6 +9,8 @@ from dataclasses import replace
 from itertools import accumulate
 
 from rollout.core.generation import ID_BYTES, Completion, GenerateRequest
+from rollout.core.pieces import Piece
+from rollout.engines.drafts import Draft
 from rollout.engines.logprobs import Logprobs, TokenRecord
 
 END_ID = 0
@@ -26,6 +28,27 @@ def logprobs_of(token: int, place: int, top: int) -> Logprobs:
     ids = [(token + rank) % _VOCABULARY for rank in range(top)]
     values = [math.log(chance) + rank * math.log(1 - chance) for rank in range(top)]
     return Logprobs(math.log(chance), ids, values)
+
+
+class Typing:
+    """Reports to a draft how far the time has come in words that are all chosen already.
+
+    The same seed chooses them again, so the ids alone are enough to go on from.
+    """
+
+    def __init__(self, draft: Draft, words: Sequence[str]) -> None:
+        self._words = words
+        self.done = draft.kept.tokens if draft.kept else 0
+        if draft.kept and draft.kept.ids != self.since(0).ids:
+            self.done = 0
+        else:
+            draft.since = self.since
+
+    def advance(self, tokens: int) -> None:
+        self.done += tokens
+
+    def since(self, start: int) -> Piece:
+        return Piece(array("i", map(word_id, self._words[start : self.done])).tobytes())
 
 
 def with_token_data(

@@ -4,8 +4,9 @@ from array import array
 from itertools import accumulate
 
 from rollout.core.generation import Completion, Finish, GenerateRequest
+from rollout.core.pieces import Piece
 from rollout.core.reasoning import as_own_output, is_thinking, may_be_opening, rest_of_closing
-from rollout.engines.logprobs import Logprobs, TokenRecord
+from rollout.engines.logprobs import KeptLogprobs, Logprobs, TokenRecord
 from rollout.engines.loops import LoopWatch
 from rollout.errors import ContextOverflow, RequestError
 from rollout.models.chat import ChatTokenizer
@@ -96,6 +97,27 @@ class Turn:
         if self._thinking_ends is not None:
             self._keep_thinking_budget()
 
+    def replay(self, kept: Piece) -> int:
+        """Push what an earlier try generated, and give how many of those tokens it had sampled.
+
+        The others closed the reasoning, and the same rules put them in again.
+        """
+        ids, top = array("i", kept.ids), self.request.sampling.logprobs
+        logprobs = None if top is None else KeptLogprobs(kept, top)
+        sampled = 0
+        while not self.finish and (index := self.generated_tokens) < len(ids):
+            self.push(ids[index], logprobs[index] if logprobs else None)
+            sampled += 1
+        return sampled
+
+    def since(self, start: int) -> Piece | None:
+        """As `Draft.since`."""
+        if self.finish:
+            return None
+        if self._record:
+            return self._record.last(self.generated_tokens - start)
+        return Piece(array("i", self.ids[self.prompt_tokens + start :]).tobytes())
+
     def _append(self, token: int) -> None:
         self.generated_tokens += 1
         self.ids.append(token)
@@ -136,7 +158,11 @@ class Turn:
         """The cost so far. The prompt counts once a token has come of it."""
         if not self.generated_tokens:
             return Usage()
-        return Usage(self.prompt_tokens, self.generated_tokens, cached_tokens)
+        return Usage(self.prompt_tokens, self.generated_tokens, self._of_prompt(cached_tokens))
+
+    def _of_prompt(self, cached_tokens: int | None) -> int | None:
+        """A cache may have held replayed tokens too."""
+        return cached_tokens and min(cached_tokens, self.prompt_tokens)
 
     def completion(self, cached_tokens: int | None) -> Completion:
         """After a pause, a character that is not whole yet comes with the next completion."""
@@ -150,7 +176,7 @@ class Turn:
             finish=self.finish,
             prompt_tokens=self.prompt_tokens,
             generated_tokens=self.generated_tokens,
-            cached_tokens=cached_tokens,
+            cached_tokens=self._of_prompt(cached_tokens),
             ids=array("i", ids).tobytes(),
             offsets=array("i", offsets).tobytes(),
             opened=self._opened,

@@ -8,6 +8,7 @@ from typing import Any
 from rollout.base.hashing import hash63
 from rollout.config.generator import GeneratorConfig
 from rollout.core.generation import Completion, GenerateRequest
+from rollout.engines.drafts import draft_of
 from rollout.engines.logprobs import Logprobs
 from rollout.engines.turn import Turn
 from rollout.models.chat import ChatTokenizer
@@ -45,6 +46,10 @@ class VllmGenerator:
         turn = Turn(request, self._tokenizer, self.engine.context_length)
         feed = _Feed(turn)
         seed, interruptions = request.seed, 0
+        if draft := draft_of(request):
+            draft.since = turn.since
+            if draft.kept and turn.replay(draft.kept):
+                seed = _seed_for_the_rest(turn)
         try:
             while not turn.finish:
                 before = turn.generated_tokens
@@ -55,8 +60,8 @@ class VllmGenerator:
                     interruptions += 1
                     if interruptions == _ATTEMPTS:
                         raise RuntimeError(f'vLLM ended the request three times with "{reason}"')
-                if turn.generated_tokens > before:  # The same seed would repeat its random numbers.
-                    seed = hash63(f"{request.seed} {turn.generated_tokens}")
+                if turn.generated_tokens > before:
+                    seed = _seed_for_the_rest(turn)
         except asyncio.CancelledError:
             raise asyncio.CancelledError(turn.usage(feed.cached_tokens)) from None
         return turn.completion(feed.cached_tokens)
@@ -91,6 +96,11 @@ class VllmGenerator:
 
     async def close(self) -> None:
         await self.engine.close()
+
+
+def _seed_for_the_rest(turn: Turn) -> int:
+    """The request's own seed would repeat the random numbers of its start."""
+    return hash63(f"{turn.request.seed} {turn.generated_tokens}")
 
 
 class _Feed:

@@ -1,7 +1,8 @@
-"""Finished requests of problems that are not committed yet, kept so that a crash costs seconds."""
+"""What requests gave for problems that are not committed yet, so that a crash costs seconds."""
 
 import logging
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from rollout.core.generation import Completion
 from rollout.core.grading import Graded
 from rollout.core.outcome import Result
+from rollout.core.pieces import Piece, longest_start
 from rollout.core.scoring import Scores
 from rollout.store.checksums import UNREADABLE, encode, open_checked, read_columns
 from rollout.store.folder import Folder
@@ -46,12 +48,19 @@ _GRADED = pa.struct(
         "reward": pa.float64(),
     }
 )
+_PIECE = pa.struct(
+    {
+        **dict.fromkeys(("ids", "logprobs", "top_ids", "top_logprobs"), pa.binary()),
+        **dict.fromkeys(("start", "checksum"), pa.int64()),
+    }
+)
 _SCHEMA = pa.schema(
     {
         **dict.fromkeys(("problem_id", "key"), pa.string()),
         "completion": _COMPLETION,
         "scores": _SCORES,
         "graded": _GRADED,
+        "piece": _PIECE,
     }
 )
 # Not ".parquet", so that a recursive glob of the run finds only its samples.
@@ -78,14 +87,25 @@ class Journal:
         """Segments that hold results of committed problems."""
 
     def load(self, wanted: Callable[[str], bool]) -> dict[str, dict[str, Result]]:
-        """Results by problem and key, from the segments of every writer."""
+        """Results by problem and key, from the segments of every writer.
+
+        A request that had not finished has one piece, with as much of its start as was kept.
+        """
         replay: dict[str, dict[str, Result]] = {}
+        pieces: dict[tuple[str, str], list[Piece]] = defaultdict(list)
         for name, data in self._folder.read_all("journal", _SUFFIX):
             rows = self._decode(name, data).to_pylist()
             self._segments[name] = list({row["problem_id"] for row in rows})
             for row in rows:
-                if wanted(row["problem_id"]):
+                if not wanted(row["problem_id"]):
+                    continue
+                if piece := row.get("piece"):
+                    pieces[row["problem_id"], row["key"]].append(Piece(**piece))
+                else:
                     replay.setdefault(row["problem_id"], {}).setdefault(row["key"], _result(row))
+        for (problem_id, key), found in pieces.items():
+            if key not in replay.get(problem_id, ()) and (kept := longest_start(found)).ids:
+                replay.setdefault(problem_id, {})[key] = kept
         return replay
 
     def append(self, entries: Sequence[Entry]) -> None:
@@ -95,7 +115,8 @@ class Journal:
         completions = [vars(r) if isinstance(r, Completion) else None for r in results]
         scores = [vars(r) if isinstance(r, Scores) else None for r in results]
         graded = [r._asdict() if isinstance(r, Graded) else None for r in results]
-        table = pa.table([problem_ids, keys, completions, scores, graded], schema=_SCHEMA)
+        pieces = [r._asdict() if isinstance(r, Piece) else None for r in results]
+        table = pa.table([problem_ids, keys, completions, scores, graded, pieces], schema=_SCHEMA)
         name = f"journal/{uuid.uuid4().hex}{_SUFFIX}"
         # Noted first: the write may land although it reports a failure.
         self._segments[name] = list(set(problem_ids))

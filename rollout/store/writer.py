@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from rollout.core.node import Node, own_characters
+from rollout.core.node import Node, own_characters, token_bytes
 from rollout.core.outcome import Failure, Result
 from rollout.store.attempts import PartialSource, RunAttempt, write_attempt
 from rollout.store.failures import sweep_failures, write_failures
@@ -120,6 +120,7 @@ def _size(record: Record, shares: bool) -> int:
         record.samples
     )
     for sample in record.samples:
+        size += token_bytes(sample, shares)
         if not isinstance(sample, Node):
             size += len(sample.text) + len(sample.reasoning or "") + sum(map(len, sample.steps))
         elif shares:

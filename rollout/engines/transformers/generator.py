@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from functools import partial
 from pathlib import Path
 
 from transformers import AutoModelForCausalLM
@@ -9,6 +10,7 @@ from transformers import AutoModelForCausalLM
 from rollout.base.checks import BadValue
 from rollout.config.generator import GeneratorConfig
 from rollout.core.generation import Completion, GenerateRequest
+from rollout.engines.drafts import draft_of
 from rollout.engines.transformers.loop import DecodeLoop, Submission
 from rollout.engines.transformers.packing import pack_weights
 from rollout.engines.transformers.sampler import seeded
@@ -60,11 +62,15 @@ class TransformersGenerator:
 
     async def run(self, request: GenerateRequest) -> Completion:
         turn = Turn(request, self._tokenizer, self._context)
+        draft = draft_of(request)
+        sampled = turn.replay(draft.kept) if draft and draft.kept else 0
         if turn.finish:
             return turn.completion(None)
         if not 0 <= min(turn.ids) <= max(turn.ids) < self._vocabulary:
             raise RequestError("the prompt holds a token that the model does not have")
-        job = Submission(turn, seeded(request.seed))
+        job = Submission(turn, seeded(request.seed, sampled))
+        if draft:
+            draft.since = partial(self._loop.since, job)
         with self._changed:
             if self._death:
                 raise EngineDied(self._death)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from rollout.core.generation import Completion
+from rollout.core.pieces import Piece
 from rollout.engines.transformers.batch import Batch
 from rollout.engines.transformers.sampler import Draw, sample_with_logprobs
 from rollout.engines.turn import Turn
@@ -40,7 +41,7 @@ class Submission:
 
 
 class DecodeLoop:
-    """Any thread may append to `waiting`, or `cancel`. One thread calls `step`.
+    """Any thread may append to `waiting`, and call `cancel` or `since`. One thread calls `step`.
 
     Two thirds of `max_bytes` hold the running rows, and the rest holds prefixes for later ones.
     A row that outgrows the memory goes back to the head of the queue, and loses only time.
@@ -74,6 +75,10 @@ class DecodeLoop:
         with self._pushing:
             job.future.cancel()
             return job.turn.usage(job.cached_tokens)
+
+    def since(self, job: Submission, start: int) -> Piece | None:
+        with self._pushing:
+            return job.turn.since(start)
 
     @torch.inference_mode()
     def step(self) -> None:

@@ -20,9 +20,12 @@ class Draw(NamedTuple):
     random: torch.Generator
 
 
-def seeded(seed: int) -> torch.Generator:
+def seeded(seed: int, sampled: int = 0) -> torch.Generator:
+    """The seed's random numbers, after those that `sampled` tokens have taken."""
     # torch's CPU generator reads only the low 32 bits of a seed.
-    return torch.Generator().manual_seed(seed ^ seed >> 32)
+    random = torch.Generator().manual_seed(seed ^ seed >> 32)
+    torch.rand(sampled, generator=random)
+    return random
 
 
 def sample(logits: torch.Tensor, draws: Sequence[Draw]) -> list[int | None]:
