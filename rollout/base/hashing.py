@@ -9,16 +9,17 @@ import numpy.typing as npt
 
 def digest(*parts: str | bytes, size: int = 16) -> str:
     """A hex hash of `parts`, the same in every process and release."""
-    return _fed(blake2b(digest_size=size), parts).hexdigest()
+    return fed(blake2b(digest_size=size), parts).hexdigest()
 
 
 def digest_after(*first: str | bytes) -> Callable[..., str]:
     """`digest` of `first` and then of the parts that it is called with. `first` is read once."""
-    state = _fed(blake2b(digest_size=16), first)
-    return lambda *parts: _fed(state.copy(), parts).hexdigest()
+    state = fed(blake2b(digest_size=16), first)
+    return lambda *parts: fed(state.copy(), parts).hexdigest()
 
 
-def _fed(state: blake2b, parts: Iterable[str | bytes]) -> blake2b:
+def fed(state: blake2b, parts: Iterable[str | bytes]) -> blake2b:
+    """`state`, once it has read each part with its length."""
     for part in parts:
         data = part.encode() if isinstance(part, str) else part
         state.update(len(data).to_bytes(8, "little") + data)

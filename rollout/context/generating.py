@@ -13,7 +13,7 @@ from rollout.core.control_tokens import written_control
 from rollout.core.generation import Completion, Prefix, Sampling
 from rollout.core.messages import Message
 from rollout.core.reasoning import awaited_closing, dissect
-from rollout.core.sample import Sample
+from rollout.core.sample import Position, Sample, position_id
 from rollout.core.token_data import TokenData
 from rollout.core.trace import SharedTrace, Trace, text_length
 
@@ -37,6 +37,7 @@ class Generating:
         self._tokens = tokens
         self._reused = reused
         self._offsets = offsets
+        self._places: dict[Position, str] = {}
 
     async def complete(
         self,
@@ -74,7 +75,7 @@ class Generating:
     ) -> Callable[[int], Coroutine[None, None, Sample]]:
         """Gives a branch's child, with `target` steps or finished. None asks for one request."""
         first = self._next_turn(parent, sampling, by_step=target is not None)
-        place = parent.id + "." if parent.position else ""
+        place = self._place_under(parent.position)
         settled = parent.step_count
 
         async def grow(branch: int) -> Sample:
@@ -106,6 +107,15 @@ class Generating:
             return child
 
         return grow
+
+    def _place_under(self, position: Position) -> str:
+        """How the ids of its children begin. In a deep tree that is its parent's and a little."""
+        if not position:
+            return ""
+        above = self._places.get(position[:-1])
+        place = f"{above}{position[-1]}." if above else f"{position_id(position)}."
+        self._places[position] = place
+        return place
 
     def _next_turn(self, sample: Sample, sampling: Sampling, by_step: bool) -> tuple[Stem, Draw]:
         """How to go on from `sample`. `by_step` pauses after a step, or after the reasoning."""

@@ -88,11 +88,15 @@ class NodeStem(SharedStem):
         self._has_steps = rule.reasoning or not self._is_thinking
         self._joins_answer = rule.reasoning and rule.join_answer and markup is not None
 
-        text = node.shared_output.whole()
-        start = len(text.rstrip()) - _reach(own, endings)
+        output, reach = node.shared_output, _reach(own, endings)
+        unsplit = len(output) - self._ends.last if self._ends.last else 0
+        text = output.end(max(unsplit, 2 * reach))
+        if self._joins_answer or len(text.rstrip()) <= reach:
+            text = output.whole()
+        start = len(text.rstrip()) - reach
         self._end = text[max(start, 0) :]
         """All the text whose meaning new text can change."""
-        self._unsplit = text[self._ends.last :] if self._ends.last else ""
+        self._unsplit = text[len(text) - unsplit :]
         self._is_settled = start > 0 and (self._ends.last is not None or not self._has_steps)
         if self._joins_answer and (not self._is_thinking or COMMAND.search(text)):
             self._is_settled = False

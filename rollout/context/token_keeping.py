@@ -11,18 +11,21 @@ from rollout.core.trace import ids_length
 
 class TokenKeeping:
     def __init__(self) -> None:
-        self._described: WeakKeyDictionary[Sample, tuple[object, ...]] = WeakKeyDictionary()
+        self._described: WeakKeyDictionary[Sample, tuple[object, ...]] | None = None
+        """Weak, since most rollouts are never kept. None in a run with no per-token data."""
 
     def give(
         self, sample: Sample, prompt: tuple[Message, ...] | None, data: TokenData | None
     ) -> None:
         """To a sample whose text has just been written, in reply to `prompt`."""
+        if self._described is None:
+            self._described = WeakKeyDictionary()
         sample.token_data = data
         self._described[sample] = (prompt, *_own_text(sample))
 
     def drop_outdated(self) -> None:
         """A strategy may change a sample's prompt or text, as `star` does to hide its hint."""
-        for sample, described in self._described.items():
+        for sample, described in (self._described or {}).items():
             if described != (sample.prompt, *_own_text(sample)):
                 sample.token_data = None
 

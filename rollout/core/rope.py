@@ -2,18 +2,22 @@
 
 import itertools
 from collections.abc import Callable
+from hashlib import blake2b
 from typing import Any, Generic, TypeVar
+
+from rollout.base.hashing import fed
 
 S = TypeVar("S", str, bytes, tuple[str, ...], tuple[int, ...], tuple[float, ...])
 T = TypeVar("T")
 
 _BLOCK_LINKS = 16
+_HASHED_LINKS = 4
 
 
 class Rope(Generic[S]):
     """Immutable. Adding to it costs what is added, in time and in memory."""
 
-    __slots__ = ("__weakref__", "_block", "_depth", "added", "before", "length")
+    __slots__ = ("__weakref__", "_block", "_depth", "_hashed", "added", "before", "length")
 
     def __init__(self, added: S, before: "Rope[S] | None" = None) -> None:
         self.added: S = added
@@ -22,6 +26,8 @@ class Rope(Generic[S]):
         self._depth: int = 1 if before is None else before._depth + 1
         self._block: tuple[S, Rope[S] | None] | None = None
         """On every sixteenth link: the last sixteen as one piece, and the link before them."""
+        self._hashed: blake2b | None = None
+        """On every fourth link, once a digest has passed it: the hash's state after it."""
 
     def __len__(self) -> int:
         return self.length
@@ -43,6 +49,34 @@ class Rope(Generic[S]):
             else:
                 piece, link = link._block or link._make_block()
                 pieces.append(piece)
+        return _join_backwards(pieces)
+
+    def digest(self: "Rope[Any]") -> bytes:
+        """Of a text, bytes or texts, however they are divided into links. It reads few of them."""
+        unread = []
+        link: Rope[Any] | None = self
+        while link is not None and link._hashed is None:
+            unread.append(link)
+            link = link.before
+        state = (
+            link._hashed.copy() if link is not None and link._hashed else blake2b(digest_size=16)
+        )
+        for link in reversed(unread):
+            if isinstance(added := link.added, tuple):
+                fed(state, added)
+            else:
+                state.update(added.encode() if isinstance(added, str) else added)
+            if link._depth % _HASHED_LINKS == 1:
+                link._hashed = state.copy()
+        return state.digest()
+
+    def end(self, least: int) -> S:
+        """Its last links, which hold `least` items or more unless they are all of it."""
+        pieces, start = [self.added], self.length - least
+        link = self.before
+        while link is not None and link.length > start:
+            pieces.append(link.added)
+            link = link.before
         return _join_backwards(pieces)
 
     def beyond(self, start: "Rope[S]") -> S | None:

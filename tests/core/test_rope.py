@@ -45,3 +45,17 @@ def test_a_replica_is_sent_only_what_it_lacks_and_forgets_what_the_scheduler_has
     gc.collect()
     receiver.loads(sender.dumps([]))
     assert len(receiver) == 0
+
+
+@pytest.mark.parametrize("kind", ["".join, lambda letters: "".join(letters).encode(), tuple])
+def test_a_digest_and_an_end_do_not_depend_on_the_links(kind):
+    rng = random.Random(0)
+    ropes, digests = [Rope(kind([]))], {}
+    for _ in range(300):
+        rope = rng.choice(ropes[-4:]) + kind(rng.choices("aé", k=rng.randrange(3)))
+        ropes.append(rope)
+        whole, least = rope.whole(), rng.randrange(1, 9)
+        assert rope.end(least)[-least:] == whole[-least:]
+        if rng.random() < 0.5:
+            assert rope.digest() == Rope(whole).digest()
+            assert digests.setdefault(rope.digest(), whole) == whole
