@@ -61,6 +61,8 @@ class SelfTrainConfig(RunConfig):
         name = self.strategy.name
         if name != self.method and {name, self.method} & {"star", "rise"}:
             raise BadValue("strategy.name", f"{name} does not go with method={self.method}")
+        if self.grader.name == "none":
+            raise BadValue("grader.name", "none gives no verdicts, and self-train learns from them")
         if self.tau is not None and self.method != "rise":
             raise BadValue("tau", "is for method=rise")
         if self.validation and not self.validation.path:

@@ -13,6 +13,7 @@ from rollout.core.sample import Sample
 from rollout.core.transcript import transcript
 
 _CONVERSATION = re.compile(r"\{\{ *conversation *\}\}")
+_RUBRIC = re.compile(r"\{\{ *rubric *\}\}")
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class VerifierConfig(ModelConfig):
     """The judge's template file. Resolving the config turns it into `prompt_text`."""
     prompt_text: str | None = None
     rubric: str | None = added(None, before=None)
-    """What a judge is to look for, in words. It also shows the judge all the turns of a chat."""
+    """What a judge is to look for, in words."""
     rating: bool = added(False, before=False)
     """Whether an endpoint writes a rating. Otherwise its probability of Yes is the score."""
     max_tokens: int | None = added(None, before=None)
@@ -63,6 +64,11 @@ class VerifierConfig(ModelConfig):
         """Of a resolved config."""
         return bool(self.prompt_text and _CONVERSATION.search(self.prompt_text))
 
+    @property
+    def shows_rubric(self) -> bool:
+        """Of a resolved config. Such a judge reads any reply, and not only a solution in steps."""
+        return bool(self.prompt_text and _RUBRIC.search(self.prompt_text))
+
     def shown(self, problem: Problem) -> str:
         """What the verifier is told of a problem. Of a chat, that may be every turn."""
         if self.shows_conversation and problem.messages:
@@ -70,7 +76,7 @@ class VerifierConfig(ModelConfig):
         return problem.text
 
     def pieces(self, sample: Sample) -> tuple[str, ...]:
-        """What the verifier is told of a sample. Steps lose indents, which a chat's judge needs."""
-        if self.shows_conversation and self.level == "solution" and sample.text.strip():
+        """What the verifier is told of a sample. Steps lose indents, which a rubric may need."""
+        if self.shows_rubric and self.level == "solution" and sample.text.strip():
             return (sample.text.strip(),)
         return sample.steps

@@ -23,7 +23,9 @@ def compute_score(
     problem = Problem(
         extra_info["problem_id"], extra_info["problem"], ground_truth or None, extra_info["row"]
     )
-    finished = concludes(solution_str) or ends_a_sentence(solution_str)  # verl does not say.
+    # verl does not say whether a text was cut off. A program's tests show that.
+    is_code = json.loads(extra_info["grader"])["name"] == "code"
+    finished = is_code or concludes(solution_str) or ends_a_sentence(solution_str)
     with _starting:
         grader, loop = _serving(extra_info["grader"])
     request = GradeRequest(problem, (Output(solution_str, finished),))

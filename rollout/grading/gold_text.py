@@ -57,6 +57,12 @@ def looks_like_answer(gold: str) -> bool:
     return not any(map(SENTENCE.search, formulas(value)))
 
 
+def is_phrase(gold: str) -> bool:
+    """Whether it is several words, so that a right answer may well use others."""
+    value = read_value(final_gold(gold))
+    return isinstance(value, Words) and len(value.text.split()) > 1
+
+
 def unreadable(gold: str) -> str:
     return (
         f"cannot read the gold answer {gold[:80]!r} as mathematics; "

@@ -1,11 +1,10 @@
 """The engine that a grader replica hosts."""
 
 import asyncio
-import inspect
 import json
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from dataclasses import replace
-from typing import overload
+from typing import cast, overload
 
 from rollout.config.grader import GraderConfig
 from rollout.core.control_tokens import spelt_control
@@ -22,7 +21,7 @@ from rollout.core.grading import (
 )
 from rollout.core.problem import Problem
 from rollout.core.reasoning import split_reasoning
-from rollout.grading.contract import Attempt, Found, Grade, checked_grade
+from rollout.grading.contract import Attempt, Found, Grade
 from rollout.grading.gold_text import UnreadableGold
 from rollout.grading.graders import build_grader, check_grader
 from rollout.grading.pace import Pace
@@ -109,10 +108,8 @@ class GraderEngine:
             if found is None and _suspect(output, problem.text):
                 graded.append(Graded(None, None, "special_token", None))
             else:
-                text, answer = (
-                    split_reasoning(output.text).response,
-                    found.answer if found else None,
-                )
+                text = split_reasoning(output.text).response
+                answer = found.answer if found else None
                 attempt = Attempt(text, output.finished, answer, problem.text, problem.gold, row)
                 graded.append(await self._graded(attempt, found))
             self._judged += 1
@@ -132,8 +129,8 @@ class GraderEngine:
 
     async def _ask(self, attempt: Attempt) -> Grade:
         try:
-            result = self._grader.grade(attempt)
-            return checked_grade(await result if inspect.isawaitable(result) else result)
+            # Ours are all async and give a `Grade`. `Custom` makes a user's do the same.
+            return await cast("Awaitable[Grade]", self._grader.grade(attempt))
         except UnreadableGold:
             if self._in_a_run:
                 return Grade("undecided")

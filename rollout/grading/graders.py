@@ -31,7 +31,15 @@ _REDIRECTING = threading.RLock()
 
 
 def check_grader(config: GraderConfig) -> None:
-    """Raise `UsageError` unless `config` names a grader that can work, or a function as one."""
+    """Raise `UsageError` unless `config` names a grader that can work on this machine."""
+    check_grader_form(config)
+    code = _load(config)
+    if isinstance(code, type) and issubclass(code, Grader):
+        code.check(config)
+
+
+def check_grader_form(config: GraderConfig) -> None:
+    """Raise `UsageError` unless `config` names a grader, or a function that can serve as one."""
     code = _load(config)
     if isinstance(code, type):
         if not issubclass(code, Grader) or code.grade is Grader.grade:
@@ -41,7 +49,6 @@ def check_grader(config: GraderConfig) -> None:
             raise UsageError(f'grader.name: write the method group of "{config.name}" as async def')
         if fill(code.prompt, problem="") == code.prompt:
             raise UsageError(f'grader.name: the prompt of "{config.name}" lacks {AS_WRITTEN}')
-        code.check(config)
         return
     try:
         inspect.signature(code).bind(None)

@@ -28,6 +28,7 @@ _OTHER_JUDGING = {
     "interaction_format": "is interactive",
     "generated_checker": "has several right outputs",
 }
+_CHECKING_CALL = re.compile(r"assert\w*|fail\w*|raises|exit")
 _PACKED = re.compile(r"eJ[A-Za-z0-9+/=]+")
 _MAX_UNPACKED_BYTES = 256 << 20
 
@@ -140,7 +141,8 @@ def _runnable(source: str, tree: ast.Module, entry_point: str) -> str:
             # The program's function may be called `check` too.
             calls.append(f"check(eval({entry_point!r}, vars(__import__('solution'))))")
     calls += [f"{name}()" for name in _test_functions(tree) if name not in used]
-    if not calls and not any(map(_can_fail, tree.body)):
+    runs = calls or any(map(_does_something, tree.body))
+    if not (runs and any(map(_is_a_check, ast.walk(tree)))):
         raise UsageError("its tests assert nothing, so any program would pass")
     return "\n".join([source, *calls])
 
@@ -156,12 +158,20 @@ def _test_functions(parent: ast.Module | ast.ClassDef) -> Iterator[str]:
             yield node.name
 
 
-def _can_fail(statement: ast.stmt) -> bool:
+def _does_something(statement: ast.stmt) -> bool:
     if isinstance(statement, ast.FunctionDef | ast.ClassDef):
         return False
     if isinstance(statement, ast.Expr) and not isinstance(statement.value, ast.Call):
         return False  # Such as `f(1) == 2`, with no assert.
     return any(isinstance(node, ast.Assert | ast.Raise | ast.Call) for node in ast.walk(statement))
+
+
+def _is_a_check(node: ast.AST) -> bool:
+    """A test that only prints or returns its outcome passes every program that does not crash."""
+    if isinstance(node, ast.Call):
+        name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+        return bool(_CHECKING_CALL.fullmatch(name))
+    return isinstance(node, ast.Assert | ast.Raise)
 
 
 def _called(test: ast.Module, all_tests: ast.Module) -> frozenset[str]:
@@ -179,6 +189,7 @@ def _prelude(prompt: Any) -> str:
     """A signature needs no body if it has a docstring. Otherwise it is given an empty one."""
     if not isinstance(prompt, str):
         return ""
+    prompt = prompt.lstrip(" ")
     for code in (prompt, f"{prompt.rstrip()}\n    pass\n"):
         tree = parsed(code)
         if tree and any(map(bound_names, tree.body)):

@@ -32,6 +32,8 @@ FIELDS: Mapping[str, tuple[str, ...]] = {
 AS_WRITTEN = "{{ problem }}"
 MATHS = (resources.files(__name__) / "solve.txt").read_text("utf-8").removesuffix("\n")
 """The `solve` template that asks for a box."""
+_ASK_FOR_A_BOX = ("revise", "rewrite", "propose", "finish")
+"""Each has a variant for other graders, in which `{{ solve }}` stands for the `solve` template."""
 
 
 class PromptText(str):
@@ -95,7 +97,7 @@ def read_templates(
 ) -> dict[str, str]:
     """The text of each template in `names`, from the user's `paths` or else from the package.
 
-    `solve` is the grader's own template. Unless it is for maths, revisions ask for no box either.
+    `solve` is the grader's own template. Unless it is for maths, no other asks for a box either.
     """
     is_maths = solve == MATHS and paths.get("solve") != AS_WRITTEN
     for name in paths:
@@ -103,7 +105,7 @@ def read_templates(
             raise UsageError(f"prompts.{name}: unknown prompt; {suggest(name, {*FIELDS, *names})}")
     templates = {}
     for name in names:
-        variant = "_any" if name in ("revise", "rewrite") and not is_maths else ""
+        variant = "_any" if name in _ASK_FOR_A_BOX and not is_maths else ""
         packaged = resources.files(__name__) / f"{name}{variant}.txt"
         if isinstance(paths.get(name), PromptText):
             templates[name] = paths[name]
@@ -112,7 +114,8 @@ def read_templates(
         elif name == "solve":
             templates[name] = solve
         elif packaged.is_file():
-            templates[name] = packaged.read_text("utf-8").removesuffix("\n")
+            text = packaged.read_text("utf-8").removesuffix("\n")
+            templates[name] = fill(text, solve=templates.get("solve", solve))
         elif name != "system":
             raise UsageError(f"prompts.{name}: the strategy needs this prompt; name its file")
     return templates

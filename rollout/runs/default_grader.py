@@ -51,7 +51,8 @@ def without_golds(config: RunConfig) -> RunConfig:
         return config
     log.warning(
         "the input has no gold answers, so this run has grader.name=none: no instruction is added "
-        "to its prompts, and no answers are found. To vote on maths, set grader.name=math"
+        "to its prompts, and no answers are found. To vote on maths, set grader.name=math; to "
+        "run programs against the rows' tests, set grader.name=code"
     )
     return replace(config, grader=replace(config.grader, name="none"))
 

@@ -10,7 +10,7 @@ from rollout.config.run import RunConfig
 from rollout.core.outcome import Task
 from rollout.core.problem import Problem
 from rollout.errors import UsageError
-from rollout.grading.gold_text import PLACEHOLDER, STAND_IN
+from rollout.grading.gold_text import PLACEHOLDER, STAND_IN, is_phrase
 from rollout.grading.golds import ungradable
 
 if TYPE_CHECKING:  # It loads pyarrow, which `rollout problems` has no use for.
@@ -51,7 +51,10 @@ class GoldCheck:
         gold = problem.gold if self._config.grader.needs_gold else None
         is_readable = gold is not None and self._reads_alone(gold)
         reason = None if is_readable else ungradable(self._config.grader, problem)
-        if reason and not is_left_to_judge(self._config, problem):
+        has_judge = is_left_to_judge(self._config, problem)
+        if has_judge and self._config.grader.name == "math" and is_phrase(gold or ""):
+            reason = "its gold is prose"
+        if reason and not has_judge:
             self.ungradable += 1
             self._first = self._first or f'problem "{problem.id}": {reason}'
         elif problem.gold is not None:

@@ -249,3 +249,12 @@ def test_step_labels_of_a_solution_with_no_outcome_are_dropped_unless_it_was_cut
     assert len(rows) == 2 and +summary.solutions_shortened == {"before a step with no label": 1}
     reasons = ("no final answer", "not graded", "empty, refused or failed")
     assert +summary.solutions_dropped == dict.fromkeys(reasons, 1)
+
+
+@pytest.mark.parametrize("grader", ["math", "code", "judge", "choice"])
+def test_revisions_are_asked_for_a_box_only_in_maths(tmp_path, grader):
+    problems = [[said(0, f"wrong {n}", False), said(1, f"right {n}", True)] for n in range(8)]
+    run = stored(tmp_path / "run", problems, f"grader.name={grader}")
+    rows, _ = exported(run, tmp_path / "out", "revision")
+    asked = [row["prompt"][-1]["content"] for row in rows if row["attempts"]]
+    assert {"boxed" in text for text in asked} == {grader == "math"}

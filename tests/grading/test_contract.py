@@ -7,6 +7,7 @@ from rollout.core.grading import Graded
 from rollout.errors import RequestError, UsageError
 from rollout.grading.graders import GRADERS, check_grader, default_prompt
 from rollout.grading.outputs_file import grade_file
+from rollout.prompts import FIELDS, prompt_columns, read_templates
 from tests.support.grading import grade, groups
 from tests.support.local import SIMULATED, rows, run_locally
 from tests.support.reports import write_rows
@@ -134,3 +135,12 @@ def test_feedback_counts_as_using_the_gold_and_needs_a_grader_that_gives_it(tmp_
     with pytest.raises(UsageError, match="math gives none"):
         run_locally(tmp_path, *settings)
     assert run_locally(tmp_path, *settings, f"grader.name={USER}:LastWord").manifest.uses_gold
+
+
+@pytest.mark.parametrize("name", GRADERS)
+def test_no_template_asks_for_a_box_unless_the_grader_does(name):
+    solve = default_prompt(GraderConfig(name))
+    templates = read_templates(FIELDS, {}, solve)
+    assert any("box" in text for text in templates.values()) == (name == "math")
+    assert name == "math" or solve in templates["finish"]
+    assert prompt_columns(templates) == {}

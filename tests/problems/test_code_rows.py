@@ -84,3 +84,13 @@ def test_a_row_whose_tests_cannot_be_run_does_not_refuse_its_file(load):
 def test_the_call_can_be_left_unsaid(load):
     [problem] = load([MBPP], show_call=False)
     assert problem.text == ASKED
+
+
+def test_a_column_named_test_that_checks_nothing_changes_no_prompt(load):
+    row = {"question": "1 + 1?", "answer": "2", "test": "SAT (2019)"}
+    assert load([row], show_call=True)[0].text == "1 + 1?"
+
+
+def test_a_stray_space_does_not_lose_the_problems_own_code():
+    row = {"prompt": f" {SIGNATURE}", "test": "assert add(1, 2) == 3", "entry_point": "add"}
+    assert read_tests(Row(row, "")).prelude == SIGNATURE

@@ -248,3 +248,14 @@ def test_a_killed_run_pays_for_no_finished_judgement_twice(endpoint, tmp_path):
     assert len(endpoint.judged) == len(set(endpoint.judged)) == 20
     assert verdicts(run) == [("correct", True, 0.9)] * 20
     assert sum(row["judge_generated_tokens"] for row in rows(run)) == 20 * 7
+
+
+def test_a_gold_of_a_few_words_is_prose_too(endpoint, tmp_path):
+    problems = (
+        saying(r"good: \boxed{\text{plant photosynthesis}}", gold="photosynthesis in plants"),
+        saying(r"good: \boxed{\text{odd}}", gold="even"),
+        saying(r"good: \boxed{4}", gold="3 square metres"),
+    )
+    run = run_locally(tmp_path / "run", *endpoint.settings(*problems))
+    assert [row["verdict"] for row in rows(run)] == ["correct", "wrong", "wrong"]
+    assert len(endpoint.judged) == 1

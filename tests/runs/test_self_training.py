@@ -129,6 +129,7 @@ def test_a_round_with_no_right_sample_says_so(loop):
         (["method=stra"], 'did you mean "star"'),
         (["epochs=2"], 'did you mean "training.epochs"'),
         (["method=rise", "strategy.name=beam"], "does not go with"),
+        (["grader.name=none"], "none gives no verdicts"),
         (["budget.tokens=5"], "is for a single run"),
         (["generator.engine=simulated"], "needs a model's weights"),
         (["problems.limit=4"], "none is left to train on"),

@@ -1,5 +1,6 @@
 """A local judge of prose."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -47,14 +48,27 @@ def test_the_rubric_changes_the_score(folder_of):
     assert 0 < score(RUBRIC) != score("The poem is short.") < 1
 
 
-def test_only_a_judge_of_chats_is_shown_earlier_turns_and_indents(folder_of):
+def test_only_a_judge_with_a_rubric_is_shown_indents(folder_of):
     text = "def f():\n\n    return 1"
     sample = Sample((0,), text=text, steps=("def f():", "return 1"))
-    plain = resolved(folder_of("judge"))
-    assert (plain.shown(CHAT), plain.pieces(sample)) == (CHAT.text, sample.steps)
+    assert resolved(folder_of("judge")).pieces(sample) == sample.steps
     assert resolved(folder_of("judge"), rubric=RUBRIC).pieces(sample) == (text,)
 
 
 def test_a_reward_model_refuses_a_rubric(folder_of):
     with pytest.raises(UsageError, match=r"verifier\.rubric"):
         resolved(folder_of("qwen_prm"), rubric=RUBRIC)
+
+
+@pytest.mark.parametrize("level", ["solution", "step"])
+def test_a_judge_with_no_rubric_sees_a_whole_chat_and_a_lone_question_as_before(folder_of, level):
+    config = resolved(folder_of("judge"), level=level)
+    earlier = replace(config, prompt_text=config.prompt_text.replace("conversation", "problem"))
+    assert "I am Ada." in config.shown(CHAT) and earlier.shown(CHAT) == CHAT.text
+    now, then = (load_format(each, Path(config.model)) for each in (config, earlier))
+    assert now.encode(config.shown(Problem("2", "1 + 1?")), STEPS) == then.encode("1 + 1?", STEPS)
+
+
+def test_a_rubric_that_names_a_column_is_refused(folder_of):
+    with pytest.raises(UsageError, match=r'verifier\.rubric: cannot show the column "tone"'):
+        resolved(folder_of("judge"), rubric="It is {{ tone }}.")

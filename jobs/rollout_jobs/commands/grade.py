@@ -34,8 +34,8 @@ def main(options: Namespace) -> int:
     if config.judge or config.grader.rubric or config.grader.name == "judge":
         raise UsageError(
             "a judge grades only runs, so that no judgement is paid for twice. Make one with "
-            "`rollout import FILE grader.name=none output=RUN`, and then use `rollout grade RUN "
-            "output=NEW grader.name=judge judge.model=MODEL`"
+            "`rollout import FILE grader.name=none output=RUN --completions output`, and then use "
+            "`rollout grade RUN output=NEW grader.name=judge judge.model=MODEL`"
         )
     return print_graded(options.path, config.grader)
 

@@ -21,7 +21,7 @@ from rollout.config.run import MODEL_ROLES, RunConfig
 from rollout.config.settings import merge, read_overrides, read_settings, split_recipe
 from rollout.config.training import TrainConfig
 from rollout.errors import RolloutError, UsageError
-from rollout.grading.graders import check_grader
+from rollout.grading.graders import check_grader_form
 from rollout.loading.load import load, load_self_training
 from rollout.models.files import on_hub
 from rollout.problems.files import find_files
@@ -252,8 +252,8 @@ def _refuse_secrets(texts: Sequence[str]) -> None:
 
 
 def _check_names(config: RunConfig) -> None:
-    """Whether a model can load is for the job to say: this machine may have no vLLM."""
-    check_grader(config.grader)
+    """What can load is for the job to say: this machine may have no vLLM, and no sandbox."""
+    check_grader_form(config.grader)
     for role, model in config.models.items():
         known = (verifiers if role == "verifier" else engines).ENGINES
         if model.engine not in ("auto", *known):

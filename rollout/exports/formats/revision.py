@@ -19,7 +19,14 @@ from rollout.exports.filters import Ledger
 from rollout.exports.formats.format import CHAT_OPTIONS, SCORE_OPTIONS, ExportFormat, Pick, Row
 from rollout.exports.options import ExportOptions
 from rollout.problems.fields import PromptColumns
-from rollout.prompts import prompt_columns, prompt_for, read_template, read_templates
+from rollout.prompts import (
+    AS_WRITTEN,
+    MATHS,
+    prompt_columns,
+    prompt_for,
+    read_template,
+    read_templates,
+)
 from rollout.store.run import Run
 from rollout.store.stored_records import from_stored
 
@@ -37,8 +44,7 @@ class Revision(ExportFormat):
         if options.revise_prompt:
             self._revise = read_template("revise", options.revise_prompt, flag("revise_prompt"))
         else:
-            own = run.config["prompts"].get("revise")
-            self._revise = own or read_templates(["revise"], {})["revise"]
+            self._revise = run.config["prompts"].get("revise") or _usual_revise(run)
         read_by = from_stored(ProblemsConfig, run.config["problems"])
         self._columns = PromptColumns(prompt_columns({"revise": self._revise}), read_by)
 
@@ -62,6 +68,13 @@ class Revision(ExportFormat):
         for right, wrong in self.choice.sides(first):
             for target in self.choice.high_enough(right):
                 yield Pick(partial(row, target, wrong), (target,), self.choice.rank(target))
+
+
+def _usual_revise(run: Run) -> str:
+    """It asks for a box only where the solutions were meant to have one."""
+    solve = run.config["prompts"].get("solve", AS_WRITTEN)
+    is_maths = run.config["grader"]["name"] == "math" or "\\boxed" in solve
+    return read_templates(["revise"], {}, MATHS if is_maths else AS_WRITTEN)["revise"]
 
 
 def _attempts(target: Sample, wrong: Sequence[Sample], draw: random.Random) -> list[Sample]:

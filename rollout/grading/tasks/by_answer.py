@@ -1,8 +1,12 @@
 """What the graders share that judge an output by its final answer alone."""
 
+from typing import get_args
+
 from rollout.core.grading import Verdict
 from rollout.core.problem import Problem
 from rollout.grading.contract import Attempt, Grade, Grader
+
+_GRADES = {verdict: Grade(verdict) for verdict in get_args(Verdict)}
 
 
 class ByAnswer(Grader):
@@ -11,7 +15,7 @@ class ByAnswer(Grader):
 
     async def grade(self, attempt: Attempt) -> Grade:
         problem = Problem("", attempt.problem, attempt.gold)
-        return Grade(await self.verdict(problem, attempt.answer))
+        return _GRADES[await self.verdict(problem, attempt.answer)]
 
     async def verdict(self, problem: Problem, answer: str | None) -> Verdict:
         raise NotImplementedError

@@ -25,9 +25,8 @@ class Judge(Format):
 
     def encode(self, problem: str, steps: Sequence[str]) -> Encoded:
         opening, to_answer = self._frames
-        # Stored runs depend on the exact prompt of a template that has neither.
-        is_fenced = self.config.rubric or self.config.shows_conversation
-        fence = fence_for(problem, steps) if is_fenced else None
+        # Stored runs depend on the exact prompt of a template that has no rubric.
+        fence = fence_for(problem, steps) if self.config.shows_rubric else None
         before, after = map(self.escape, frame(self.config, problem, fence))
         separator = self.config.separator or ""
         texts = steps if self.config.level == "step" else [separator.join(steps)]

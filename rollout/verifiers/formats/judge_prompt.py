@@ -8,7 +8,7 @@ from rollout.base.checks import BadValue
 from rollout.base.locations import locate
 from rollout.config.verifier import VerifierConfig
 from rollout.core.fencing import Fence
-from rollout.prompts import fill
+from rollout.prompts import fill, required_fields
 from rollout.verifiers.formats.format import SLOT
 
 _USUAL_RUBRIC = "The response is correct, and does what was asked."
@@ -42,6 +42,9 @@ def read_prompt(config: VerifierConfig, level: str) -> str:
         )
     if config.rubric and fill(text, rubric=SLOT) == text:
         raise BadValue(key, "must contain {{ rubric }}, or the judge would not see the rubric")
+    if columns := required_fields(config.rubric or ""):
+        cure = "grader.rubric can, with grader.name=judge"
+        raise BadValue("rubric", f'cannot show the column "{columns[0]}"; {cure}')
     return text.strip()
 
 

@@ -1,10 +1,17 @@
+import asyncio
 import json
 
 import pytest
 
 from rollout.config.grader import GraderConfig
+from rollout.config.settings import read_settings
 from rollout.errors import UsageError
+from rollout.exports.verl_reward import compute_score
 from rollout.grading.outputs_file import grade_file
+from rollout.loading.load import load
+from rollout.runs.specs import specs_of
+from rollout_actors.replica import Replica
+from rollout_jobs.submit.bundle import bundle
 from tests.support.local import prepared, rows, run_locally
 
 ROW = {"prompt": "Add.", "test_list": ["assert add(1, 2) == 3"]}
@@ -45,3 +52,23 @@ def test_a_revision_is_shown_why_its_attempt_failed(tmp_path):
     first, second = rows(run_locally(tmp_path / "run", *settings, *SETTINGS))
     assert first["correct"] is False
     assert first["feedback"] in str(second["prompt"])
+
+
+@pytest.mark.parametrize("fence", ["```python\n{}\n```", "{}"])
+def test_verls_reward_is_the_graders_verdict(fence):
+    grader = json.dumps({"name": "code", "packages": [], "sandboxes": 1})
+    info = {"problem_id": "p", "problem": "Add.", "row": json.dumps(ROW), "grader": grader}
+    replies = [fence.format(f"def add(a, b):\n    return a {sign} b") for sign in "+-"]
+    assert [compute_score("rollout", reply, "", info) for reply in replies] == [1, 0]
+
+
+def test_a_replica_on_a_node_with_no_sandbox_refuses_to_start(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    spec = specs_of(load(read_settings(SETTINGS)), "generate")["grader"]
+    assert "apt-get install bubblewrap" in asyncio.run(Replica(spec).start()).message
+
+
+def test_a_job_is_submitted_from_a_machine_with_no_sandbox(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    command = ["run", f"problems.path={saved(tmp_path, [ROW])}", "output=s3://a/b", *SETTINGS]
+    assert "grader.name=code" in bundle(command).command
