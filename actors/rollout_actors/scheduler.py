@@ -38,7 +38,7 @@ class SchedulerReport:
 
     outcomes: list[Solved | Failure]
     entries: list[tuple[str, str, Result]]
-    """For the journal: a problem's id, a request's key, and its result."""
+    """For the journal: a problem's id, a request's key, and its result or a piece of it."""
     events: list[str]
     logs: list[ReplicaLog]
     waiting: int
@@ -155,7 +155,10 @@ class Scheduler:
                 await asyncio.sleep(0)  # Lets the problem queue its first requests.
 
     async def _solve(self, solver: Solver, task: Task) -> None:
-        affinity = self._pools.new_affinity()
+        def journal(key: str, result: Result) -> None:
+            self._entries.append((task.problem.id, key, result))
+
+        affinity = self._pools.new_affinity(journal)
         size = task_bytes(task)
 
         def submit(role: str, request: Request[R]) -> Submitted[R]:
@@ -166,11 +169,7 @@ class Scheduler:
                 submitted.future.add_done_callback(lambda _: self._reviewed(size))
             return submitted
 
-        outcome = await solver.solve(
-            task,
-            submit,
-            lambda key, result: self._entries.append((task.problem.id, key, result)),
-        )
+        outcome = await solver.solve(task, submit, journal)
         self._outcomes.append(outcome)
 
     def _reviewed(self, size: int) -> None:

@@ -219,6 +219,7 @@ class Calls:
                 return future
             request = cast(Request[R], continued(cast(GenerateRequest, request), [stored]))
         submitted = self._submit(role, request)
+        submitted.key = key
         self._open[submitted.future] = submitted
         submitted.future.add_done_callback(partial(self._finished, key, request, submitted))
         return submitted.future

@@ -29,7 +29,7 @@ STRATEGIES = (
     ("strategy.name=revision", "strategy.n=4", "strategy.chains=2"),
 )
 RUN = (*SIMULATED, "problems.limit=6", "generator.simulation.token_seconds=0.03")
-REPLICA_FAULTS = ("dead", "preempted", "hung", "engine dead", "flaky")
+REPLICA_FAULTS = ("dead", "preempted", "hung", "engine dead", "flaky", "draining")
 REQUEST_FAULTS = ("failed request", "empty reply", "blank output")
 FILE_FAULTS = {
     "damaged segment": "journal",
@@ -145,7 +145,7 @@ class World:
             serving = [replica for replica in living if hasattr(replica, "_engine")]
             if not serving:
                 return
-            self.rng.choice(serving).state = fault
+            self.rng.choice(serving).lose(fault)
         elif fault in REQUEST_FAULTS:
             self.next_request = fault
             return
@@ -203,6 +203,8 @@ def check_rows(found, expected, blanked, seed):
 def test_no_problem_is_lost_or_duplicated(caplog, monkeypatch):
     for module in ("folder", "shards"):  # Threads would draw their faults in no fixed order.
         monkeypatch.setattr(f"rollout.store.{module}.ThreadPoolExecutor", one_thread)
+    monkeypatch.setattr("rollout_actors.replica.LONG_TOKENS", 1)  # So these short texts are kept.
+    monkeypatch.setattr("rollout_actors.replica.PIECE_SECONDS", 0.5)
     caplog.set_level(logging.CRITICAL + 1, "rollout")
     happened = Counter()
     for seed in range(500):

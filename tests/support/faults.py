@@ -23,6 +23,13 @@ class Breakable(LocalReplica):
         self.most_running = 0
         self._kills, self._start_seconds, self._fails = kills, start_seconds, fails
 
+    def lose(self, how):
+        """`how` is `draining`, or a state."""
+        if how == "draining":
+            self.leave()
+        else:
+            self.state = how
+
     async def _reach(self):
         await asyncio.sleep(0.01)
         if self.state == "hung":

@@ -12,7 +12,7 @@ from rollout_actors.pool.backoff import StartBackoff
 from rollout_actors.pool.load import Fill
 from rollout_actors.pool.replica_state import ReplicaState
 from rollout_actors.pool.scaling import PoolScaling
-from rollout_actors.protocol import Collected, Handle, ReplicaLost
+from rollout_actors.protocol import Collected, Handle, ReplicaLeft, ReplicaLost
 
 
 class Owner(Protocol):
@@ -29,6 +29,10 @@ class Owner(Protocol):
 
     def replica_died(self, replica: ReplicaState, cause: str, blameless: bool) -> None:
         """It had been ready, and it still lists the requests that it had."""
+        ...
+
+    def replica_left(self, replica: ReplicaState, cause: str) -> None:
+        """In good order, with its node. It still lists the requests that it had."""
         ...
 
     def replica_removed(self, replica: ReplicaState) -> None:
@@ -119,6 +123,9 @@ class Fleet:
             self._backoff.ready()
             self._owner.replica_ready(capacity)
             await replica.serve(self._owner.deliver)
+        except ReplicaLeft as left:
+            self._owner.replica_left(replica, str(left))
+            self._remove(replica, gently=True)
         except Exception as error:
             lost = error if isinstance(error, ReplicaLost) else ReplicaLost(str(error))
             cause = lost.explain(self._name)

@@ -109,7 +109,9 @@ class Placement:
             and not pending.output_tokens
         ):
             unfinished = replica.unfinished_tokens * len(replicas)
-            pending.output_tokens = self.footprints.output(request, unfinished)
+            pending.output_tokens = max(
+                self.footprints.output(request, unfinished), pending.kept_tokens
+            )
         replica.give(pending)
         each = replica.holdings.tokens / len(replica.requests)
         self._typical_tokens += (each - self._typical_tokens) / 8

@@ -3,7 +3,8 @@
 A request that was present at two deaths is a suspect, and runs apart from ordinary work. Only
 deaths while it is alone count against it. A few suspects run alone at once. A whole batch of them
 is first narrowed down in quarters: two chance deaths must not make a GPU run hundreds of long
-requests one after another.
+requests one after another. A long request meets many chance deaths, so they are forgotten once it
+has written steadily on another replica.
 """
 
 from collections import deque
@@ -16,6 +17,12 @@ MAX_DEATHS_ALONE = 2
 FEW = 16
 LOST_NODE_WEIGHT = 1 / 16
 """Hardly a request's fault; but one that takes whole nodes down must not go on for ever."""
+STEADY_SECONDS = 30.0
+"""A killer is continued from just before the token that kills, so it never writes for this long."""
+
+
+def is_steady(pending: PendingRequest) -> bool:
+    return pending.writing_seconds >= STEADY_SECONDS
 
 
 def is_suspect(pending: PendingRequest) -> bool:
@@ -31,6 +38,8 @@ def mark_present(replica: ReplicaState, blameless: bool) -> None:
     weight = LOST_NODE_WEIGHT if blameless else 1
     count = len(replica.requests)
     for pending in replica.requests.values():
+        if is_steady(pending):
+            pending.deaths = pending.deaths_alone = 0
         if count == 1 and is_suspect(pending):
             pending.deaths_alone += weight
         pending.deaths += weight

@@ -1,18 +1,20 @@
 """A queue of requests over a changing set of replicas.
 
 Every request ends as exactly one result or one error, whatever happens to the replicas, or is
-withdrawn and gives its cost. A replica's death charges no request an attempt. `Placement` decides
-where and when a request runs, and `Fleet` which replicas there are.
+withdrawn and gives its cost. A replica's death charges no request an attempt, and a long one
+goes on from its last piece. `Placement` decides where and when a request runs, and `Fleet` which
+replicas there are.
 """
 
 import asyncio
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from rollout.context.calls import Submitted
 from rollout.core.generation import GenerateRequest
+from rollout.core.pieces import ContinuedRequest, Piece
 from rollout.errors import EngineDied, FinalCause, RequestError, RolloutError
 from rollout.runs.specs import Spec
 from rollout.serving import Capacity, Request, Usage
@@ -21,11 +23,11 @@ from rollout_actors.notices import Repeats
 from rollout_actors.pool.fleet import Fleet
 from rollout_actors.pool.lease import Lease
 from rollout_actors.pool.placement import Placement
-from rollout_actors.pool.poison import is_guilty, is_suspect, mark_present
+from rollout_actors.pool.poison import is_guilty, is_steady, is_suspect, mark_present
 from rollout_actors.pool.replica_state import Affinity, PendingRequest, ReplicaState
 from rollout_actors.pool.scouting import SCOUTING_SECONDS
 from rollout_actors.pool.stats import PoolStats, usage_of
-from rollout_actors.protocol import Collected, Fault, Handle, ReplicaLost
+from rollout_actors.protocol import Collected, Fault, Handle, ReplicaLeft, ReplicaLost
 
 MAX_FAILURES = 3
 MAX_FAILING_PROBLEMS = 8
@@ -79,6 +81,8 @@ class Pool:
         pending = PendingRequest(
             next(self._tickets), request, self._loop.create_future(), affinity, lease
         )
+        if type(request) is ContinuedRequest:
+            pending.kept_tokens = request.kept.tokens
         self._enqueue(pending)
         return pending
 
@@ -136,6 +140,8 @@ class Pool:
         for notice in collected.notices:
             if self._repeats.is_new(notice, self._loop.time()):
                 self.events.append(f"{self._name}: {notice}")
+        if collected.pieces:
+            self._keep(replica, collected.pieces)
         lost = None
         for ticket, result in collected.results:
             if type(result) is Fault and result.error is EngineDied:
@@ -153,6 +159,8 @@ class Pool:
                 lost = ReplicaLost(f"it fails every request: {result.message}", blameless=True)
         if lost:
             raise lost
+        if collected.is_leaving:
+            raise ReplicaLeft
         self._dispatch_soon()
 
     def replica_died(self, replica: ReplicaState, cause: str, blameless: bool) -> None:
@@ -183,8 +191,17 @@ class Pool:
                 killer = f"this request kills every {self._name} replica that runs it: {cause}"
                 pending.future.set_exception(RequestError(killer))
             else:
-                pending.lease.stats.retries += 1
+                pending.prepare_retry()
                 self._enqueue(pending)
+
+    def replica_left(self, replica: ReplicaState, cause: str) -> None:
+        if self.spec.kind != "grader":  # It only borrows a model's node.
+            self.events.append(f"replacing a {self._name} replica: {cause}")
+        replica.forget_cancelled()
+        for pending in reversed(replica.requests.values()):
+            pending.replica = None
+            pending.prepare_retry()
+            self._enqueue(pending)
 
     def replica_removed(self, replica: ReplicaState) -> None:
         for lease in self._leases:
@@ -211,6 +228,16 @@ class Pool:
         for wake in self._leases.values():
             wake()
 
+    def _keep(self, replica: ReplicaState, pieces: Sequence[tuple[int, Piece]]) -> None:
+        replica.healthy = True
+        now = self._loop.time()
+        for ticket, piece in pieces:
+            pending = replica.requests.get(ticket)
+            if pending and not pending.future.done():
+                pending.keep(piece, now)
+                if is_steady(pending):
+                    self._fruitless_deaths = 0
+
     def _answer(self, replica: ReplicaState, pending: PendingRequest, result: object) -> None:
         if pending.future.cancelled():
             self._charge_cancelled(replica, pending, usage_of(result))
@@ -228,7 +255,7 @@ class Pool:
         replica.failing.clear()
         pending.seconds = self._loop.time() - pending.sent
         tokens = pending.lease.stats.count(result, pending.seconds, self.spec.is_budgeted)
-        replica.charge(pending.lease, tokens)
+        replica.charge(pending.lease, tokens - pending.kept_tokens)
         if self._placement.capacity.tokens and isinstance(pending.request, GenerateRequest):
             pending.generated = result.generated_tokens
             self._placement.footprints.observe(pending.request, result.generated_tokens)
@@ -238,7 +265,8 @@ class Pool:
         self, replica: ReplicaState, pending: PendingRequest, usage: Usage
     ) -> None:
         if self.spec.kind == "generator":
-            replica.charge(pending.lease, usage.generated_tokens or 0)
+            generated = (usage.generated_tokens or 0) - pending.kept_tokens
+            replica.charge(pending.lease, max(generated, 0))
         else:
             replica.charge(pending.lease, usage.computed_tokens)
         pending.settle(usage)
@@ -255,7 +283,7 @@ class Pool:
                 cause = f"the {self._name} failed {MAX_FAILURES} times: {fault.message}"
                 pending.future.set_exception(RequestError(cause))
             else:
-                pending.lease.stats.retries += 1
+                pending.prepare_retry()
                 self._loop.call_later(0.25 * 2**pending.failures, self._enqueue, pending)
 
     def _stop(self, cause: str) -> None:

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
+from rollout.context.calls import Journal
 from rollout.errors import RunStopped
 from rollout.runs.specs import Spec
 from rollout.serving import Request
@@ -24,8 +25,8 @@ class Pools:
         self._priorities = itertools.count()
         self._changing = asyncio.Lock()
 
-    def new_affinity(self) -> Affinity:
-        return Affinity(next(self._priorities), {})
+    def new_affinity(self, journal: Journal | None = None) -> Affinity:
+        return Affinity(next(self._priorities), {}, journal)
 
     async def lease(
         self, specs: Mapping[str, Spec], wake: Callable[[], None]

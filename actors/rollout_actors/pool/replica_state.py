@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from rollout.config.model import ModelConfig
+from rollout.context.calls import Journal
+from rollout.core.generation import GenerateRequest
+from rollout.core.pieces import Piece, continued
 from rollout.serving import Capacity, Request, Usage
 from rollout_actors.pool.lease import Lease
 from rollout_actors.pool.load import Fill, Holdings
@@ -21,6 +24,7 @@ class Affinity:
     priority: int
     """Older problems go first, so that few are half done."""
     replicas: dict[object, "ReplicaState"]
+    journal: Journal | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -46,11 +50,35 @@ class PendingRequest:
     """As a suspect, how many may run together."""
     replica: "ReplicaState | None" = None
     """The one that has it now."""
+    key: str | None = None
+    kept_tokens: int = 0
+    """Those that earlier tries generated."""
+    pieces: list[Piece] | None = None
+    """What it has written since, on its replica."""
+    writing_seconds: float = 0.0
+    """For how long it had run there when the last of them came."""
     _usage: asyncio.Future[Usage] | None = None
 
     @property
     def is_running(self) -> bool:
         return self.replica is not None
+
+    def keep(self, piece: Piece, now: float) -> None:
+        if self.pieces is None:
+            self.pieces = []
+        self.pieces.append(piece)
+        self.writing_seconds = now - self.sent
+        if self.key and self.affinity.journal:
+            self.affinity.journal(self.key, piece)
+
+    def prepare_retry(self) -> None:
+        """The next replica goes on from what this one wrote."""
+        self.lease.stats.retries += 1
+        if self.pieces and isinstance(self.request, GenerateRequest):
+            self.request = continued(self.request, self.pieces)
+            self.kept_tokens = self.request.kept.tokens
+            self.output_tokens = max(self.output_tokens, self.kept_tokens)
+        self.pieces, self.writing_seconds = None, 0.0
 
     def withdraw(self) -> asyncio.Future[Usage]:
         """Cancel it. Gives what it had cost, once its replica has answered or is lost."""
