@@ -75,3 +75,7 @@ head_start_ray_commands:
 worker_start_ray_commands:
   - ray stop
   - ray start --address=$RAY_HEAD_IP:6379 --metrics-export-port=8080
+  # Ray does not listen for EC2's two-minute notice. This passes it on, and the replicas move.
+  - >-
+    setsid --fork python3 -m rollout_actors.cluster.spot 169.254.169.254 $RAY_HEAD_IP:6379
+    </dev/null >/tmp/rollout-spot.log 2>&1

@@ -14,7 +14,7 @@ spec:
     rayStartParams: {num-cpus: "0"}
     template:
       metadata:
-        annotations: &stay {karpenter.sh/do-not-disrupt: "true"}
+        annotations: {karpenter.sh/do-not-disrupt: "true"}
       spec:
         serviceAccountName: rollout-head
         nodeSelector: {karpenter.sh/capacity-type: on-demand}
@@ -34,8 +34,7 @@ spec:
       maxReplicas: 8
       rayStartParams: {}
       template:
-        metadata:
-          annotations: *stay
+        # No do-not-disrupt: Karpenter must evict it at a spot notice, so that Ray drains it.
         spec:
           serviceAccountName: rollout-worker
           automountServiceAccountToken: false

@@ -1,5 +1,6 @@
 # Karpenter's nodes for cluster.yaml and job.yaml. Its default disk of 20 GiB fits none of their
-# pods. Put in your EKS cluster's name for my-cluster.
+# pods. Put in your EKS cluster's name for my-cluster. Spot notices arrive only if Karpenter has
+# its settings.interruptionQueue.
 apiVersion: karpenter.k8s.aws/v1
 kind: EC2NodeClass
 metadata: {name: rollout-head}
@@ -50,9 +51,14 @@ spec:
   template:
     spec:
       nodeClassRef: {group: karpenter.k8s.aws, kind: EC2NodeClass, name: rollout-gpu}
+      expireAfter: Never
       taints: [{key: nvidia.com/gpu, effect: NoSchedule}]
       requirements:
         - {key: karpenter.sh/capacity-type, operator: In, values: [spot]}
         - {key: node.kubernetes.io/instance-type, operator: In, values: [p5.48xlarge]}
   limits: {nvidia.com/gpu: "32"}
-  disruption: {consolidationPolicy: WhenEmpty, consolidateAfter: 1m}
+  disruption:
+    consolidationPolicy: WhenEmpty
+    consolidateAfter: 1m
+    # A new AMI is no reason to evict a model.
+    budgets: [{nodes: "0", reasons: [Drifted]}, {nodes: 100%}]

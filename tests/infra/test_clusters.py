@@ -61,7 +61,7 @@ def test_on_aws_only_workers_are_spot_and_no_port_is_open(infra):
     assert cluster["auth_mode"] == "token" and "security_group" not in cluster["provider"]
 
     def parsed(role):
-        words = shlex.split(cluster[f"{role}_start_ray_commands"][-1])
+        words = shlex.split(cluster[f"{role}_start_ray_commands"][1])
         assert words[:2] == ["ray", "start"]
         return start.make_context("start", words[2:]).params  # Parses, and runs nothing.
 
@@ -105,6 +105,7 @@ def test_on_kuberay_only_workers_are_spot_and_no_port_is_open(infra):
     pods = [group["template"]["spec"] for group in (head, gpu)]
     kinds = [pod["nodeSelector"]["karpenter.sh/capacity-type"] for pod in pods]
     assert kinds == ["on-demand", "spot"]
+    assert "do-not-disrupt" not in json.dumps(gpu), "it would get no SIGTERM at a spot notice"
     assert gpu["replicas"] == gpu["minReplicas"] == 0 and spec["enableInTreeAutoscaling"]
     assert spec["authOptions"]["mode"] == "token" and head["serviceType"] == "ClusterIP"
     assert not re.search("hostPort|hostNetwork|enableIngress", json.dumps(spec))

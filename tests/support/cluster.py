@@ -20,9 +20,13 @@ BIN = Path(sys.executable).parent
 
 
 def user_environment(**extra):
-    """A user's shell, with the virtual environment active and `tests.*` importable."""
+    """A user's shell, with the virtual environment active and `tests.*` importable.
+
+    Even its small runs start Ray.
+    """
     kept = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-    return kept | {"PATH": f"{BIN}{os.pathsep}{kept['PATH']}", "PYTHONPATH": str(ROOT)} | extra
+    path = f"{BIN}{os.pathsep}{kept['PATH']}"
+    return kept | {"PATH": path, "PYTHONPATH": str(ROOT), "RAY_ADDRESS": "local"} | extra
 
 
 def start_rollout(*arguments, env=(), **options):
@@ -115,6 +119,26 @@ def ray_head(*options, env=(), port=None):
         finally:
             kill_tree(head.pid)
             head.wait()
+
+
+@contextlib.contextmanager
+def ray_worker(head, *options):
+    """A further node of `head`, started as KubeRay starts one. Gives its process."""
+    from rollout_actors.cluster.connection import private_environment
+
+    with private_environment() as private, tempfile.TemporaryFile() as log:
+        command = [BIN / "ray", "start", "--block", f"--address={head.env['RAY_ADDRESS']}"]
+        command += ["--object-store-memory=100000000", "--num-cpus=0"]
+        command += [f"--dashboard-agent-listen-port={free_port()}", "--min-worker-port=0"]
+        command += ["--max-worker-port=0", *options]
+        daemons = user_environment(**{**private, **head.env})
+        worker = subprocess.Popen(command, env=daemons, stdout=log, stderr=log)
+        try:
+            yield worker
+        finally:
+            if worker.poll() is None:
+                kill_tree(worker.pid)
+            worker.wait()
 
 
 @pytest.fixture(scope="session")

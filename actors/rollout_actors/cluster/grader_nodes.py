@@ -32,7 +32,7 @@ class GraderNodes(Generic[Replica]):
         return node
 
     def avoid(self, node: str) -> None:
-        """A grader could not start there."""
+        """A grader could not start there, or the node is draining."""
         self._unfit.add(node)
 
     def remove(self, replica: Replica) -> list[Replica]:

@@ -8,6 +8,7 @@ import contextlib
 import logging
 import os
 import re
+import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -15,8 +16,9 @@ from typing import Any
 
 import psutil
 import ray
-from ray._private import ray_constants, services, worker
+from ray._private import ray_constants, services, state, worker
 from ray._private.resource_and_label_spec import ResourceAndLabelSpec
+from ray.core.generated import autoscaler_pb2
 from ray.exceptions import RayActorError, RayError
 
 HEAD_RESOURCE = "node:__internal_head__"
@@ -115,6 +117,18 @@ def kuberay_autoscaling_config() -> Mapping[str, Any]:
     from ray.autoscaler._private.kuberay.autoscaling_config import AutoscalingConfigProducer
 
     return dict(AutoscalingConfigProducer(name, namespace)())
+
+
+def is_draining(node: str) -> bool:
+    """Whether Ray has been told that the node is about to go. It blocks while it asks the head."""
+    return node in state.state.get_draining_nodes()
+
+
+def drain_node(node: str, cause: str, seconds: int) -> None:
+    """Tell Ray that the node goes in so many seconds. It ends the node once nothing runs there."""
+    preemption = autoscaler_pb2.DRAIN_NODE_REASON_PREEMPTION  # The one that a node cannot refuse.
+    deadline = int(1000 * (time.time() + seconds))
+    worker.global_worker.gcs_client.drain_node(node, preemption, cause.encode(), deadline)
 
 
 def node_was_lost(error: RayError) -> bool:

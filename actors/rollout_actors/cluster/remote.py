@@ -32,12 +32,21 @@ from rollout_actors.cluster.metrics import Metrics
 from rollout_actors.driver.driver import Progress, SchedulerLost
 from rollout_actors.local import LocalHost
 from rollout_actors.notices import Notices
-from rollout_actors.protocol import GC_ALLOCATIONS, Batch, Collected, Fault, Ready, ReplicaLost
+from rollout_actors.protocol import (
+    GC_ALLOCATIONS,
+    Batch,
+    Collected,
+    Fault,
+    Ready,
+    ReplicaLeft,
+    ReplicaLost,
+)
 from rollout_actors.scheduler import SchedulerReport
 from rollout_actors.wire import Receiver, Sender
 
 _CLOSE_SECONDS = 15.0
 _LOG_SECONDS = 20.0
+_DRAIN_POLL_SECONDS = 2.0
 
 # Ray neither restarts nor retries: a call may have run although it reports a failure.
 _OPTIONS: Any = {"num_cpus": 0, "max_restarts": 0, "enable_task_events": False}
@@ -51,12 +60,16 @@ class Replica(replica.Replica):
         super().__init__(spec)
         self._notices = Notices()
         self._receiver = Receiver()
+        self._watching: asyncio.Task[None] | None = None
         for handler in (self._notices, logging.StreamHandler()):
             logging.getLogger("rollout").addHandler(handler)
 
-    async def whereabouts(self) -> tuple[str, str]:
-        """Its node, and its log there."""
-        return ray.get_runtime_context().get_node_id(), ray_private.own_log_path()
+    async def arrive(self, driver_node: str) -> tuple[str, str]:
+        """Gives its node, and its log there. Nothing outlives the driver's node, so it stays."""
+        node = ray.get_runtime_context().get_node_id()
+        if node != driver_node:
+            self._watching = asyncio.create_task(self._leave_with(node))
+        return node, ray_private.own_log_path()
 
     async def submit_pickled(self, mail: bytes) -> None:
         await self.submit(*self._receiver.loads(mail))
@@ -64,6 +77,13 @@ class Replica(replica.Replica):
     async def collect_pickled(self) -> bytes:
         collected = await self.collect()
         return pickle.dumps(collected._replace(notices=self._notices.take()))
+
+    async def _leave_with(self, node: str) -> None:
+        while True:
+            with contextlib.suppress(RayError):  # The head may be too busy to answer.
+                if await asyncio.to_thread(ray_private.is_draining, node):
+                    return self.leave()
+            await asyncio.sleep(_DRAIN_POLL_SECONDS)
 
 
 def read_end(path: str) -> str:
@@ -105,7 +125,7 @@ class RayReplica:
         self._dismissed = False
         placement = _on(node) if node else "DEFAULT" if gpus else "SPREAD"
         self._actor = _REPLICA.options(num_gpus=gpus, scheduling_strategy=placement).remote(spec)
-        self._whereabouts = self._actor.whereabouts.remote()
+        self._whereabouts = self._actor.arrive.remote(nodes.driver_node)
         self._sender = Sender()
 
     async def start(self) -> Ready | Fault:
@@ -124,6 +144,9 @@ class RayReplica:
 
     async def collect(self) -> Collected:
         collected: Collected = pickle.loads(await self._reply(self._actor.collect_pickled.remote()))
+        if collected.is_leaving:
+            node, _ = await self._reply(self._whereabouts)
+            self._nodes.avoid(node)
         return collected
 
     async def log_end(self) -> str:
@@ -147,7 +170,7 @@ class RayReplica:
             return await _reply(reference)
         except ReplicaLost:
             if self._dismissed:
-                raise ReplicaLost("its node is being given up", blameless=True) from None
+                raise ReplicaLeft("its node is being given up") from None
             raise
 
 
@@ -275,6 +298,8 @@ def _on(node: str) -> NodeAffinitySchedulingStrategy:
 async def _reply(reference: Any) -> Any:
     try:
         return await reference
+    except ReplicaLeft:
+        raise ReplicaLeft from None  # Without Ray's traceback in its message.
     except ActorUnavailableError as error:
         # A live node reports a crash at once. A lost one is declared dead only much later.
         raise ReplicaLost("its node does not answer", blameless=True) from error
