@@ -97,11 +97,7 @@ class Runtime:
         return self._host is not None
 
     def has_gpus(self) -> bool:
-        if self._local:
-            return has_cuda()
-        from rollout_actors.cluster.connection import has_gpus
-
-        return has_gpus()
+        return has_cuda() if self._local else has_gpus()
 
     def start(self, prepared: Prepared, is_temporary: bool = False) -> Execution:
         """`is_temporary` means that the run's folder need not outlast this process."""
@@ -162,6 +158,13 @@ class Runtime:
                 self._cluster = self._connection.enter_context(connect())
                 self._host = RayHost(self._cluster)
             return self._host
+
+
+def has_gpus() -> bool:
+    """Whether the cluster has a GPU, or may add one. Ray is imported only if this is asked."""
+    from rollout_actors.cluster import connection
+
+    return connection.has_gpus()
 
 
 async def _drive(driver: Driver, host: Host, run: str) -> str | None:

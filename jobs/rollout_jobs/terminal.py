@@ -17,8 +17,9 @@ from rollout.store.manifest import read_manifest
 from rollout.store.run import Run
 from rollout_actors.driver.driver import Driver
 from rollout_actors.protocol import GC_ALLOCATIONS
-from rollout_actors.runtime import Runtime
+from rollout_actors.runtime import Runtime, has_gpus
 from rollout_jobs.progress import ProgressDisplay, TrainingDisplay
+from rollout_jobs.small_runs import needs_ray
 
 if TYPE_CHECKING:
     from rollout.training.job import TrainingJob
@@ -30,10 +31,8 @@ class TerminalRuntime(Runtime):
             manifest, samples = prepared.writer.manifest, _samples_due(prepared)
             display = ProgressDisplay(manifest.simulated, samples, manifest.finds_answers)
             if prepared.todo.remaining and not self.is_connected:
-                print(
-                    "joining Ray" if os.environ.get("RAY_ADDRESS") else "starting Ray",
-                    file=sys.stderr,
-                )
+                is_private = os.environ.get("RAY_ADDRESS", "") in ("", "local")
+                print("starting Ray" if is_private else "joining Ray", file=sys.stderr)
             execution = self.start(prepared)
             with _interrupting(execution.driver), display:
                 return execution.wait(display.update)
@@ -52,9 +51,9 @@ def show_first_prompt(prepared: Prepared) -> None:
 
 def run_to_end(arguments: Sequence[str], settings: Mapping[str, Any]) -> Run:
     config = read_run(arguments, from_python(settings))
-    with TerminalRuntime() as runtime:
-        prepared = prepare(config, has_gpus=runtime.has_gpus)
-        show_first_prompt(prepared)
+    prepared = prepare(config, has_gpus=has_gpus)
+    show_first_prompt(prepared)
+    with TerminalRuntime(local=not needs_ray(prepared)) as runtime:
         if stopped := runtime.execute(prepared):
             raise RunStopped(stopped)
     return Run(prepared.writer.folder.url)

@@ -1,29 +1,22 @@
 """How the commands that write a run carry it out, and what they print at its end."""
 
 import logging
-import os
 
 from rollout.errors import RunStopped, reworded
 from rollout.runs.prepare import Prepared
 from rollout.store.run import Run
+from rollout_actors.runtime import has_gpus as has_gpus
 from rollout_jobs.commands.status import print_status
+from rollout_jobs.small_runs import needs_ray
 from rollout_jobs.terminal import TerminalRuntime
 
 log = logging.getLogger("rollout")
 
 
-def has_gpus() -> bool:
-    from rollout_actors.cluster.connection import has_gpus as cluster_has_gpus
-
-    return cluster_has_gpus()
-
-
 def execute(prepared: Prepared) -> int:
     """Gives the exit status."""
     writer = prepared.writer
-    # Graders run on this machine in any case. On a cluster, Ray tells whether the output lasts.
-    needs_no_ray = prepared.stage == "grade" and not os.environ.get("RAY_ADDRESS")
-    with TerminalRuntime(local=needs_no_ray) as runtime:
+    with TerminalRuntime(local=not needs_ray(prepared)) as runtime:
         stopped = runtime.execute(prepared)
     if stopped and not writer.has_written:
         raise RunStopped(reworded(stopped, f"stopped: {stopped}"))
