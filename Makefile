@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+# Many tests wait for processes, so two workers fit on two cores. A file keeps to one of them.
+IN_PARALLEL := --numprocesses 2 --dist loadfile
 
 .PHONY: demo test test-slow test-long test-vllm test-official lint bench
 
@@ -9,13 +11,13 @@ demo: .venv/.installed
 	$(BIN)/rollout run configs/demo.yaml
 
 test: .venv/.installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest $(IN_PARALLEL)
 
 test-slow: test-long test-vllm test-official
 
 test-long: .venv/.installed-dev .tools/seaweedfs/bin/weed .tools/peers/.installed \
 		.tools/verl/.installed
-	$(BIN)/pytest -m "slow and not vllm"
+	$(BIN)/pytest $(IN_PARALLEL) -m "slow and not vllm"
 
 test-vllm: .tools/seaweedfs/bin/weed .tools/vllm/.installed
 	.tools/vllm/bin/python -m pytest -m vllm tests/engines tests/verifiers tests/benchmarks \

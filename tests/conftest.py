@@ -6,6 +6,8 @@ import pytest
 from hypothesis import settings
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# Several suites share the cores, and torch's idle threads would spin on them.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 # A shell starts a background job with SIGINT ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Likewise under nohup.
