@@ -35,10 +35,13 @@ class Draft:
     def take_new(self, least: int) -> Piece | None:
         """What was written since the last piece, once the text has `least` tokens."""
         start, checksum = self._reported
-        piece = self.since(start) if self.since else None
-        if not piece or not piece.ids or start + piece.tokens < least:
+        if not self.since or not (given := self.since(start)):
             return None
-        piece = piece._replace(start=start, checksum=checksum)
+        # A user's engine may give arrays, whose lengths are not in bytes.
+        ids, logprobs, top_ids, top_logprobs = (bytes(memoryview(each)) for each in given[:4])
+        piece = Piece(ids, logprobs, top_ids, top_logprobs, start, checksum)
+        if not ids or start + piece.tokens < least:
+            return None
         self._reported = piece.end
         return piece
 

@@ -66,6 +66,13 @@ def test_losses_change_nothing_in_a_turn(tokenizer, copies, sampling, finish):
         assert write(tokenizer, asked, tokens, random.Random(seed)) == whole
 
 
+def test_a_piece_may_be_given_as_arrays():
+    draft = Draft()
+    draft.since = lambda start: Piece(array("i", range(start, start + 5)))
+    assert draft.take_new(6) is None
+    assert numbers(longest_start([draft.take_new(1), draft.take_new(6)]).ids) == list(range(10))
+
+
 def test_an_altered_or_repeated_request_has_no_draft():
     async def main():
         asked, draft = request("q"), Draft()
