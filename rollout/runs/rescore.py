@@ -80,13 +80,11 @@ def prepare_revisit(
     keeps_grades = stage == "score" and bool(old.judge or (old.grader.is_costly and not stale))
     if stale and config.strategy.needs().rollouts:
         log.warning("step labels came from the old grader, so the new run has none")
-    # A chat's turns are part of its hash, which stored runs that never showed them depend on.
-    shows_chats = config.judge is not None
-    if stage == "score":
-        shows_chats = config.verifier is not None and config.verifier.shows_conversation
+    # A chat's turns are part of its hash. A run of format 1 was begun without them.
+    keeps_chats = not (stored and stored.format_version == 1)
     tasks = (
         Task(
-            with_chat(source, record) if shows_chats else record.problem,
+            with_chat(source, record) if keeps_chats else record.problem,
             stored=[_reset(sample, stage, stale, keeps_grades) for sample in record.samples],
         )
         for record in records_of(source, config.problems)

@@ -8,12 +8,14 @@ import pytest
 import rollout
 from rollout.core.messages import Message
 from rollout.core.problem import Problem
+from rollout.runs.rescore import prepare_revisit
+from rollout.store.run import Run
 from rollout.store.schema import Record
 from rollout.store.shards import ShardLog
 from rollout_jobs.cli import main
 from tests.support.exports import exported, open_run, replies, said, unjudged
-from tests.support.local import simulate
-from tests.support.reports import stored
+from tests.support.local import execute, run_locally, simulate
+from tests.support.reports import stored, write_rows
 
 
 def record(id, text, scores):
@@ -117,3 +119,17 @@ def test_runs_that_do_not_belong_together_are_refused(tmp_path):
         with pytest.raises(rollout.UsageError, match=message):
             exported(runs, tmp_path / "out", "sft")
     assert replies(exported([graded, raw], tmp_path / "out", "sft", select="all")[0]) == ["7", "8"]
+
+
+def test_scored_chats_that_end_alike_stay_different_problems(tmp_path):
+    def scored(topic):
+        turns = [("user", f"Tell me of {topic}."), ("assistant", "No."), ("user", "Go on.")]
+        row = {"messages": [{"role": role, "content": content} for role, content in turns]}
+        path = write_rows(tmp_path / f"{topic}.jsonl", [row])
+        run = run_locally(tmp_path / topic, f"problems.path={path}", "generator.engine=simulated")
+        settings = {"output": f"{run.path}-scored", "verifier": {"engine": "simulated"}}
+        execute(prepare_revisit(run, "score", settings))
+        return Run(settings["output"])
+
+    rows, _ = exported([scored("cats"), scored("dogs")], tmp_path / "out", "sft")
+    assert [row["run"] for row in rows] == ["cats-scored", "dogs-scored"]
