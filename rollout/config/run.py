@@ -53,6 +53,8 @@ class RunConfig:
     budget: BudgetConfig = field(default_factory=BudgetConfig)
     chosen: frozenset[str] = bookkeeping(frozenset())
     """The dotted keys that were not left to their defaults. See `loading/stored_settings.py`."""
+    abridged_keys: bool = bookkeeping(True)
+    """False for a run that began with format 1. See `context/abridged_keys.py`."""
 
     def __post_init__(self) -> None:
         within("storage_seconds", self.storage_seconds, 0)

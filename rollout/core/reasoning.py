@@ -85,7 +85,7 @@ class _Spellings(NamedTuple):
     closings: tuple[str, ...]
     endings: tuple[str, ...]
     signs: tuple[str, ...]
-    """A text that holds none of these holds no opening or closing tag."""
+    """A text that holds none of these holds no tag."""
 
 
 @lru_cache
@@ -95,8 +95,8 @@ def _spellings(own: Own) -> _Spellings:
     for tags in families:
         closings += [tags.closing, tags.direct, _end_of_thought(tags)]
     opening, closing = _longest_first(tags.opening for tags in families), _longest_first(closings)
-    signs = {"<" if "<" in tag else tag for tag in (*opening, *closing)}
     ending = _longest_first(tags.ending for tags in families)
+    signs = {"<" if "<" in tag else tag for tag in (*opening, *closing, *ending)}
     return _Spellings(opening, closing, ending, (*signs, "analysis"))
 
 
@@ -134,6 +134,11 @@ def any_tag(own: Own = ()) -> re.Pattern[str]:
     spellings = _spellings(own)
     tags = _longest_first((*spellings.openings, *spellings.closings, *spellings.endings))
     return re.compile(f"({'|'.join(map(re.escape, tags))})")
+
+
+def may_hold_tag(text: str, own: Own = ()) -> bool:
+    """False only where `any_tag` finds none, which takes it ten times as long."""
+    return any(map(text.__contains__, _spellings(own).signs))
 
 
 def family_in(text: str, own: Own = ()) -> Tags | None:

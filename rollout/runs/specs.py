@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Literal
 
 from rollout.config.generator import GeneratorConfig
@@ -50,7 +51,7 @@ class Spec:
         """Whether it works on what the generators wrote, so that they need not outrun it."""
         return self.kind != "generator" or isinstance(self.config, JudgeConfig)
 
-    @property
+    @cached_property
     def is_budgeted(self) -> bool:
         """Whether its tokens count against `budget.tokens`: written, or paid for at an endpoint."""
         return self.kind == "generator" or self.replicas.engine == "openai"

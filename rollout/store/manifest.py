@@ -96,7 +96,7 @@ def _has_own_selection(strategy: StrategyConfig) -> bool:
 
 def as_stored(config: RunConfig) -> dict[str, Any]:
     keys = asdict(config)
-    del keys["chosen"]
+    del keys["chosen"], keys["abridged_keys"]
     stored: dict[str, Any] = json.loads(json.dumps(keys, default=str))
     return stored
 
@@ -104,7 +104,10 @@ def as_stored(config: RunConfig) -> dict[str, Any]:
 def as_begun(config: RunConfig, stored: Manifest | None) -> RunConfig:
     """An unresolved `config`, with the defaults that held when the run in its output began."""
     config = with_choices(config)
-    return keep_settings(config, stored.config, stored.chosen) if stored else config
+    if not stored:
+        return config
+    config = keep_settings(config, stored.config, stored.chosen)
+    return replace(config, abridged_keys=stored.format_version > 1)
 
 
 def read_manifest(folder: Folder) -> Manifest | None:

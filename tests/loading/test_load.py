@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from rollout.config.fields import is_key
 from rollout.config.fingerprint import fingerprint
 from rollout.config.run import RunConfig
 from rollout.config.self_training import SelfTrainConfig
@@ -126,7 +127,7 @@ def test_the_fingerprint_covers_what_changes_results(change, counts):
 
 def test_every_key_is_documented():
     def keys(section):
-        for field in dataclasses.fields(section):
+        for field in filter(is_key, dataclasses.fields(section)):
             value = getattr(section, field.name)
             yield from keys(value) if dataclasses.is_dataclass(value) else [field.name]
 
