@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Sequence
 
 from rollout.config.verifier import VerifierConfig
+from rollout.context.abridged_keys import LONG_STEPS, abridged_score_keys
 from rollout.context.calls import Calls, has_result, score_key, score_keys_after
 from rollout.context.tree import Tree
 from rollout.context.verdicts import Verdicts
@@ -24,18 +25,20 @@ class Judging:
         calls: Calls,
         tree: Tree,
         verdicts: Verdicts,
+        abridged_keys: bool,
     ) -> None:
         """`verifier` is the identity of the run's verifier, and `asked` says what it is shown."""
         self._problem = problem
         self._verifier = verifier
         self._asked = asked
         self._calls = calls
+        self._abridged = abridged_keys
         self._tree = tree
         self.group, self.grade, self.review = verdicts.group, verdicts.grade, verdicts.review
 
     async def score(self, samples: Iterable[Sample]) -> None:
         """Equal texts share a request, for which the first pays."""
-        requests = _Requests(self._problem, self._verifier, self._asked, self._tree)
+        requests = _Requests(self._problem, self._verifier, self._asked, self._tree, self._abridged)
         sharing: dict[str, list[tuple[Sample, ScoreRequest]]] = {}
         started: dict[str, asyncio.Future[Scores]] = {}
         for sample in samples:
@@ -56,8 +59,11 @@ class Judging:
 
 
 class _Requests:
-    def __init__(self, problem: Problem, verifier: str, asked: VerifierConfig, tree: Tree) -> None:
+    def __init__(
+        self, problem: Problem, verifier: str, asked: VerifierConfig, tree: Tree, abridged: bool
+    ) -> None:
         self._problem = asked.shown(problem)
+        self._abridged = abridged
         self._verifier = verifier
         self._asked = asked
         self._tree = tree
@@ -77,7 +83,11 @@ class _Requests:
             elif parent.steps == sample.steps[: parent.step_count]:
                 known = parent.step_scores or ()
         request = ScoreRequest(self._problem, self._asked.pieces(sample), finished, known)
-        return score_key(self._verifier, request), request
+        if not (parent and LONG_STEPS <= len(known) == parent.step_count):
+            return score_key(self._verifier, request), request
+        scored, added = request.steps[: len(known)], request.steps[len(known) :]
+        start = SharedScoreRequest(self._problem, Rope(scored), finished, Rope(known))
+        return self._keys_after(start)(*added), request
 
     def _shared(
         self, parent: Sample, steps: Rope[tuple[str, ...]], added: tuple[str, ...], finished: bool
@@ -85,9 +95,16 @@ class _Requests:
         known = step_scores_of(parent)
         if (parent, finished) not in self._keys:
             start = SharedScoreRequest(self._problem, steps_of(parent), finished, known)
-            self._keys[parent, finished] = score_keys_after(self._verifier, start)
+            self._keys[parent, finished] = self._keys_after(start)
         key = self._keys[parent, finished](*added)
         return key, SharedScoreRequest(self._problem, steps, finished, known)
+
+    def _keys_after(self, start: SharedScoreRequest) -> Callable[..., str]:
+        steps, known = start.counts
+        if self._abridged and known == steps >= LONG_STEPS:
+            scored = start.shared_steps
+            return abridged_score_keys(self._verifier, start.problem, scored, start.finished)
+        return score_keys_after(self._verifier, start)
 
 
 def _set_scores(sharing: Sequence[tuple[Sample, ScoreRequest]], scores: Scores) -> None:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from rollout.core.boxes import COMMAND
 from rollout.core.generation import Completion, Prefix
 from rollout.core.node import Node, Spans, StepEnds, steps_of
-from rollout.core.reasoning import FAMILIES, Own, any_tag, is_thinking
+from rollout.core.reasoning import FAMILIES, Own, any_tag, is_thinking, may_hold_tag
 from rollout.core.rope import Rope
 from rollout.core.sample import Sample
 from rollout.core.steps import StepRule
@@ -131,7 +131,9 @@ class NodeStem(SharedStem):
     def _is_plain(self, end: str) -> bool:
         if not self._is_settled or (self._joins_answer and COMMAND.search(end)):
             return False
-        return not any_tag(self._own).search(end) and not any(map(end.__contains__, self._endings))
+        if may_hold_tag(end, self._own) and any_tag(self._own).search(end):
+            return False
+        return not any(map(end.__contains__, self._endings))
 
 
 def stem_of(

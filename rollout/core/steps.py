@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rollout.base.checks import BadValue, real_line_breaks, within
 from rollout.core.boxes import boxes
-from rollout.core.reasoning import Own, any_tag, dissect
+from rollout.core.reasoning import Own, any_tag, dissect, may_hold_tag
 from rollout.errors import RequestError
 
 _BLANK_LINES = re.compile(r"(?:[^\S\n]*\n)*")
@@ -106,7 +106,9 @@ class StepRule:
         return steps
 
     def _clean(self, piece: str, own: Own) -> str:
-        return (any_tag(own).sub("", piece) if self.reasoning else piece).strip()
+        if self.reasoning and may_hold_tag(piece, own):
+            piece = any_tag(own).sub("", piece)
+        return piece.strip()
 
 
 def _after_blank_lines(text: str, start: int) -> int:

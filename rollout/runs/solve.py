@@ -94,7 +94,8 @@ class Solver:
             judge = ModelJudge(grader, self._judge, problem, alone)
             problem = replace(problem, gold=None) if alone else problem
         verdicts = Verdicts(problem, calls, self._costly, judge)
-        return Judging(task.problem, self._roles.verifier, self._asked, calls, tree, verdicts)
+        verifier, abridged = self._roles.verifier, self._config.abridged_keys
+        return Judging(task.problem, verifier, self._asked, calls, tree, verdicts, abridged)
 
     async def _run_strategy(self, task: Task, calls: Calls, tree: Tree) -> None:
         if self._strategy is None:
