@@ -289,7 +289,7 @@ class _Figures:
 
     def compare(self, part: _Part, outcome: Outcome, baseline: Outcome) -> Comparison:
         points = self.point(part, outcome), self.point(self.baseline, baseline)
-        return Comparison(*points, *self.bootstrap.estimate(outcome.right - baseline.right))
+        return Comparison(*points, *self.bootstrap.estimate(outcome.right - baseline.right, -1))
 
 
 def _beside_one_sample(figures: _Figures, outcomes: list[Outcome]) -> list[Comparison]:
@@ -348,7 +348,8 @@ def _matches(
                     continue
                 point, outcome = within[-1]
                 gain = outcome.right - theirs.right
-                yield Match(*terms, point, *figures.bootstrap.estimate(gain), figures.by_bin(gain))
+                estimate = figures.bootstrap.estimate(gain, -1)
+                yield Match(*terms, point, *estimate, figures.by_bin(gain))
 
 
 def _by_method(outcomes: list[Outcome]) -> list[Outcome]:

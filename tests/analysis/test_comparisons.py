@@ -94,3 +94,9 @@ def test_a_judged_run_has_no_vote_and_selects_by_score_alone(tmp_path, scored):
     best = {"best-of-N": "100.0%"} if scored else {}
     assert accuracies == {"one sample": "50.0%", **best, "pass@k (oracle)": "100.0%"}
     assert "vote" not in run.status().accuracy
+
+
+def test_an_interval_has_width_when_every_problem_is_right(tmp_path):
+    one, vote, _ = report_on(stored(tmp_path, [solutions([0, 0]) for _ in range(30)])).comparisons
+    assert (one.point.low, one.point.high) == (pytest.approx(0.884, abs=0.001), 1)
+    assert (vote.low, vote.high) == pytest.approx((-0.116, 0.116), abs=0.001)

@@ -48,7 +48,7 @@ def _table(result: "Evaluation") -> str:
         ("Correct solutions passed", result.correct_accuracy, f"of {result.correct:,}"),
         ("F1", result.f1, f"a step below {result.threshold:g} is called wrong"),
         (
-            "Too long to score",
+            "Unscored",
             result.unscored / (result.erroneous + result.correct),
             f"{result.unscored:,}, counted as misses",
         ),
