@@ -51,3 +51,14 @@ def bound_names(statement: ast.stmt) -> set[str]:
         names = (node for each in targets for node in ast.walk(each) if isinstance(node, ast.Name))
         return {name.id for name in names if isinstance(name.ctx, ast.Store)}
     return set()
+
+
+def imported_modules(source: str) -> set[str]:
+    """The top-level packages without which the source cannot run."""
+    tree, names = parsed(source), set[str]()
+    for statement in tree.body if tree else ():
+        if isinstance(statement, ast.Import):
+            names |= {alias.name for alias in statement.names}
+        elif isinstance(statement, ast.ImportFrom) and statement.module:
+            names.add(statement.module)
+    return {name.partition(".")[0] for name in names}

@@ -141,7 +141,7 @@ def _is_of_sample(column: _Column) -> bool:
 
 
 def _without_nan(value: Any) -> Any:
-    """JSON has no NaN, which is the log-probability of a token that the model did not choose."""
+    """JSON has no NaN."""
     if isinstance(value, list):
         return [_without_nan(item) for item in value]
     return None if isinstance(value, float) and math.isnan(value) else value

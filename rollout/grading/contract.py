@@ -11,7 +11,7 @@ from rollout.core.grading import Output, Verdict
 from rollout.core.problem import Problem
 from rollout.prompts import AS_WRITTEN
 
-_VERDICTS: dict[bool | None, Verdict] = {True: "correct", False: "wrong", None: "undecided"}
+VERDICTS: dict[bool | None, Verdict] = {True: "correct", False: "wrong", None: "undecided"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Grade:
 
     @property
     def named_verdict(self) -> Verdict:
-        return self.verdict if isinstance(self.verdict, str) else _VERDICTS[self.verdict]
+        return self.verdict if isinstance(self.verdict, str) else VERDICTS[self.verdict]
 
 
 class Found(NamedTuple):

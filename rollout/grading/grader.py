@@ -25,6 +25,7 @@ from rollout.grading.contract import Attempt, Found, Grade
 from rollout.grading.gold_text import UnreadableGold
 from rollout.grading.graders import build_grader, check_grader
 from rollout.grading.pace import Pace
+from rollout.grading.tasks.by_answer import ByAnswer
 from rollout.serving import Capacity
 
 LABELS: dict[Verdict, bool] = {"correct": True, "wrong": False, "unanswered": False}
@@ -102,16 +103,22 @@ class GraderEngine:
     async def _grade(
         self, problem: Problem, outputs: Iterable[tuple[Output, Found | None]]
     ) -> tuple[Graded, ...]:
-        graded, row = [], json.loads(problem.row)
+        by_answer = isinstance(self._grader, ByAnswer)
+        graded, row = [], {} if by_answer else json.loads(problem.row)
+        known: dict[tuple[Found | None, bool], Graded] = {}
         for output, found in outputs:
             await self._pace.share()
             if found is None and _suspect(output, problem.text):
                 graded.append(Graded(None, None, "special_token", None))
+            elif (found, output.finished) in known:
+                graded.append(known[found, output.finished])
             else:
-                text = split_reasoning(output.text).response
+                text = "" if by_answer else split_reasoning(output.text).response
                 answer = found.answer if found else None
                 attempt = Attempt(text, output.finished, answer, problem.text, problem.gold, row)
                 graded.append(await self._graded(attempt, found))
+                if by_answer:
+                    known[found, output.finished] = graded[-1]
             self._judged += 1
         return tuple(graded)
 

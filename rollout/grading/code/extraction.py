@@ -12,12 +12,18 @@ _FENCE = re.compile(
     (?:^(?P<indent>[ \t]*)|(?<=[:.!]\ )|(?<=:))  # At a line's start, or after "Here it is: "
     (?P<fence>`{3,}|~{3,})\ *(?P<language>[\w+\#-]*)[^`\n]*\n  # ```python
     (?P<code>.*?)
-    (?:(?P<closed>(?P=fence))[`~]*[ \t]*$|\Z)
+    (?: (?P<closed>
+          (?P=fence) (?= [`~]*[ \t]*$ )
+        | ^(?P=fence) (?= [ ]+\w+[ ,.!] | </ )  # ``` Hope this helps.
+        ) [`~]*
+      | \Z )
     """,
     re.VERBOSE | re.MULTILINE | re.DOTALL,
 )
 _PYTHON = ("", "python", "python3", "py", "py3", "pypy", "pypy3")
 _STARTS_CODE = re.compile(r"^(def \w+\(|class \w+[(:]|import \w|from [\w.]+ import |@\w)", re.M)
+_STARTS_PROSE = re.compile(r"[A-Z*`]|[<\[]/")  # Or a closing tag, such as [/PYTHON]
+_HEADING = re.compile(r"\A\[?[A-Za-z]+\]? *\n+")  # Python would take it for a name.
 _READS_INPUT = re.compile(r"\binput\b|\bstdin\b|\bopen\(0|\bread\(0|\bfileinput\b")
 _DEFINES = re.compile(r"^(def|class) \w", re.MULTILINE)
 _ACTS = re.compile(r"\b(return|yield)\b|\w\(")
@@ -96,12 +102,12 @@ def _blocks(response: str, finished: bool) -> list[str]:
 
 def _unfenced(text: str) -> str | None:
     """All of the text if it is code. Otherwise, the code between its opening and closing prose."""
-    text = text.strip("\n").rstrip()
+    text = _HEADING.sub("", text.strip("\n").rstrip())
     starts = [0, *(match.start() for match in [_STARTS_CODE.search(text)] if match)]
     for start in starts:
         lines = text[start:].split("\n")
         # Prose starts at the margin. To cut anywhere else would mend a broken function.
-        ends = [at for at, line in enumerate(lines) if at and re.match(r"[A-Z*`]", line)]
+        ends = [at for at, line in enumerate(lines) if at and _STARTS_PROSE.match(line)]
         for end in (len(lines), *reversed(ends[:_MOST_PROSE_LINES])):
             code = "\n".join(lines[:end]).rstrip()
             if _ACTS.search(code) and _is_code(code):
@@ -116,8 +122,9 @@ def _is_code(text: str) -> bool:
 
 def _defines(block: str, names: Collection[str], indent: str = "") -> bool:
     name = "|".join(map(re.escape, names))
-    pattern = rf"^{indent}((async +)?def|class) +({name})\b|^({name}) *=[^=]"
-    return bool(names) and bool(re.search(pattern, block, re.MULTILINE))
+    definition = rf"^{indent}((async +)?def|class) +({name})\b"
+    assignment = rf"^(?P<name>{name}) *=(?!=| *(?P=name)\()"  # `area = area(2)` only uses it.
+    return bool(names) and bool(re.search(f"{definition}|{assignment}", block, re.MULTILINE))
 
 
 def _main_block(blocks: list[str], names: Collection[str]) -> str:

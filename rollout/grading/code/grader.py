@@ -8,6 +8,7 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
+from rollout.base.python_source import imported_modules
 from rollout.config.grader import GraderConfig
 from rollout.core.grading import Output
 from rollout.core.problem import Problem
@@ -19,7 +20,7 @@ from rollout.grading.code.inside.kernel import MACHINES
 from rollout.grading.code.judging import judge
 from rollout.grading.code.pool import SandboxPool
 from rollout.grading.code.sandbox import Ran, Sandbox, SandboxFault
-from rollout.grading.contract import Attempt, Found, Grade, Grader
+from rollout.grading.contract import Attempt, Found, Grade, Grader, checked_grade
 from rollout.problems.code_tests import Asserts, Cases, read_tests
 from rollout.problems.row import Row
 
@@ -89,9 +90,15 @@ class Code(Grader):
 
     def ungradable(self, problem: Problem) -> str | None:
         try:
-            _tests(json.loads(problem.row))
+            tests = _tests(json.loads(problem.row))
         except RequestError as error:
             return str(error)
+        if isinstance(tests, Cases):
+            return None
+        needed = imported_modules(tests.prelude) | imported_modules(tests.source)
+        available = {*sys.stdlib_module_names, *self.config.packages, "solution", "__main__"}
+        if missing := sorted(needed - available):
+            return f"its tests import {missing[0]}; add that to grader.packages"
         return None
 
     def extract(self, output: Output, problem: str) -> Found | None:
@@ -100,7 +107,8 @@ class Code(Grader):
         return None if program is None else Found(program, "code")
 
     async def grade(self, attempt: Attempt) -> Grade:
-        return await self._pool.use(partial(self._grade, attempt))
+        # Feedback quotes the program, which may have said what cannot be stored.
+        return checked_grade(await self._pool.use(partial(self._grade, attempt)))
 
     @property
     def progress(self) -> int:

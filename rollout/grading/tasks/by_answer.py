@@ -10,6 +10,8 @@ _GRADES = {verdict: Grade(verdict) for verdict in get_args(Verdict)}
 
 
 class ByAnswer(Grader):
+    """It is shown neither an attempt's text nor its row, and equal answers share one grade."""
+
     reads_text = False
     concurrency = 256
 

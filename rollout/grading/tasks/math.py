@@ -9,7 +9,7 @@ from rollout.config.grader import GraderConfig
 from rollout.core.grading import Output, Verdict
 from rollout.core.problem import Problem
 from rollout.grading.comparison import compare
-from rollout.grading.contract import Found, Overran
+from rollout.grading.contract import VERDICTS, Found, Overran
 from rollout.grading.equivalence import NeedsSympy, give_up, plainly_equal
 from rollout.grading.extraction import extract
 from rollout.grading.gold_text import UnreadableGold, final_gold, looks_like_answer, unreadable
@@ -25,8 +25,6 @@ from rollout.prompts import MATHS
 CACHED_CHECKS = 16_384
 STRIKES = 2
 """In one grouping, an answer whose comparisons overran this often is compared no further."""
-
-VERDICTS: dict[bool | None, Verdict] = {True: "correct", False: "wrong", None: "undecided"}
 
 
 class Math(ByAnswer):

@@ -72,3 +72,16 @@ def test_a_job_is_submitted_from_a_machine_with_no_sandbox(tmp_path, monkeypatch
     monkeypatch.setenv("PATH", "")
     command = ["run", f"problems.path={saved(tmp_path, [ROW])}", "output=s3://a/b", *SETTINGS]
     assert "grader.name=code" in bundle(command).command
+
+
+def test_a_row_whose_tests_could_never_load_is_not_sampled(tmp_path, caplog):
+    fine = ROW | {"id": "fine", "test_imports": ["import os.path", "from solution import add"]}
+    lacking = ROW | {"id": "lacking", "test_imports": ["from pandas.testing import *"]}
+    job = prepared(tmp_path / "run", f"problems.path={saved(tmp_path, [fine, lacking])}", *SETTINGS)
+    assert [task.problem.id for task in job.todo] == ["fine"]
+    assert "its tests import pandas; add that to grader.packages" in caplog.text
+
+
+def test_feedback_can_be_stored_whatever_the_program_raises(grade):
+    graded = grade(ROW, "def add(a, b):\n    raise ValueError(chr(0xD800))")
+    assert graded.feedback.encode().endswith(b"ValueError: ?")

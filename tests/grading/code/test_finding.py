@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -6,6 +7,7 @@ from rollout.grading.code.extraction import as_whole_program, example_line, find
 PROGRAM = "def add(a, b):\n    return a + b"
 PROSE = ["Here is how it works.", "Call `add(1, 2)` to try it:", "1. It returns (a + b).", ""]
 ASIDES = ["print(add(1, 2))", ">>> add(1, 2)\n3", "3", "assert add(1, 1) == 2", "x = input()"]
+ASIDES += ["add = add(1, 2)\nprint(add)"]
 AROUND = st.lists(
     st.sampled_from(PROSE)
     | st.builds("```{}\n{}\n```".format, st.sampled_from(["", "python"]), st.sampled_from(ASIDES))
@@ -26,3 +28,17 @@ def test_any_text_gives_some_code_or_none(response, finished):
         assert program.strip()
         whole = as_whole_program(program, 'def add(a, b):\n    """Add."""', {"add"})
         assert (example_line(whole, {"add"}) or 0) <= whole.count("\n") + 1
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "```python\n{}\n``` Hope this helps.",
+        "<answer>\n```python\n{}\n```</answer>",
+        "[PYTHON]\n{}\n[/PYTHON]",
+        "Solution\n\n{}",
+        "<code>\n{}\n</code>",
+    ],
+)
+def test_what_surrounds_a_program_is_no_part_of_it(form):
+    assert find_program(form.format(PROGRAM), True, {"add"}) == PROGRAM
