@@ -258,3 +258,11 @@ def test_revisions_are_asked_for_a_box_only_in_maths(tmp_path, grader):
     rows, _ = exported(run, tmp_path / "out", "revision")
     asked = [row["prompt"][-1]["content"] for row in rows if row["attempts"]]
     assert {"boxed" in text for text in asked} == {grader == "math"}
+
+
+def test_verl_gets_no_problem_whose_right_answers_only_a_judge_accepts(tmp_path):
+    wrong = said(1, "wrong", False)
+    problems = [[said(0, "right", True, judge_prompt_tokens=paid), wrong] for paid in (0, None)]
+    run = stored(tmp_path / "run", problems)
+    rows, _ = exported(run, tmp_path / "out", "verl", data_source="rollout")
+    assert [row["extra_info"]["problem_id"] for row in rows] == ["p1"]

@@ -87,6 +87,9 @@ class Verl(ExportFormat):
     def unsuited(self, problem: Problem, solutions: Sequence[Sample]) -> str | None:
         if problem.gold is None:
             return "no gold" if self._needs_gold or self._source != _OURS else None
+        needs_judge = any(s.correct and s.judge_prompt_tokens is not None for s in solutions)
+        if needs_judge and self._source in (*_BOXED, _OURS):
+            return "only the judge found an answer right, and verl's reward cannot call it"
         if self._source not in _BOXED:
             return None
         self._check_asks_for_box(solutions[0])
