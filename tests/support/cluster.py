@@ -121,26 +121,6 @@ def ray_head(*options, env=(), port=None):
             head.wait()
 
 
-@contextlib.contextmanager
-def ray_worker(head, *options):
-    """A further node of `head`, started as KubeRay starts one. Gives its process."""
-    from rollout_actors.cluster.connection import private_environment
-
-    with private_environment() as private, tempfile.TemporaryFile() as log:
-        command = [BIN / "ray", "start", "--block", f"--address={head.env['RAY_ADDRESS']}"]
-        command += ["--object-store-memory=100000000", "--num-cpus=0"]
-        command += [f"--dashboard-agent-listen-port={free_port()}", "--min-worker-port=0"]
-        command += ["--max-worker-port=0", *options]
-        daemons = user_environment(**{**private, **head.env})
-        worker = subprocess.Popen(command, env=daemons, stdout=log, stderr=log)
-        try:
-            yield worker
-        finally:
-            if worker.poll() is None:
-                kill_tree(worker.pid)
-            worker.wait()
-
-
 @pytest.fixture(scope="session")
 def head():
     """One node with two logical GPUs, shared by the tests that do not harm it."""

@@ -14,12 +14,11 @@ from rollout.store.attempts import read_attempts
 from rollout.store.folder import Folder
 from rollout.store.run import Run
 from rollout_actors.cluster import spot
+from tests.support.autoscaler import autoscaling_head, workers
 from tests.support.cluster import (
     ROOT,
     finish,
     kill_tree,
-    ray_head,
-    ray_worker,
     start_rollout,
     user_environment,
     wait_until,
@@ -28,13 +27,13 @@ from tests.support.local import SIMULATED, rows, simulate
 
 LONG = (
     *("problems.limit=1", "strategy.n=2", "generator.simulation.thinking_spread=0"),
-    "generator.simulation.thinking_tokens=2400",
+    "generator.simulation.thinking_tokens=3000",
 )
-UNTIL_A_GPU = """
-import time, ray
+DRAIN = """
+import sys, ray
+from rollout_actors.cluster import ray_private
 ray.init()
-while "GPU" not in ray.cluster_resources():
-    time.sleep(0.2)
+ray_private.drain_node(sys.argv[1], "a test", 120)
 """
 UNTIL_A_NODE_IS_RECLAIMED = """
 import os, time, ray
@@ -90,29 +89,27 @@ def test_aws_workers_start_the_listener():
 def test_requests_leave_a_draining_node_with_their_tokens(tmp_path):
     output = tmp_path / "run"
     slow = ("generator.gpus=1", "generator.simulation.token_seconds=0.005", f"output={output}")
-    with (
-        ray_head("--include-dashboard=false", "--num-gpus=0") as head,
-        ray_worker(head, "--num-gpus=1") as doomed,
-    ):
+    with autoscaling_head(2, env={"PYTHONPATH": str(ROOT)}) as head:
+        env = head.env | {"RAY_ADDRESS": head.address}
 
         def python(*arguments):
-            env = user_environment(**head.env)
-            subprocess.run([sys.executable, *arguments], env=env, check=True, timeout=60)
+            command = [sys.executable, *arguments]
+            subprocess.run(command, env=user_environment(**env), check=True, timeout=60)
 
-        python("-c", UNTIL_A_GPU)
-        job = start_rollout("run", *SIMULATED, *LONG, *slow, env=head.env)
+        job = start_rollout("run", *SIMULATED, *LONG, *slow, "generator.max_replicas=1", env=env)
         try:
             wait_until(lambda: list(output.glob("journal/*.segment")) or job.poll() is not None)
-            doomed.terminate()  # As Kubernetes does when it evicts a pod.
-            with ray_worker(head, "--num-gpus=1"):
-                done = finish(job, 100)
-                assert done.returncode == 0, done.stderr
-                with metadata_service([200]) as host:
-                    python("-m", spot.__name__, host, head.env["RAY_ADDRESS"])
-                python("-c", UNTIL_A_NODE_IS_RECLAIMED)
+            [doomed] = workers(head)
+            python("-c", DRAIN, doomed)
+            done = finish(job, 100)
         finally:
             if job.poll() is None:
                 kill_tree(job.pid)
+        assert done.returncode == 0, done.stderr
+        assert doomed not in workers(head)
+        with metadata_service([200]) as host:
+            python("-m", spot.__name__, host, head.address)
+        python("-c", UNTIL_A_NODE_IS_RECLAIMED)
     assert "replacing a generator replica: its node is draining" in done.stderr
     assert "lost a" not in done.stderr
     found = rows(Run(output))
