@@ -28,6 +28,7 @@ from rollout.store.tally import Tally
 from rollout.store.writer import Writer
 from rollout_actors.driver.breaker import Breaker
 from rollout_actors.driver.flushing import Flusher
+from rollout_actors.driver.judge_watch import JudgeWatch
 from rollout_actors.driver.rollout_watch import RolloutWatch
 from rollout_actors.driver.spending import GRACE, Spending
 from rollout_actors.pool.stats import PoolStats
@@ -89,6 +90,7 @@ class Driver:
         self._breaker = Breaker(set(failures))
         self._refused = {f.problem_id for f in failures.values() if f.error == Refused.__name__}
         self._watch = RolloutWatch(config, writer.log.tally)
+        self._judge_watch = JudgeWatch(writer.log.tally)
         earlier = read_attempts(writer.folder)
         self._spending = Spending(config.budget, earlier)
         self._draining: str | None = None
@@ -151,7 +153,7 @@ class Driver:
                 report = await scheduler.exchange(batch)
                 self._take(report, before)
                 await self._save_logs(report.logs)
-                if cause := self._watch.tripped:
+                if cause := self._watch.tripped or self._judge_watch.tripped:
                     raise RunStopped(cause)
                 if self._remaining:
                     self._check(report.stopped)
@@ -159,7 +161,7 @@ class Driver:
                     writer_is_behind = self._writer.backlog > MAX_BACKLOG_SHARDS
                     tasks = [] if writer_is_behind else self._next_tasks(report.waiting)
                     batch = await self._prepare(tasks)
-            if complaint := self._watch.complaint:
+            if complaint := self._watch.complaint or self._judge_watch.complaint:
                 log.warning("%s", complaint)
         finally:
             await scheduler.end()
@@ -216,6 +218,8 @@ class Driver:
                 self._writer.add(Record(problem, outcome.samples))
                 if self._stage == "generate":
                     self._watch.add(outcome.samples)
+                if self._stage != "score":
+                    self._judge_watch.add(outcome.samples)
             else:
                 self._writer.fail(outcome)
             self._breaker.settle(outcome)
