@@ -11,6 +11,7 @@ from rollout.base.hashing import digest, digest_after, hash63
 from rollout.config.fingerprint import identity
 from rollout.config.generator import GeneratorConfig
 from rollout.config.run import RunConfig
+from rollout.context.abridged_keys import prefix_parts
 from rollout.context.bill import Bill
 from rollout.core.generation import Completion, GenerateRequest, Prefix, Sampling
 from rollout.core.grading import GradeOneRequest
@@ -18,6 +19,7 @@ from rollout.core.messages import Message
 from rollout.core.outcome import Result
 from rollout.core.pieces import Piece, continued
 from rollout.core.scoring import ScoreRequest, Scores
+from rollout.core.trace import text_length
 from rollout.serving import Request, Usage
 
 R = TypeVar("R")
@@ -64,8 +66,9 @@ _UNTIL_REASONING_ENDS = (
 class GeneratorRole:
     """What a run's requests to one generator have in common."""
 
-    def __init__(self, name: str, config: GeneratorConfig) -> None:
+    def __init__(self, name: str, config: GeneratorConfig, abridged_keys: bool = False) -> None:
         self.name = name
+        self.abridged_keys = abridged_keys
         self.identity = identity(config)
         self.tokenizer = f"{config.model}@{config.revision}"
         self.tags = config.own_tags
@@ -88,7 +91,10 @@ class Roles:
     """Worked out once for a run, and shared by its problems."""
 
     def __init__(self, config: RunConfig) -> None:
-        roles = {name: GeneratorRole(name, model) for name, model in config.generators.items()}
+        roles = {
+            name: GeneratorRole(name, model, config.abridged_keys)
+            for name, model in config.generators.items()
+        }
         self.generator = roles["generator"]
         self.completer = roles.get("completer", self.generator)
         self.teacher = roles.get("teacher", self.generator)
@@ -192,9 +198,9 @@ class Calls:
             stop += _UNTIL_REASONING_ENDS
         varying = f"{sampling.temperature!r} {sampling.max_new_tokens} {stop!r} {prefix.opened}"
         turns = (part for message in messages for part in message)
-        shared = digest(role.identity, varying, prefix.text, prefix.ids, *turns)
+        shared = digest(role.identity, varying, *prefix_parts(prefix, role.abridged_keys), *turns)
         # After a prefix, an empty reply would pass for the model's own end of that solution.
-        accepts_refusal = self._accepts_refusals and not prefix.text
+        accepts_refusal = self._accepts_refusals and not text_length(prefix)
 
         def draw(place: str) -> tuple[str, asyncio.Future[Completion]]:
             seed = hash63(f"{place} {self._scope}")
