@@ -47,6 +47,8 @@ class Tally:
     generated_tokens: int = 0
     verifier_tokens: int = 0
     verifier_cached_tokens: int = 0
+    judge_prompt_tokens: int = 0
+    judge_generated_tokens: int = 0
     reused_tokens: int = 0
     uncounted: int = 0
     """Rows whose generated tokens are unknown, as an import's may be."""
@@ -78,6 +80,8 @@ class Tally:
             self.depth_limited += DEPTH_LIMIT in sample.notes
             self.verifier_tokens += sample.verifier_tokens or 0
             self.verifier_cached_tokens += sample.verifier_cached_tokens or 0
+            self.judge_prompt_tokens += sample.judge_prompt_tokens or 0
+            self.judge_generated_tokens += sample.judge_generated_tokens or 0
             if sample.score_status is not None:
                 self.scored += sample.score is not None
                 self.unscored += sample.score is None

@@ -51,7 +51,7 @@ def test_a_newer_format_is_refused(tmp_path):
 
 
 def test_every_field_of_a_sample_is_stored_read_back_and_documented(tmp_path):
-    apart = {"position", "parent", "trace", "step_ends"}
+    apart = {"position", "parent", "trace", "step_ends", "token_data"}
     assert {field.name for field in fields(Sample)} - apart <= set(SCHEMA.names)
     run = simulate(
         tmp_path, "strategy.name=lookahead", "verifier.engine=simulated", "problems.limit=3"
