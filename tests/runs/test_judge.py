@@ -259,3 +259,20 @@ def test_a_gold_of_a_few_words_is_prose_too(endpoint, tmp_path):
     run = run_locally(tmp_path / "run", *endpoint.settings(*problems))
     assert [row["verdict"] for row in rows(run)] == ["correct", "wrong", "wrong"]
     assert len(endpoint.judged) == 1
+
+
+def test_a_judge_that_gives_no_verdicts_stops_the_run_early(endpoint, tmp_path):
+    endpoint.judge = lambda response: "Let me think..."
+    problems = [saying(f"good {number}") for number in range(600)]
+    limits = ("generator.max_requests=8", "judge.max_requests=8")
+    job = prepared(tmp_path / "run", *endpoint.settings(*problems), "grader.name=judge", *limits)
+    assert re.search(r"could not grade \d+ samples.*raise judge\.max_tokens", execute(job))
+    assert len(endpoint.judged) < len(problems)
+
+
+def test_a_judge_that_settles_only_a_few_samples_stops_nothing(endpoint, tmp_path):
+    endpoint.judge = lambda response: "Let me think..."
+    problems = [saying(r"\boxed{1}", gold="1")] * 36
+    problems += [saying(f"So {n}.", gold="Because the moon pulls the sea.") for n in range(36)]
+    run = run_locally(tmp_path / "run", *endpoint.settings(*problems))
+    assert (run.status().problems_done, len(endpoint.judged)) == (72, 36)
