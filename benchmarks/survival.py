@@ -1,5 +1,7 @@
 """The tokens generated twice when a replica is lost every minute, in long traces (simulated).
 
+    python -m benchmarks.survival
+
 The real driver, scheduler, pools and replicas run in one process and in virtual time. The baseline
 drops the replicas' pieces, so a lost request starts again from nothing.
 """

@@ -12,6 +12,7 @@ import yaml
 
 from rollout.store.attempts import read_attempts
 from rollout.store.folder import Folder
+from rollout.store.journal import has_journal
 from rollout.store.run import Run
 from rollout_actors.cluster import spot
 from tests.support.autoscaler import autoscaling_head, workers
@@ -86,9 +87,8 @@ def test_aws_workers_start_the_listener():
 
 
 @pytest.mark.slow
-def test_requests_leave_a_draining_node_with_their_tokens(tmp_path):
-    output = tmp_path / "run"
-    slow = ("generator.gpus=1", "generator.simulation.token_seconds=0.005", f"output={output}")
+def test_requests_leave_a_draining_node_with_their_tokens(tmp_path, s3_url):
+    slow = ("generator.gpus=1", "generator.simulation.token_seconds=0.005", f"output={s3_url}")
     with autoscaling_head(2, env={"PYTHONPATH": str(ROOT)}) as head:
         env = head.env | {"RAY_ADDRESS": head.address}
 
@@ -98,7 +98,8 @@ def test_requests_leave_a_draining_node_with_their_tokens(tmp_path):
 
         job = start_rollout("run", *SIMULATED, *LONG, *slow, "generator.max_replicas=1", env=env)
         try:
-            wait_until(lambda: list(output.glob("journal/*.segment")) or job.poll() is not None)
+            wait_until(lambda: has_journal(Folder(s3_url)) or job.poll() is not None)
+            assert job.poll() is None, job.communicate()
             [doomed] = workers(head)
             python("-c", DRAIN, doomed)
             done = finish(job, 100)
@@ -112,7 +113,7 @@ def test_requests_leave_a_draining_node_with_their_tokens(tmp_path):
         python("-c", UNTIL_A_NODE_IS_RECLAIMED)
     assert "replacing a generator replica: its node is draining" in done.stderr
     assert "lost a" not in done.stderr
-    found = rows(Run(output))
+    found = rows(Run(s3_url))
     assert found == rows(simulate(tmp_path / "undisturbed", *LONG))
-    [attempt] = read_attempts(Folder(str(output)))
+    [attempt] = read_attempts(Folder(s3_url))
     assert attempt.tokens == sum(row["generated_tokens"] for row in found)
