@@ -10,7 +10,9 @@ from rollout.core.generation import Prefix
 from rollout.core.rope import Rope
 from rollout.core.trace import SharedPrefix
 from rollout.runs.prepare import prepare, read_run
+from rollout.store.run import Run
 from tests.store.write_fixture import RUNS
+from tests.support.local import execute, rows
 
 LONG = Prefix("é" * 2048, bytes(64), 2048)
 
@@ -39,3 +41,11 @@ def test_a_score_key_tells_apart_all_that_its_request_holds():
 def test_a_run_goes_on_with_the_keys_that_it_began_with(tmp_path, name, abridged):
     path = shutil.copytree(RUNS / name, tmp_path / name)
     assert prepare(read_run([str(path)])).config.abridged_keys is abridged
+
+
+def test_a_stored_search_makes_the_same_requests_again(tmp_path):
+    path = shutil.copytree(RUNS / "format-2-search", tmp_path / "run")
+    for folder in ("samples", "attempts"):
+        shutil.rmtree(path / folder)
+    assert execute(prepare(read_run([str(path)]))) is None
+    assert rows(Run(path)) == rows(Run(RUNS / "format-2-search"))
