@@ -32,8 +32,8 @@ class ProblemsConfig:
     """How a gold names an option: `letter`, `text`, `index0` or `index1`."""
     list_gold: str | None = added(None, before=None)
     """What a gold that is a list means: `ordered` or `unordered` parts, or its `first` item."""
-    show_call: bool = added(True, before=False)
-    """Add to a problem with tests which function they call, unless its text says so."""
+    show_call: bool = added(False, before=False)
+    """Add to a problem which function its tests call. It is on for `grader.name=code`."""
     min_operations: int = 2
     max_operations: int = 3
     """The length of `builtin:arithmetic` problems."""

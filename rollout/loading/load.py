@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_type_hints
 from rollout.base.checks import one_of
 from rollout.config.build import build, without_none
 from rollout.config.fields import earlier_values
+from rollout.config.problems import ProblemsConfig
 from rollout.config.run import SECONDARY_GENERATOR_ROLES, RunConfig
 from rollout.config.self_training import METHODS, SelfTrainConfig
 from rollout.config.settings import dotted_keys, merge
@@ -59,7 +60,20 @@ def load_as(schema: type[RunLike], settings: Mapping[str, Any]) -> RunLike:
         "",
         {"strategy": find_strategy(name if isinstance(name, str) else str(name)).config},
     )
-    return dataclasses.replace(config, chosen=frozenset(dotted_keys(settings)))
+    chosen = frozenset(dotted_keys(settings))
+    if config.grader.name == "code":
+        config = _showing_calls(config, chosen)
+    return dataclasses.replace(config, chosen=chosen)
+
+
+def _showing_calls(config: RunLike, chosen: frozenset[str]) -> RunLike:
+    """To any other grader, a row's tests are the user's own, and perhaps hidden on purpose."""
+    inputs: dict[str, Any] = {
+        name: dataclasses.replace(section, show_call=True)
+        for name, section in vars(config).items()
+        if isinstance(section, ProblemsConfig) and f"{name}.show_call" not in chosen
+    }
+    return dataclasses.replace(config, **inputs)
 
 
 def inheriting(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

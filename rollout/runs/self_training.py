@@ -1,11 +1,12 @@
 """Self-training: rounds of generate, filter, train and evaluate."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from rollout.base.plugins import is_plugin
 from rollout.config.fingerprint import fingerprint
 from rollout.config.generator import GeneratorConfig
 from rollout.config.run import MODEL_ROLES, RunConfig
@@ -18,6 +19,7 @@ from rollout.exports.export import EmptyExport, export
 from rollout.exports.formats.sft import Sft
 from rollout.exports.options import ExportOptions
 from rollout.exports.summary import ExportSummary
+from rollout.prompts import PromptText
 from rollout.runs.prepare import Prepared, output_folder, prepare
 from rollout.runs.resolve import HasGpus, assume_gpus, resolve
 from rollout.store.folder import Folder
@@ -54,6 +56,7 @@ class SelfTraining:
         stored = self._stages.settings
         kept = ("model", "revision", "chat")
         pins = {role: {key: stored.get(f"{role}.{key}") for key in kept} for role in MODEL_ROLES}
+        config = _with_prompts_as_begun(config, stored)
         resolved = resolve(config, pins, has_gpus)
         if resolved.generator.engine in ("openai", "simulated"):
             raise UsageError("generator.engine: self-train needs a model's weights, to train them")
@@ -187,3 +190,17 @@ class SelfTraining:
 
     def _path(self, number: int, name: str) -> str:
         return f"{self._url}/round-{number}/{name}"
+
+
+def _with_prompts_as_begun(config: SelfTrainConfig, stored: Mapping[str, Any]) -> SelfTrainConfig:
+    """A loop that is resumed keeps the shipped templates of the release that began it."""
+    verifier, judges_by = config.verifier, stored.get("verifier.prompt_text")
+    if verifier and not (verifier.prompt or verifier.prompt_text):
+        verifier = replace(verifier, prompt_text=judges_by)
+    prompts = {
+        name: PromptText(stored[f"prompts.{name}"])
+        for name in ("solve", *config.strategy.needs().prompts)
+        # A function's template depends on whether the input has golds, so each run settles it.
+        if f"prompts.{name}" in stored and not is_plugin(config.grader.name)
+    }
+    return replace(config, verifier=verifier, prompts=prompts | config.prompts)

@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from rollout.problems import read_problems
 from rollout.problems.code_tests import read_tests
 from rollout.problems.row import Row
+from rollout.runs.prepare import read_run
 
 ASKED = "Write a function that adds two numbers."
 STATEMENT = "Add two numbers.\n\nInput\n\nOne line."
@@ -71,7 +73,7 @@ CODE_CONTESTS = {
     ],
 )
 def test_a_code_row_needs_no_gold_and_says_how_it_is_called(load, caplog, row, text):
-    [problem] = load([row])
+    [problem] = load([row], show_call=True)
     assert (problem.text, problem.gold, caplog.messages) == (text, None, [])
     assert read_tests(Row(json.loads(problem.row), ""))
 
@@ -81,9 +83,19 @@ def test_a_row_whose_tests_cannot_be_run_does_not_refuse_its_file(load):
     assert len(load([CODE_CONTESTS, CODE_CONTESTS | named_files | {"description": "Add."}])) == 2
 
 
-def test_the_call_can_be_left_unsaid(load):
-    [problem] = load([MBPP], show_call=False)
-    assert problem.text == ASKED
+@pytest.mark.parametrize(
+    ("settings", "text"),
+    [
+        (["grader.name=code"], ASKED + SHOWN),
+        (["grader.name=code", "problems.show_call=false"], ASKED),
+        (["grader.name=none"], ASKED),
+        (["grader.name=tests.grading.class_graders:as_told"], ASKED),
+        (["grader.name=none", "problems.show_call=true"], ASKED + SHOWN),
+    ],
+)
+def test_a_test_is_shown_only_for_the_code_grader_or_if_asked(save, settings, text):
+    config = read_run([f"problems.path={save([MBPP])}", *settings])
+    assert [problem.text for problem in read_problems(config.problems, seed=0)] == [text]
 
 
 def test_a_column_named_test_that_checks_nothing_changes_no_prompt(load):

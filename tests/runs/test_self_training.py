@@ -12,7 +12,7 @@ from rollout.engines.simulated import SimulatedGenerator
 from rollout.errors import RunStopped, UsageError
 from rollout.loading.load import load_self_training
 from rollout.problems.rows import read_rows
-from rollout.runs.self_training import SelfTraining
+from rollout.runs.self_training import SelfTraining, _with_prompts_as_begun
 from rollout.store.run import Run
 from rollout.training.rounds import best
 from rollout_jobs.commands.self_train import print_rounds
@@ -141,3 +141,14 @@ def test_bad_settings_start_nothing(loop, tmp_path, settings, message):
     with pytest.raises(UsageError, match=message):
         loop(None, *settings)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_resumed_loop_keeps_the_templates_that_it_began_with():
+    def begun(*settings):
+        config = load_self_training(read_settings(["verifier.model=a/judge", *settings]))
+        stored = {"prompts.solve": "Old {{ problem }}", "verifier.prompt_text": "Old?"}
+        config = _with_prompts_as_begun(config, stored)
+        return config.prompts["solve"], config.verifier.prompt_text
+
+    assert begun("grader.name=choice") == ("Old {{ problem }}", "Old?")
+    assert begun("prompts.solve=mine.txt", "verifier.prompt=mine.txt") == ("mine.txt", None)
