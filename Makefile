@@ -8,7 +8,12 @@ IN_PARALLEL := --numprocesses 2 --dist loadfile
 .PHONY: demo test test-slow test-long test-vllm test-official lint bench
 
 demo: .venv/.installed
-	$(BIN)/rollout run configs/demo.yaml
+	@$(BIN)/rollout run demo
+	@echo
+	@$(BIN)/rollout show runs/demo --problem arithmetic-0-0 --samples 1
+	@$(BIN)/rollout report runs/demo
+	@echo "Next, make a training set of the right solutions:"
+	@echo "  $(BIN)/rollout export runs/demo --format sft --to data/sft"
 
 test: .venv/.installed-dev
 	$(BIN)/pytest $(IN_PARALLEL)
@@ -38,6 +43,8 @@ bench: .venv/.installed-dev .tools/vllm/.installed .tools/peers/.installed
 	$(BIN)/python -m benchmarks.session
 	$(BIN)/python -m benchmarks.endpoint
 	$(BIN)/python -m benchmarks.fleet
+	$(BIN)/python -m benchmarks.survival
+	$(BIN)/python -m benchmarks.long_beam
 	$(BIN)/python -m benchmarks.programs
 	$(BIN)/python -m benchmarks.verifier
 	$(BIN)/python -m benchmarks.generator --engine transformers

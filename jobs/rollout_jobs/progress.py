@@ -79,7 +79,13 @@ class ProgressDisplay:
         work = progress.total - earlier
         if drawn := self._drawn(progress):
             share = max(drawn, worked / (work or 1))
-            return (1 - share) * (now - began) / share if share >= _TELLING_SHARE else None
+            if share < _TELLING_SHARE:
+                return None
+            # Part-done samples count for nothing so far. By their tokens they count for too much,
+            # since the samples that have ended are the short ones.
+            if self._samples and (length := progress.pools["generator"].request_tokens):
+                share = (share + min(max(progress.tokens / length / self._samples, share), 1)) / 2
+            return (1 - share) * (now - began) / share
         if worked < max(min(_TELLING_PROBLEMS, work * _TELLING_SHARE), 1):
             return None
         if tally.generated_tokens:  # Many problems are part done, and their tokens show how far.

@@ -37,3 +37,9 @@ def test_it_says_what_loads_and_then_counts_down_by_samples(capsys, monkeypatch)
     assert first == "0 of 8 problems, 0:00:10 spent, simulated; loading the generator"
     assert "16 of 64 samples, 400 tokens" in later[0]
     assert [line.split("about ")[1][:7] for line in later] == ["0:00:30", "0:00:20", "0:00:10"]
+
+
+def test_the_tokens_of_part_done_samples_shorten_the_time_left(capsys, monkeypatch):
+    pools = {"generator": PoolStats(ready=1, served=[8], request_tokens=30)}
+    moments = {0: Progress(10, 0), 33: Progress(10, 0, tokens=2700, pools=pools)}
+    assert "about 0:00:27 left" in lines(capsys, monkeypatch, moments, samples=80)[-1]
