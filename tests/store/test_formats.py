@@ -57,7 +57,13 @@ def test_a_stored_run_opens_whole_and_exports(name, tmp_path):
     run, stored = rollout.open(RUNS / name), pq.read_table(RUNS / name / "samples")
     table, status = run.table(), run.status()
     assert table.schema == SCHEMA
-    assert table.select(stored.column_names).to_pylist() == stored.to_pylist()
+    for row, in_file in zip(table.to_pylist(), stored.to_pylist(), strict=True):
+        if added := in_file.pop("added", None):
+            assert row["steps"][-1] == added["steps"][-1] in row["reasoning"] + row["text"]
+            assert row["token_ids"][-len(added["token_ids"]) :] == added["token_ids"]
+            assert len(row["logprobs"]) == row["length_tokens"]
+            in_file = {name: value for name, value in in_file.items() if value is not None}
+        assert {name: row[name] for name in in_file} == in_file
     for column in set(SCHEMA.names) - set(stored.column_names):
         assert run.table([column])[column].null_count == len(stored)
     assert sum(len(samples) for _, samples in run.records()) == len(stored)
