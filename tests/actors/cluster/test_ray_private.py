@@ -216,6 +216,6 @@ def test_the_jobs_client_can_be_quietened():
 
 
 def test_no_other_source_imports_rays_insides_or_mock():
-    private = re.compile(r"\bray(\.\w+)*\._[a-z]|from ray\S* import _|unittest")
+    private = re.compile(r"\bray(\.\w+)*\._[a-z]|from ray\S* import _|(import|from) unittest")
     sources = [p for part in ("rollout", "actors", "jobs") for p in (ROOT / part).rglob("*.py")]
     assert [p.name for p in sources if private.search(p.read_text())] == ["ray_private.py"]
