@@ -76,8 +76,8 @@ def read_shard(
         if ADDED.name in stored and not {*SHAREABLE, *TOKEN_COLUMNS}.isdisjoint(schema.names):
             added = read_columns(shard, [ADDED.name], groups)[ADDED.name]
             if added.null_count < len(added):
-                names = dict.fromkeys((*schema.names, *_TO_JOIN))
-                wanted = pa.schema(map(SHARD_SCHEMA.field, names))
+                needed = dict.fromkeys((*schema.names, *_TO_JOIN))
+                wanted = pa.schema(map(SHARD_SCHEMA.field, needed))
         names = [name for name in wanted.names if name in stored]
         return conform(read_columns(shard, names, groups), wanted)
 
