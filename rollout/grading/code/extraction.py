@@ -6,29 +6,16 @@ import textwrap
 from collections.abc import Collection
 
 from rollout.base.python_source import DEFINITIONS, bound_names, parsed, read_names, undefined_names
+from rollout.grading.code.blocks import ACTS, Block, find_blocks, is_code
 
-_FENCE = re.compile(
-    r"""
-    (?:^(?P<indent>[ \t]*)|(?<=[:.!]\ )|(?<=:))  # At a line's start, or after "Here it is: "
-    (?P<fence>`{3,}|~{3,})\ *(?P<language>[\w+\#-]*)[^`\n]*\n  # ```python
-    (?P<code>.*?)
-    (?: (?P<closed>
-          (?P=fence) (?= [`~]*[ \t]*$ )
-        | ^(?P=fence) (?= [ ]+\w+[ ,.!] | </ )  # ``` Hope this helps.
-        ) [`~]*
-      | \Z )
-    """,
-    re.VERBOSE | re.MULTILINE | re.DOTALL,
-)
-_PYTHON = ("", "python", "python3", "py", "py3", "pypy", "pypy3")
-_STARTS_CODE = re.compile(r"^(def \w+\(|class \w+[(:]|import \w|from [\w.]+ import |@\w)", re.M)
-_STARTS_PROSE = re.compile(r"[A-Z*`]|[<\[]/")  # Or a closing tag, such as [/PYTHON]
-_HEADING = re.compile(r"\A\[?[A-Za-z]+\]? *\n+")  # Python would take it for a name.
 _READS_INPUT = re.compile(r"\binput\b|\bstdin\b|\bopen\(0|\bread\(0|\bfileinput\b")
 _DEFINES = re.compile(r"^(def|class) \w", re.MULTILINE)
-_ACTS = re.compile(r"\b(return|yield)\b|\w\(")
 _ASKED_FOR = re.compile(r"\bdef (\w+)\(|^assert (.*)|The tests call (.*)", re.MULTILINE)
-_MOST_PROSE_LINES = 60
+_SHOWS_MISTAKE = re.compile(
+    r"(?i)\b(common|frequent|typical|classic) (mistake|error|pitfall|bug)|\bwhat not to do\b"
+)
+_SHOWS_CURE = re.compile(r"(?i)\b(avoid|prevent|without|fix|correct|right|better|final|handl)")
+_MOST_PROGRAMS = 8
 
 
 def asked_names(problem: str) -> set[str]:
@@ -37,19 +24,17 @@ def asked_names(problem: str) -> set[str]:
     return set(re.findall(r"[^\W\d]\w*", shown))
 
 
-def find_program(response: str, finished: bool, names: Collection[str]) -> str | None:
-    """The last block that defines one of `names`, with what it needs from the other blocks.
+def find_programs(response: str, finished: bool, names: Collection[str]) -> list[str]:
+    """The blocks that define one of `names`, each with what it needs from the other blocks.
 
-    With no names, it is the last block that reads input. It may be only a function's body.
+    With no names, they are those that read input. One may be only a function's body. The likeliest
+    to be meant comes first: the last that the response does not show as a mistake.
     """
-    blocks = _blocks(response.replace("\r\n", "\n"), finished)
-    if not blocks:
-        return None
-    main = _main_block(blocks, names)
-    try:
-        return _with_borrowed(main, [block for block in blocks if block is not main], names)
-    except RecursionError:  # Python compiles deeper expressions than it can write out again.
-        return main
+    blocks = find_blocks(response.replace("\r\n", "\n"), finished)
+    # Of two that would do, the later one is taken.
+    codes = [block.code for block in sorted(blocks, key=_is_shown_as_mistake, reverse=True)]
+    mains = list(dict.fromkeys(reversed(_main_blocks(codes, names))))[:_MOST_PROGRAMS]
+    return [_program(main, [code for code in codes if code != main], names) for main in mains]
 
 
 def as_whole_program(program: str, prelude: str, names: Collection[str]) -> str:
@@ -82,42 +67,17 @@ def example_line(program: str, names: Collection[str]) -> int | None:
     return None
 
 
-def _blocks(response: str, finished: bool) -> list[str]:
-    fenced = list(_FENCE.finditer(response))
-    blocks = [
-        re.sub(rf"(?m)^{match['indent'] or ''}", "", match["code"]).strip("\n").rstrip()
-        for match in fenced
-        if match["language"].lower() in _PYTHON and (finished or match["closed"])
-    ]
-    blocks = [block for block in blocks if block and not block.startswith(">>>")]
-    # A reply that continues the prompt's code may close a fence that it never opened.
-    is_bare = bool(fenced) and not fenced[0]["language"]
-    is_continuation = is_bare and (response[0] in " \t" or not fenced[0]["closed"])
-    if finished and (is_continuation or not blocks):
-        bare = _unfenced(response[: fenced[0].start()] if fenced else response)
-        if bare:
-            return [bare]
-    return blocks
+def _is_shown_as_mistake(block: Block) -> bool:
+    return bool(_SHOWS_MISTAKE.search(block.lead_in)) and not _SHOWS_CURE.search(block.lead_in)
 
 
-def _unfenced(text: str) -> str | None:
-    """All of the text if it is code. Otherwise, the code between its opening and closing prose."""
-    text = _HEADING.sub("", text.strip("\n").rstrip())
-    starts = [0, *(match.start() for match in [_STARTS_CODE.search(text)] if match)]
-    for start in starts:
-        lines = text[start:].split("\n")
-        # Prose starts at the margin. To cut anywhere else would mend a broken function.
-        ends = [at for at, line in enumerate(lines) if at and _STARTS_PROSE.match(line)]
-        for end in (len(lines), *reversed(ends[:_MOST_PROSE_LINES])):
-            code = "\n".join(lines[:end]).rstrip()
-            if _ACTS.search(code) and _is_code(code):
-                return code
-    return text[starts[1] :] if len(starts) > 1 else None
-
-
-def _is_code(text: str) -> bool:
-    bodies = (text, f"    {text}", textwrap.indent(text, "    "))
-    return any(parsed(f"def function():\n{body}") for body in bodies) or bool(parsed(text))
+def _program(main: str, others: list[str], names: Collection[str]) -> str:
+    if main[0].isspace() and _defines(textwrap.dedent(main), names):
+        main = textwrap.dedent(main)
+    try:
+        return _with_borrowed(main, others, names)
+    except RecursionError:  # Python compiles deeper expressions than it can write out again.
+        return main
 
 
 def _defines(block: str, names: Collection[str], indent: str = "") -> bool:
@@ -127,19 +87,16 @@ def _defines(block: str, names: Collection[str], indent: str = "") -> bool:
     return bool(names) and bool(re.search(f"{definition}|{assignment}", block, re.MULTILINE))
 
 
-def _main_block(blocks: list[str], names: Collection[str]) -> str:
-    """A block that is not valid may be chosen: an earlier draft is not what the model meant."""
+def _main_blocks(blocks: list[str], names: Collection[str]) -> list[str]:
+    """Also those that are not valid: an earlier draft may not be what the model meant."""
     kinds = (
         [block for block in blocks if _defines(block, names, indent=r"[ \t]*")],
         [block for block in blocks if names and re.search(r"\breturn\b", block)],
         [block for block in blocks if _READS_INPUT.search(block) and _is_script(block)],
         [block for block in blocks if _DEFINES.search(block)],
-        [block for block in blocks if _ACTS.search(block) and _is_code(block)],
-        blocks,
+        [block for block in blocks if ACTS.search(block) and is_code(block)],
     )
-    main = next(filter(None, kinds))[-1]
-    is_indented_whole = main[0].isspace() and _defines(textwrap.dedent(main), names)
-    return textwrap.dedent(main) if is_indented_whole else main
+    return next(filter(None, kinds), blocks)
 
 
 def _is_script(block: str) -> bool:

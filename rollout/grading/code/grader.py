@@ -14,7 +14,7 @@ from rollout.core.grading import Output
 from rollout.core.problem import Problem
 from rollout.core.reasoning import split_reasoning
 from rollout.errors import RequestError, UsageError
-from rollout.grading.code.extraction import asked_names, find_program
+from rollout.grading.code.extraction import asked_names, find_programs
 from rollout.grading.code.inside.job import Job, Limits
 from rollout.grading.code.inside.kernel import MACHINES
 from rollout.grading.code.judging import judge
@@ -103,8 +103,8 @@ class Code(Grader):
 
     def extract(self, output: Output, problem: str) -> Found | None:
         response = split_reasoning(output.text).response
-        program = find_program(response, output.finished, asked_names(problem))
-        return None if program is None else Found(program, "code")
+        programs = find_programs(response, output.finished, asked_names(problem))
+        return Found(programs[0], "code") if programs else None
 
     async def grade(self, attempt: Attempt) -> Grade:
         # Feedback quotes the program, which may have said what cannot be stored.
@@ -124,10 +124,14 @@ class Code(Grader):
 
         tests = _tests(attempt.row)
         # The tests say which function is wanted more surely than the problem's text does.
-        program = find_program(attempt.text, attempt.finished, tests.names)
-        if program is None:
+        programs = find_programs(attempt.text, attempt.finished, tests.names)
+        if not programs:
             return Grade("unanswered", feedback="The reply holds no Python code.")
-        return judge(program, tests, run)
+        likeliest, *others = programs
+        grade = judge(likeliest, tests, run)
+        if grade.verdict is False and any(judge(other, tests, run).verdict for other in others):
+            return Grade(None, feedback="The reply holds a program that passes and one that fails.")
+        return grade
 
 
 def _limits(config: GraderConfig) -> Limits:

@@ -21,6 +21,14 @@ MBPP = {"prompt": "Add.", "test_list": ["assert add(0, 0) == 0", "assert add(1, 
 STDIN = {"prompt": "Add the input.", "inputs": ["0 0\n", "1 2\n"], "outputs": ["0\n", "3\n"]}
 ADD = "def add(a, b):\n    return a + b"
 SUBTRACT = "def add(a, b):\n    return a - b"
+DOCUMENTED = '''def add(a, b):
+    """Add them.
+
+    ```python
+    add(1, 2)
+    ```
+    """
+    return a + b'''
 SCRIPT = "print(sum(map(int, input().split())))"
 
 
@@ -73,6 +81,18 @@ def test_a_reply_may_be_a_body_or_a_whole_function(grade, reply):
         block("import numpy\ndef add(a, b):\n    return numpy.int64(a + b)"),
         f"<think>{block('def add(a, b): return 9')}</think>{block(ADD)}",
         block(ADD).replace("\n", "\r\n"),
+        block(DOCUMENTED) + "Use it so:\n" + block("print(add(1, 2))"),
+        block(DOCUMENTED.replace("```python", "```"), ""),
+        block(DOCUMENTED.replace("    ```", "```")),
+        f"Here it is:\n\n{DOCUMENTED}\n\nIt adds.",
+        block("def add(a, b):\n    c = 0  # No ```\n    return a + b"),
+        block('def add(a, b):\n    """Add.') + "Again:\n" + block(DOCUMENTED),
+        block(ADD) + "A common mistake is to write:\n" + block("def add(a, b):\n    return a * b"),
+        block("def plus(a, b):\n    return a + b")
+        + block("def add(a, b):\n    return plus(a, b)")
+        + "**Common pitfall**\n\n"
+        + block("def plus(a, b):\n    return a"),
+        block(SUBTRACT) + "To avoid that common mistake:\n" + block(ADD),
     ],
 )
 def test_code_is_found_as_models_write_it(grade, reply):
@@ -82,12 +102,29 @@ def test_code_is_found_as_models_write_it(grade, reply):
 
 
 @pytest.mark.parametrize(
+    ("row", "first", "between", "second"),
+    [
+        (MBPP, ADD, "Some write this, which fails:", SUBTRACT),
+        (MBPP, ADD, "", f"# Wrong\n{SUBTRACT}"),
+        (MBPP, SUBTRACT, "A common mistake:", ADD),
+        (STDIN, SCRIPT, "Compare:", "print(input())"),
+    ],
+)
+def test_a_reply_that_may_mean_a_right_or_a_wrong_program_has_no_label(
+    grade, row, first, between, second
+):
+    graded = grade(row, f"{block(first)}{between}\n{block(second)}")
+    assert (graded.verdict, graded.correct) == ("undecided", None)
+
+
+@pytest.mark.parametrize(
     ("reply", "finished"),
     [
         ("I cannot solve this.", True),
         (f"<think>{block(ADD)}</think>That is all.", True),
         (f"<think>{block(ADD)}", False),
         (f"```python\n{ADD}", False),
+        (f"```python\n{DOCUMENTED}", False),
     ],
 )
 def test_reasoning_and_code_that_was_cut_off_are_no_answer(grade, reply, finished):

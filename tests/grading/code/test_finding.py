@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollout.grading.code.extraction import as_whole_program, example_line, find_program
+from rollout.grading.code.extraction import as_whole_program, example_line, find_programs
 
 PROGRAM = "def add(a, b):\n    return a + b"
 PROSE = ["Here is how it works.", "Call `add(1, 2)` to try it:", "1. It returns (a + b).", ""]
@@ -18,13 +18,12 @@ PIECES = [PROGRAM, "```", "```python", "~~~", "\n", "    ", "return", "(", "\0",
 @given(AROUND, AROUND)
 def test_no_prose_or_example_around_a_program_changes_what_is_found(before, after):
     response = "\n".join([*before, f"```python\n{PROGRAM}\n```", *after])
-    assert find_program(response, True, {"add"}) == PROGRAM
+    assert find_programs(response, True, {"add"}) == [PROGRAM]
 
 
 @given(st.lists(st.sampled_from(PIECES)).map("".join), st.booleans())
 def test_any_text_gives_some_code_or_none(response, finished):
-    program = find_program(response, finished, {"add"})
-    if program is not None:
+    for program in find_programs(response, finished, {"add"}):
         assert program.strip()
         whole = as_whole_program(program, 'def add(a, b):\n    """Add."""', {"add"})
         assert (example_line(whole, {"add"}) or 0) <= whole.count("\n") + 1
@@ -41,4 +40,4 @@ def test_any_text_gives_some_code_or_none(response, finished):
     ],
 )
 def test_what_surrounds_a_program_is_no_part_of_it(form):
-    assert find_program(form.format(PROGRAM), True, {"add"}) == PROGRAM
+    assert find_programs(form.format(PROGRAM), True, {"add"}) == [PROGRAM]
