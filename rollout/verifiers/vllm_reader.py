@@ -143,8 +143,8 @@ class LabelReadout:
         return Reading(values, _computed(ids, output))
 
     async def _generate(self, ids: Ids, **more: Any) -> Any:
-        plain = {"temperature": 0.0, "detokenize": False, "logprob_token_ids": self._wanted}
-        return await self._engine.generate(ids, max_tokens=1, **plain, **more)
+        more |= {"temperature": 0.0, "detokenize": False, "logprob_token_ids": self._wanted}
+        return await self._engine.generate(ids, max_tokens=1, **more)
 
     def _last_row(self, output: Any) -> list[float]:
         found = output.outputs[0].logprobs[0]
