@@ -6,7 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rollout.analysis import plots, tables
 from rollout.analysis.browser import Shown
-from rollout.analysis.report import Report, RunSummary
+from rollout.analysis.figures import Report, RunSummary
 
 _TEMPLATES = Environment(
     loader=PackageLoader("rollout.analysis"),

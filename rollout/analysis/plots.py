@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from rollout.analysis.cells import basis, label
 from rollout.analysis.diagnostics import VerifierQuality
-from rollout.analysis.report import Report, RunSummary
+from rollout.analysis.figures import Report, RunSummary
 from rollout.analysis.scaling import METHODS, ORACLES
-from rollout.analysis.tables import basis, label
 
 AXES = {
     "tokens": "Generated tokens per problem",

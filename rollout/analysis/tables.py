@@ -1,10 +1,10 @@
 """A report as tables of text, for the terminal and for the page."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from rollout.analysis.diagnostics import Share
-from rollout.analysis.report import Comparison, Match, Point, Report, RunSummary
+from rollout.analysis import run_tables
+from rollout.analysis.cells import accuracy, basis, count, flops, label, percent
+from rollout.analysis.figures import Comparison, Match, Point, Report, RunSummary
 from rollout.analysis.scaling import METHODS, ORACLES, STOPPING
 from rollout.analysis.table import Table
 from rollout.base.printable import printable
@@ -12,12 +12,6 @@ from rollout.base.printable import printable
 _INTERVALS = "Brackets hold 95% intervals. Costs are per problem."
 _LEAST_CAP = 8
 """Below this, a stopping rule has too little to save to be worth a row."""
-_SUBSAMPLED = {
-    "sample": "Smaller n are subsets of the independent samples.",
-    "chain": "Smaller n are fewer whole chains, or the start of one.",
-    "subtree": "Smaller n are fewer whole subtrees.",
-    None: "The samples are not independent, so the run is one point at its whole cost.",
-}
 
 
 def headline(report: Report) -> Iterator[Table]:
@@ -45,39 +39,21 @@ def of_run(report: Report, run: RunSummary) -> Iterator[Table]:
     title = f"{label(run)}: "
     points = [point for point in report.curves if point.run == run.run]
     if run.subsampled_by and points:
-        yield _scaling(title, report, run, [p for p in points if p.method not in STOPPING])
+        fixed = [point for point in points if point.method not in STOPPING]
+        yield run_tables.scaling(title, report, run, fixed)
     if stopped := [point for point in points if point.method in STOPPING and point.n >= _LEAST_CAP]:
-        yield _stopping(title, report.curve(run.run, "majority"), stopped)
+        yield run_tables.stopping(title, report.curve(run.run, "majority"), stopped)
     if ratios := [point for point in report.ratios if point.run == run.run]:
-        yield _ratios(title, ratios)
-    if checks := list(_checks(run)):
+        yield run_tables.splits(title, ratios)
+    if checks := list(run_tables.checks(run)):
         yield Table(f"{title}checks", ["Measure", "Value", "Over"], checks)
-
-
-def label(run: RunSummary) -> str:
-    return printable(run.name) + (" (simulated)" if run.simulated else "")
-
-
-def basis(report: Report, runs: Sequence[RunSummary]) -> str:
-    """What an accuracy is over, and what it leaves out."""
-    parts = [f"{report.problems:,} problems", f"{sum(r.problems_failed for r in runs):,} failed"]
-    if unfinished := sum(run.problems_unfinished for run in runs):
-        parts.append(f"{unfinished:,} unfinished")
-    if others := sum(run.problems_done - report.problems for run in runs):
-        parts.append(f"{others:,} more not shared or without a gold")
-    if incomplete := sum(run.state == "incomplete" for run in runs):
-        parts.append(f"{incomplete:,} of the runs incomplete (see `rollout status`)")
-    if rates := [run.unscored_rate for run in runs if run.unscored_rate is not None]:
-        unscored = f"{max(rates):.1%} of samples unscored"
-        parts.append(f"up to {unscored}" if len(set(rates)) > 1 else unscored)
-    return ", ".join(parts)
 
 
 def _methods_compared(report: Report) -> Table:
     def row(point: Point) -> list[str]:
         is_one = point.method in ORACLES and point.n == 1
         method = "one sample" if is_one else METHODS[point.method]
-        return [method, f"{point.n:,}", _count(point.tokens), _accuracy(point)]
+        return [method, f"{point.n:,}", count(point.tokens), accuracy(point)]
 
     name, comparisons = label(report.runs[0]), report.comparisons
     header = ["Method", "n", "Tokens", "Accuracy"]
@@ -95,14 +71,14 @@ def _runs_compared(report: Report) -> Table:
     all_simulated = all(run.simulated for run in report.runs)  # The title then says so for all.
 
     def cost(point: Point) -> str:
-        return _flops(point.flops) if by_flops else _count(point.tokens)
+        return flops(point.flops) if by_flops else count(point.tokens)
 
     def row(comparison: Comparison) -> list[str]:
         point, baseline = comparison.point, comparison.baseline
         run = report.summary(point.run)
         name = printable(run.name) if all_simulated else label(run)
         at = f"{cost(baseline)} (n={baseline.n:,})" if baseline else "-"
-        return [name, cost(point), _accuracy(point), _gain(comparison), at]
+        return [name, cost(point), accuracy(point), _gain(comparison), at]
 
     first = report.comparisons[0].point
     unit = "FLOPs" if by_flops else "Tokens"
@@ -125,7 +101,7 @@ def _gain(comparison: Comparison) -> str:
 
 def _scores(report: Report) -> Table:
     rows = [
-        [label(run), _count(s.problems), f"{s.samples:.1f}", f"{s.mean:.3f}", f"{s.best:.3f}"]
+        [label(run), count(s.problems), f"{s.samples:.1f}", f"{s.mean:.3f}", f"{s.best:.3f}"]
         for run in report.runs
         if (s := run.scores)
     ]
@@ -138,7 +114,7 @@ def _scores(report: Report) -> Table:
 
 def _results(report: Report) -> Table:
     rows = [
-        [name, METHODS[p.method], f"{p.n:,}", _accuracy(p), _count(p.tokens), _flops(p.flops)]
+        [name, METHODS[p.method], f"{p.n:,}", accuracy(p), count(p.tokens), flops(p.flops)]
         for name, p in _largest(report)
         if p.method not in STOPPING or p.n >= _LEAST_CAP
     ]
@@ -152,10 +128,10 @@ def _results(report: Report) -> Table:
 def _by_difficulty(report: Report) -> Table:
     assert report.difficulty
     bins = report.difficulty
-    rows = [["", "problems", *map(_count, bins.problems)]]
-    rows += [["", "samples right", *map(_percent, bins.pass_rates)]]
+    rows = [["", "problems", *map(count, bins.problems)]]
+    rows += [["", "samples right", *map(percent, bins.pass_rates)]]
     rows += [
-        [name, METHODS[point.method], *map(_percent, point.by_difficulty)]
+        [name, METHODS[point.method], *map(percent, point.by_difficulty)]
         for name, point in _largest(report)
         if point.method not in STOPPING
     ]
@@ -179,14 +155,14 @@ def _matched(report: Report) -> Table:
         ratio = f"{match.inference_ratio:g}" if match.inference_ratio else "none"
         start = [label(report.summary(match.run)), METHODS[match.method], ratio]
         if not (point := match.point):
-            return [*start, _flops(match.budget), "over", "-", "-"]
+            return [*start, flops(match.budget), "over", "-", "-"]
         gain = f"{match.difference:+.1%} [{match.low:+.1%}, {match.high:+.1%}]"
         last = point == report.curve(match.run, match.method)[-1]
         return [
             *start,
-            _flops(match.budget),
+            flops(match.budget),
             f"{point.n:,}{'*' * last}",
-            _percent(point.accuracy),
+            percent(point.accuracy),
             gain,
         ]
 
@@ -208,97 +184,20 @@ def _health(report: Report) -> Table:
         return {
             "Strategy": printable(run.strategy),
             "State": run.state,
-            "Problems done": _count(run.problems_done),
-            "Failed": _count(run.problems_failed),
-            "Unfinished": _count(run.problems_unfinished),
-            "Without a gold": _count(run.problems_without_gold),
-            "Not shared": _count(run.problems_not_shared),
-            "Solutions": _count(run.solutions),
-            "Cut off": _percent(run.cut_off_rate),
-            "Unanswered": _percent(run.unanswered_rate),
-            "Undecided": _percent(run.undecided_rate),
-            "Duplicates": _percent(run.duplicate_rate),
-            "Unscored": _percent(run.unscored_rate),
-            "Grader timeouts": _count(run.grader_timeouts),
+            "Problems done": count(run.problems_done),
+            "Failed": count(run.problems_failed),
+            "Unfinished": count(run.problems_unfinished),
+            "Without a gold": count(run.problems_without_gold),
+            "Not shared": count(run.problems_not_shared),
+            "Solutions": count(run.solutions),
+            "Cut off": percent(run.cut_off_rate),
+            "Unanswered": percent(run.unanswered_rate),
+            "Undecided": percent(run.undecided_rate),
+            "Duplicates": percent(run.duplicate_rate),
+            "Unscored": percent(run.unscored_rate),
+            "Grader timeouts": count(run.grader_timeouts),
         }
 
     columns = [column(run) for run in report.runs]
     rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
     return Table("Whole runs", ["", *map(label, report.runs)], rows)
-
-
-def _scaling(title: str, report: Report, run: RunSummary, points: list[Point]) -> Table:
-    methods = list(dict.fromkeys(point.method for point in points))
-    rows = [
-        [f"{n:,}", _count(first.tokens), *(_percent(p.accuracy) for p in (first, *others))]
-        for n, (first, *others) in itertools.groupby(sorted(points, key=_n), _n)
-    ]
-    note = f"{basis(report, [run])}. {_SUBSAMPLED[run.subsampled_by]}"
-    header = ["n", "Tokens", *(METHODS[method] for method in methods)]
-    return Table(f"{title}accuracy by budget", header, rows, note, labels=0)
-
-
-def _stopping(title: str, votes: list[Point], points: list[Point]) -> Table:
-    def row(point: Point) -> list[str]:
-        vote = next(vote for vote in votes if vote.n == point.n)
-        saving = f"{vote.tokens / point.tokens:.2f}x" if vote.tokens and point.tokens else "-"
-        change = f"{100 * (point.accuracy - vote.accuracy):+z.2f}"
-        figures = (f"{point.samples:,.1f}", _count(point.tokens), saving, _percent(point.accuracy))
-        return [METHODS[point.method], f"{point.n:,}", *figures, change]
-
-    header = ["Rule", "Cap", "Samples", "Tokens", "Fewer tokens", "Accuracy", "Points against vote"]
-    note = "Replayed on shuffles of the stored samples, against the vote over the whole cap."
-    return Table(f"{title}stopping early", header, list(map(row, sorted(points, key=_n))), note)
-
-
-def _ratios(title: str, points: list[Point]) -> Table:
-    rows = [
-        [
-            *map(_count, (p.n, p.chains, p.n // (p.chains or 1), p.tokens)),
-            _accuracy(p),
-            *map(_percent, p.by_difficulty),
-        ]
-        for p in points
-    ]
-    bins = (f"Bin {n}" for n in range(1, len(points[0].by_difficulty) + 1))
-    header = ["n", "Parallel", "Sequential", "Tokens", "Accuracy", *bins]
-    note = f"By {METHODS[points[0].method]}. The bins are oracle bins, and bin 1 is easiest."
-    return Table(f"{title}sequential against parallel", header, rows, note, labels=0)
-
-
-def _checks(run: RunSummary) -> Iterator[list[str]]:
-    def share(name: str, value: Share, of: str) -> list[str]:
-        return [name, _percent(value.rate), f"{value.of:,} {of}"]
-
-    if quality := run.verifier:
-        for name, value in (
-            ("Verifier AUC", quality.auc),
-            ("Verifier AUC within a problem", quality.within_problem_auc),
-            ("Verifier calibration error", quality.calibration_error),
-        ):
-            yield [name, "-" if value is None else f"{value:.3f}", f"{quality.samples:,} samples"]
-    if run.revisions:
-        yield share("Right revised to wrong", run.revisions.right_to_wrong, "right attempts")
-        yield share("Wrong revised to right", run.revisions.wrong_to_right, "wrong attempts")
-    if run.trace_error:
-        yield share("Right, through a wrong step", run.trace_error, "right and labelled")
-
-
-def _n(point: Point) -> int:
-    return point.n
-
-
-def _accuracy(point: Point) -> str:
-    return f"{point.accuracy:.1%} [{100 * point.low:.1f}, {100 * point.high:.1f}]"
-
-
-def _percent(rate: float | None) -> str:
-    return "-" if rate is None else f"{rate:.1%}"
-
-
-def _count(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.0f}"
-
-
-def _flops(value: float | None) -> str:
-    return "-" if value is None else f"{value:.2e}".replace("e+", "e")

@@ -5,10 +5,11 @@ import math
 from dataclasses import dataclass
 
 from rollout.analysis.browser import browse
+from rollout.analysis.figures import Report
 from rollout.analysis.flops import model_sizes
 from rollout.analysis.page import render_page, render_svg
 from rollout.analysis.plots import AXES, accuracy_plot
-from rollout.analysis.report import INFERENCE_RATIOS, Report, make_report, shared_keys
+from rollout.analysis.report import INFERENCE_RATIOS, make_report, shared_keys
 from rollout.analysis.rows import measure
 from rollout.analysis.scaling import METHODS
 from rollout.base.checks import one_of, within

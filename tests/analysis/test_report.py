@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from rollout.analysis.cells import basis
 from rollout.analysis.flops import allowance, model_sizes
 from rollout.analysis.intervals import Bootstrap
-from rollout.analysis.tables import basis
 from rollout.core.outcome import Failure
 from rollout.core.problem import Problem
 from rollout.errors import UsageError

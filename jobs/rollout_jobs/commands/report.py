@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from rollout_jobs.commands.options import add_json
 
 if TYPE_CHECKING:
-    from rollout.analysis.report import Report
+    from rollout.analysis.figures import Report
 
 log = logging.getLogger("rollout")
 
