@@ -59,6 +59,7 @@ class Grouped(NamedTuple):
 Verdict = Literal[
     "correct", "wrong", "unanswered", "no_reply", "undecided", "timeout", "no_gold", "special_token"
 ]
+VERDICTS: dict[bool | None, Verdict] = {True: "correct", False: "wrong", None: "undecided"}
 
 
 class Graded(NamedTuple):

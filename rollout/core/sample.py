@@ -165,6 +165,10 @@ class Sample:
         self._add_cost(other)
         other.prompt_tokens = other.generated_tokens = 0
         other.cached_tokens = None
+        for name in ("judge_prompt_tokens", "judge_generated_tokens"):
+            if tokens := getattr(other, name):
+                setattr(self, name, (getattr(self, name) or 0) + tokens)
+                setattr(other, name, 0)
 
     def _add_cost(self, cost: "Completion | Sample") -> None:
         self.prompt_tokens = (self.prompt_tokens or 0) + (cost.prompt_tokens or 0)

@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, get_args
 
 from rollout.config.grader import GraderConfig
-from rollout.core.grading import Output, Verdict
+from rollout.core.grading import VERDICTS, Output, Verdict
 from rollout.core.problem import Problem
 from rollout.prompts import AS_WRITTEN
-
-VERDICTS: dict[bool | None, Verdict] = {True: "correct", False: "wrong", None: "undecided"}
 
 
 @dataclass(frozen=True)

@@ -188,7 +188,7 @@ def _reuse(config: RunConfig, manifest: Manifest) -> Reuse | None:
             f"reuse: the samples of {earlier.path} cannot be reused, as your code for "
             f"{engines[0]} has been edited since; undo the edit, or set reuse=null"
         )
-    return Reuse(earlier, scores=not any(key.startswith("verifier.") for key in stale))
+    return Reuse(earlier, manifest, scores=not any(key.startswith("verifier.") for key in stale))
 
 
 def _earlier_run(path: str) -> Run:

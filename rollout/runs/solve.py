@@ -91,7 +91,7 @@ class Solver:
         if self._judge:
             has_prose_gold = task.ungraded and problem.gold is not None
             alone = grader.name == "judge" or has_prose_gold
-            judge = ModelJudge(grader, self._judge, problem, alone)
+            judge = ModelJudge(grader, self._judge, problem, alone, task.replay)
             problem = replace(problem, gold=None) if alone else problem
         verdicts = Verdicts(problem, calls, self._costly, judge)
         verifier, abridged = self._roles.verifier, self._config.abridged_keys

@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,6 +12,7 @@ from rollout.base.hashing import HashIndex, hash63
 from rollout.config.run import RunConfig
 from rollout.config.verifier import VerifierConfig
 from rollout.context.calls import score_key
+from rollout.context.model_judge import judgement_key, stored_judgement
 from rollout.core.generation import Completion, Finish
 from rollout.core.outcome import Result
 from rollout.core.sample import Sample
@@ -47,10 +48,13 @@ class _Place(NamedTuple):
 class Reuse:
     """Only whole samples of a single request qualify: a search's steps need their token ids."""
 
-    def __init__(self, run: Run, scores: bool = True) -> None:
+    def __init__(self, run: Run, new: Manifest, scores: bool = True) -> None:
+        """`new` is of the run that reuses. `scores` is false if the verifier's code was edited."""
         self._run = run
-        self._scores = scores
-        self._verifier = run.manifest.identity("verifier")
+        self._scores = scores and _verifier(run.manifest) == _verifier(new)
+        self._verifier = new.identity("verifier")
+        grader = run.config["grader"]
+        self._judge = run.manifest.identity("judge"), grader["name"], grader.get("rubric")
         stored = run.config["verifier"] or {}
         self._asked = VerifierConfig(
             level=stored.get("level"), prompt_text=stored.get("prompt_text")
@@ -81,7 +85,8 @@ class Reuse:
         start = pc.index(table["problem_id"], problem_id).as_py()
         count = pc.sum(pc.equal(table["problem_id"], problem_id)).as_py()
         [record] = to_records(table.slice(start, count))
-        shown = self._asked.shown(with_chat(self._run, record))
+        problem = with_chat(self._run, record)
+        shown = self._asked.shown(problem)
         results: dict[str, Result] = {}
         for s in record.samples:
             if s.request_key and s.finished and s.length_tokens == s.generated_tokens:
@@ -91,6 +96,8 @@ class Reuse:
                 tokens = s.verifier_tokens or 0, s.verifier_cached_tokens or 0
                 scores = Scores("scored", s.score, s.step_scores, *tokens)
                 results.setdefault(score_key(self._verifier, request), scores)
+            if judgement := stored_judgement(s):
+                results.setdefault(judgement_key(*self._judge, problem, s.text), judgement)
         return results
 
     def _add(self, shard: int, part: Part) -> None:
@@ -105,6 +112,14 @@ class Reuse:
             return read_shard(self._run.folder, place.shard, None, place.part)
         except DamagedFile as error:  # Found in mid-run, when finished work must still be kept.
             raise RunStopped(f"reuse: {error}") from error
+
+
+def _verifier(manifest: Manifest) -> dict[str, Any]:
+    """What a score depends on besides its request, which holds the problem or the whole chat."""
+    keys = {key: v for key, v in manifest.fingerprint.items() if key.startswith("verifier.")}
+    if template := keys.get("verifier.prompt_text"):
+        keys["verifier.prompt_text"] = template.replace("{{ conversation }}", "{{ problem }}")
+    return keys
 
 
 def _completion(sample: Sample) -> Completion:

@@ -28,9 +28,9 @@ class Counts:
         self.rollouts += 1
         if rollout.cut_off:
             self.truncated += 1
-        elif rollout.correct is None or _is_empty(rollout, given):
+        elif (outcome := _outcome(rollout, given)) is None:
             self.ungraded += 1
-        elif rollout.correct:
+        elif outcome:
             self.successes += 1
 
     @property
@@ -51,11 +51,12 @@ class Counts:
 
 def is_wrong(rollout: Sample, given: int = 0) -> bool:
     """Whether the model itself failed, and no limit, engine or grader."""
-    return rollout.correct is False and not rollout.cut_off and not _is_empty(rollout, given)
+    return _outcome(rollout, given) is False
 
 
-def _succeeds(rollout: Sample, given: int) -> bool:
-    return bool(rollout.correct) and not rollout.cut_off and not _is_empty(rollout, given)
+def _outcome(rollout: Sample, given: int) -> bool | None:
+    """Whether it succeeded. None if it was cut off, empty or left ungraded."""
+    return None if rollout.cut_off or _is_empty(rollout, given) else rollout.correct
 
 
 def _is_empty(rollout: Sample, given: int) -> bool:
@@ -162,7 +163,9 @@ class Prefixes:
         async def roll_out(indices: range) -> list[Sample]:
             rollouts = await self._ctx.roll_out(owner, steps, indices)
             await self._ctx.grade(rollout for rollout in rollouts if not rollout.cut_off)
-            if any(_succeeds(rollout, steps) for rollout in rollouts) and not success.done():
+            for rollout in rollouts:
+                owner.pay_for(rollout)  # What a judge has cost.
+            if any(_outcome(rollout, steps) for rollout in rollouts) and not success.done():
                 success.set_result(None)
             return rollouts
 

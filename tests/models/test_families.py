@@ -107,7 +107,9 @@ def test_the_exported_text_is_the_models(model, tmp_path):
 def test_reuse_and_a_later_run_get_the_models_text(model, tmp_path):
     outputs = [model.family.writes(GUESS, "So \\boxed{7}."), model.family.before + GUESS]
     run = model.store(tmp_path, samples := model.sample(*outputs))
-    reused = [Reuse(run).results(PROBLEM.id)[sample.request_key] for sample in samples]
+    reused = [
+        Reuse(run, run.manifest).results(PROBLEM.id)[sample.request_key] for sample in samples
+    ]
     assert [(c.text, c.opened) for c in reused] == [(o, not model.family.before) for o in outputs]
 
     [problem] = input_problems(ProblemsConfig(str(tmp_path)), 0)
@@ -161,7 +163,7 @@ def test_an_unknown_special_token_gives_no_label(model_of, tmp_path):
 
     run = model.store(tmp_path, samples)
     assert run.status().special_tokens == 1
-    reused = Reuse(run).results(PROBLEM.id)[odd.request_key]
+    reused = Reuse(run, run.manifest).results(PROBLEM.id)[odd.request_key]
     assert solve("strategy.n=1", says={"0": reused}).rows["0"].verdict == "special_token"
 
 

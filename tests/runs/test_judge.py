@@ -179,6 +179,32 @@ def test_regrading_with_a_judge_and_then_without(endpoint, tmp_path):
     )
 
 
+def test_reuse_pays_only_for_judgements_that_are_new(endpoint, tmp_path):
+    chat = [("user", "I am Ada."), ("assistant", "Hello."), ("user", "Say: good")]
+    row = {"messages": [{"role": role, "content": content} for role, content in chat]}
+    settings = (*endpoint.settings(saying("good"), saying("meh"), row), "grader.name=judge")
+    endpoint.write = lambda asked, seed: f"{asked} {seed}"
+    old = run_locally(tmp_path / "old", *settings)
+    settings = (*settings, f"reuse={old.path}")
+    same = run_locally(tmp_path / "same", *settings)
+    costs = ("reused_tokens", "judge_prompt_tokens", "judge_generated_tokens")
+    assert (len(endpoint.judged), rows(same, costs)) == (3, rows(old, costs))
+    more = run_locally(tmp_path / "more", *settings, "strategy.n=2", f"reuse={same.path}")
+    assert len(endpoint.judged) == 6
+    assert [row["judge_generated_tokens"] for row in rows(more)] == [0, 7] * 3
+    run_locally(tmp_path / "strict", *settings, "grader.rubric=Be strict.")
+    run_locally(tmp_path / "other", *settings, "judge.model=other")
+    assert len(endpoint.judged) == 12
+
+
+def test_a_solution_pays_for_the_judging_of_its_rollouts(endpoint, tmp_path):
+    judge = [f"judge.{key}={value}" for key, value in endpoint.section.items()]
+    settings = ("strategy.name=shepherd", "strategy.n=1", "strategy.rollouts=2", "problems.limit=2")
+    run = run_locally(tmp_path / "run", *SIMULATED, *settings, *judge, "grader.name=judge")
+    assert len(endpoint.judged) > 2
+    assert sum(row["judge_generated_tokens"] for row in rows(run)) == 7 * len(endpoint.judged)
+
+
 def test_the_judges_tokens_are_budgeted(endpoint, tmp_path):
     """A regrade generates nothing else. One judgement hangs, so only the budget can end it."""
     settings = endpoint.settings(saying("good"), saying("slow"))

@@ -153,6 +153,18 @@ def test_a_run_of_format_1_serves_reuse(tmp_path):
     assert not any(status.replica_requests.get("verifier", []))
 
 
+def test_scores_by_the_judges_template_of_format_1_serve_reuse(tmp_path):
+    def scored(name, shown, *more):
+        template = f"verifier.prompt_text=Is {{{{ solution }}}} right for {shown}?"
+        settings = ("verifier.engine=simulated", "problems.limit=3", "strategy.n=2", template)
+        status = simulate(tmp_path / name, *settings, *more).status()
+        return any(status.replica_requests.get("verifier", []))
+
+    assert scored("old", "{{ problem }}")
+    assert not scored("new", "{{ conversation }}", f"reuse={tmp_path / 'old'}")
+    assert scored("other", "all of {{ conversation }}", f"reuse={tmp_path / 'old'}")
+
+
 def test_format_1_tells_a_users_setting_from_a_default(tmp_path):
     stored = rollout.open(RUNS / "format-1-killed").manifest
     assert set(stored.chosen) - {"grader.version"} == {

@@ -6,10 +6,10 @@ from concurrent.futures import Future
 from typing import Any
 
 from rollout.config.grader import GraderConfig
-from rollout.core.grading import Output, Verdict
+from rollout.core.grading import VERDICTS, Output, Verdict
 from rollout.core.problem import Problem
 from rollout.grading.comparison import compare
-from rollout.grading.contract import VERDICTS, Found, Overran
+from rollout.grading.contract import Found, Overran
 from rollout.grading.equivalence import NeedsSympy, give_up, plainly_equal
 from rollout.grading.extraction import extract
 from rollout.grading.gold_text import UnreadableGold, final_gold, looks_like_answer, unreadable
