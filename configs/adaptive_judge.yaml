@@ -1,10 +1,8 @@
 # The model judges its own attempts, and sampling stops when it expects to do no better.
-#
-#   rollout run configs/adaptive_judge.yaml problems.path=problems.jsonl output=runs/judged
-#
 # Manvi et al. (2024) fine-tune the model for this question. One that is only prompted may judge
 # poorly, so check the verifier's AUC and calibration in `rollout report` on a pilot.
 
+output: runs/adaptive_judge
 strategy:
   name: adaptive
   rule: score
@@ -15,6 +13,9 @@ strategy:
   prune_tokens: 64
   prune_share: 0.5
 
+problems:
+  path: builtin:arithmetic # or your own file: problems.path=gsm8k/test.jsonl
+  limit: 8
 generator:
   model: HuggingFaceTB/SmolLM2-360M-Instruct
   max_tokens: 512

@@ -1,7 +1,7 @@
 # Find which strategy suits which difficulty, and then give each new problem the right one.
 #
-#   rollout sweep configs/compute_optimal.yaml output=runs/sweep
-#   rollout run configs/compute_optimal.yaml strategy.policy=runs/sweep/policy.yaml strategy.n=8 \
+#   rollout sweep compute_optimal output=runs/sweep
+#   rollout run compute_optimal strategy.policy=runs/sweep/policy.yaml strategy.n=8 \
 #       seed=1 output=runs/applied
 #
 # As it stands this is simulated, and needs no GPU. For real work, replace the last three sections

@@ -1,6 +1,6 @@
 # Eight long solutions for each problem, from a 32B reasoning model on 32 GPUs of 80 GB.
 #
-#   rollout submit run configs/reasoning_32b.yaml \
+#   rollout submit run reasoning_32b \
 #       problems.path=s3://my-bucket/problems/train.jsonl output=s3://my-bucket/runs/reasoning-32b
 #
 # Start with problems.limit=200, and let `rollout plan` project the cost (docs/cluster.md).

@@ -1,6 +1,6 @@
 # Long solutions from an 8B reasoning model, with each setting that trades something for speed.
 #
-#   rollout run configs/reasoning_fast.yaml problems.path=problems.jsonl output=runs/reasoning-fast
+#   rollout run reasoning_fast problems.path=problems.jsonl output=runs/reasoning-fast
 #
 # Long reasoning is bound by reading the KV cache. These settings have not been measured on a GPU:
 # run problems.limit=200 with and without them, and compare tokens/s and accuracy.

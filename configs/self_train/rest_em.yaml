@@ -1,4 +1,4 @@
-# ReST-EM, with the paper's sampling: rollout self-train THIS problems.path=FILE generator.model=MODEL
+# ReST-EM, with the paper's sampling: rollout self-train self_train/rest_em problems.path=FILE generator.model=MODEL
 output: runs/rest_em
 method: rest_em
 rounds: 3

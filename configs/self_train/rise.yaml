@@ -1,4 +1,4 @@
-# RISE: rollout self-train THIS problems.path=FILE generator.model=MODEL
+# RISE: rollout self-train self_train/rise problems.path=FILE generator.model=MODEL
 # The model improves on its own best of 16. Add teacher.model to learn from a stronger one.
 output: runs/rise_loop
 method: rise

@@ -1,4 +1,4 @@
-# STaR, with the paper's schedule: rollout self-train THIS problems.path=FILE generator.model=MODEL
+# STaR, with the paper's schedule: rollout self-train self_train/star problems.path=FILE generator.model=MODEL
 # Put worked examples in prompts.solve if the model needs them.
 output: runs/star_loop
 method: star

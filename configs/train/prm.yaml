@@ -1,4 +1,4 @@
-# A 7B process reward model, with LoRA on 8 GPUs: rollout train THIS data=EXPORT output=FOLDER
+# A 7B process reward model, with LoRA on 8 GPUs: rollout train train/prm data=EXPORT output=FOLDER
 # The data is a stepwise export. For PRM800K's files, add labels=hard.
 model: Qwen/Qwen2.5-Math-7B-Instruct
 labels: soft

@@ -63,7 +63,8 @@ class ProgressDisplay:
             self._console.print(Text("; ".join(lines)))
 
     def _measure(self, now: float, progress: Progress) -> None:
-        self._token_rates = self._rates.update(now, progress)
+        rates = self._rates.update(now, progress)
+        self._token_rates = rates if self._first_work else {}  # A rate takes two readings.
         if self._first_work is None or _loading(progress):
             self._first_work = (now, progress)  # Loading says nothing of the time left.
 
@@ -102,8 +103,8 @@ class ProgressDisplay:
             of = f" of {self._samples:,}" if self._samples else ""
             problems += [f"{_samples(progress):,}{of} samples", f"{progress.tokens:,} tokens"]
         problems.append(f"{timedelta(seconds=round(now - self._began))} spent")
-        if (left := self._seconds_left(now, progress)) is not None:
-            problems.append(f"about {timedelta(seconds=round(left))} left")
+        if left := round(self._seconds_left(now, progress) or 0):
+            problems.append(f"about {timedelta(seconds=left)} left")
         if self._simulated:
             problems.append("simulated")
 
@@ -113,7 +114,8 @@ class ProgressDisplay:
                 replicas = f"{pool.ready} ready"
                 if pool.starting:
                     replicas += f" + {pool.starting} starting"
-                pools.append(f"{role} {self._token_rates[role]:,.0f} tokens/s ({replicas})")
+                rate = f" {self._token_rates[role]:,.0f} tokens/s" if self._token_rates else ""
+                pools.append(f"{role}{rate} ({replicas})")
 
         quality = []
         if tally.graded:

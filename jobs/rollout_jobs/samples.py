@@ -33,8 +33,9 @@ def _problem(record: Record, samples: Sequence[Sample], full: bool) -> Iterator[
     for sample in samples:
         yield _heading(sample)
         yield from _body(sample, full)
-    if others := sum(sample not in samples for sample in solutions):
-        yield Text(f"\n{others:,} more solutions are not shown", "dim")
+    if others := len(set(solutions) - set(samples)):
+        more = f"{others:,} more solutions are" if others > 1 else "1 more solution is"
+        yield Text(f"\n{more} not shown", "dim")
 
 
 def _heading(sample: Sample) -> Text:

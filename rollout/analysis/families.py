@@ -18,18 +18,25 @@ def family_names(runs: Sequence[Run], names: Sequence[str]) -> list[str]:
             family.append(place)
         else:
             families.append([place])
+    members = [[names[place] for place in family] for family in families]
+    joined = [_joined(each) for each in members]
     named = list(names)
-    for first, *others in families:
-        for place in (first, *others) if others else ():
-            named[place] = _joined([names[each] for each in (first, *others)])
+    for family, each, name in zip(families, members, joined, strict=True):
+        for place in family:
+            # Curves are told apart by name, and `run1` to `run4` may be two of them.
+            named[place] = name if joined.count(name) == 1 else _range(each)
     return named
+
+
+def _range(names: Sequence[str]) -> str:
+    return f"{names[0]} to {names[-1]}" if len(names) > 1 else names[0]
 
 
 def _joined(names: Sequence[str]) -> str:
     """`beam-4` and `beam-16` give `beam-*`. Names that differ in more than numbers give a range."""
     numbers = [_NUMBER.findall(name) for name in names]
     if len({_NUMBER.sub("*", name) for name in names}) > 1:
-        return f"{names[0]} to {names[-1]}"
+        return _range(names)
     shared = (each[0] if len(set(each)) == 1 else "*" for each in zip(*numbers, strict=True))
     return _NUMBER.sub(lambda _: next(shared), names[0])
 

@@ -107,6 +107,8 @@ def _scores(report: Report) -> Table:
     ]
     header = ["Run", "Problems", "Scored samples", "Mean score", "Best score"]
     note = "Means over problems. No gold checks these scores, so they are only the judge's view."
+    if any(run.problems_without_gold < run.problems_done for run in report.runs):
+        note += " The runs share no graded problem; for a run's accuracy, report on it alone."
     if states := {run.state for run in report.runs} - {"complete"}:
         note += f" Not every run is complete: {', '.join(sorted(states))}."
     return Table("Scores", header, rows, note)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from rollout.errors import UsageError, suggest
@@ -24,3 +25,16 @@ def recipe_file(word: str) -> str:
     if word not in recipes:
         raise UsageError(f'"{word}" is no file, run or shipped recipe; {suggest(word, recipes)}')
     return str(recipes[word])
+
+
+def command_of(name: str) -> str:
+    """The command that takes this shipped recipe."""
+    folders = name.split("/")
+    return "self-train" if "self_train" in folders else "train" if "train" in folders else "run"
+
+
+def refuse_training(arguments: Sequence[str]) -> None:
+    """For a command that takes a run's settings, to which a training's would be unknown keys."""
+    for name in arguments[:1]:
+        if name in shipped() and not os.path.exists(name) and command_of(name) != "run":
+            raise UsageError(f'"{name}" is a recipe for `rollout {command_of(name)}`')

@@ -37,6 +37,8 @@ class Projection:
     pilot_problems: int
     generated_tokens: int
     verifier_tokens: int
+    judge_prompt_tokens: int
+    judge_generated_tokens: int
     gpu_hours: float
 
 
@@ -139,5 +141,7 @@ def _project(pilot: Run, manifest: Manifest, problems: int) -> Projection | None
         status.problems_done,
         round((status.generated_tokens or 0) * scale),
         round(status.verifier_tokens * scale),
+        round(status.judge_prompt_tokens * scale),
+        round(status.judge_generated_tokens * scale),
         status.gpu_hours * scale,
     )

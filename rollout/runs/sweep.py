@@ -73,13 +73,16 @@ def is_sweep(config: RunConfig) -> bool:
 def plan_sweep(config: RunConfig, has_gpus: HasGpus = assume_gpus) -> Plan:
     """Check every run, and add up their bounds."""
     plans = [make_plan(run, None, has_gpus) for run in runs_of(config)]
-    tokens = plans[0].max_generated_tokens and sum(p.max_generated_tokens or 0 for p in plans)
+    tokens = [plan.max_generated_tokens for plan in plans]
     return replace(
         plans[0],
         strategy=f"compute_optimal: a sweep of {len(plans)} runs",
         max_requests=sum(plan.max_requests for plan in plans),
-        max_generated_tokens=tokens,
+        max_generated_tokens=None if None in tokens else sum(filter(None, tokens)),
+        reused=sum(plan.reused for plan in plans),
         max_judgements=sum(plan.max_judgements for plan in plans),
+        steps_assumed=next(filter(None, (plan.steps_assumed for plan in plans)), None),
+        approximate=any(plan.approximate for plan in plans),
         projection=None,
     )
 
@@ -96,7 +99,7 @@ def _following(config: RunConfig, earlier: Sequence[RunConfig]) -> RunConfig:
         config,
         generator=pinned(config.generator, first.config["generator"]),
         verifier=config.verifier and pinned(config.verifier, first.config["verifier"]),
-        reuse=None if config.strategy.needs().continuation else alike,
+        reuse=None if config.strategy.needs().continuation else alike or config.reuse,
     )
 
 

@@ -53,7 +53,9 @@ def runs_of(config: RunConfig) -> list[RunConfig]:
     for name, run in sorted(named.items(), key=lambda item: _samples(item[1]), reverse=True):
         folder = name.replace("=", "_").replace(" ", "-")
         output = config.output and f"{config.output.rstrip('/')}/{RUNS}/{folder}"
-        runs.append(replace(run, output=output))
+        # An earlier run has one way of sampling, which is taken to be the recipe's own.
+        reuse = config.reuse if run.generator == config.generator else None
+        runs.append(replace(run, output=output, reuse=reuse))
     return runs
 
 

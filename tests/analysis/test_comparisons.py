@@ -10,6 +10,7 @@ from rollout.analysis.plots import accuracy_plot
 from rollout.core.problem import Problem
 from rollout.runs.report import ReportOptions, write_report
 from rollout.store.schema import Record
+from tests.support.local import simulate
 from tests.support.reports import report_on, solution, solutions, stored
 
 
@@ -100,3 +101,22 @@ def test_an_interval_has_width_when_every_problem_is_right(tmp_path):
     one, vote, _ = report_on(stored(tmp_path, [solutions([0, 0]) for _ in range(30)])).comparisons
     assert (one.point.low, one.point.high) == (pytest.approx(0.884, abs=0.001), 1)
     assert (vote.low, vote.high) == pytest.approx((-0.116, 0.116), abs=0.001)
+
+
+def test_two_curves_whose_names_differ_only_in_numbers_stay_apart(tmp_path):
+    budgets = enumerate(itertools.product((0.5, 1), (4, 8)), 1)
+    report = report_on(
+        *(
+            searched(tmp_path / f"r{i}", n, 20, f"generator.temperature={t}")
+            for i, (t, n) in budgets
+        )
+    )
+    assert [run.family for run in report.runs] == ["r1 to r2"] * 2 + ["r3 to r4"] * 2
+
+
+def test_a_graded_run_beside_an_ungraded_one_says_where_its_accuracy_went(tmp_path):
+    settings = ("problems.limit=2", "strategy.n=2", "verifier.engine=simulated")
+    ungraded = simulate(tmp_path / "ungraded", *settings, "grader.name=none")
+    for runs in ([ungraded], [ungraded, simulate(tmp_path / "graded", *settings)]):
+        [table] = tables.headline(report_on(*runs))
+        assert ("report on it alone" in table.note) == (len(runs) == 2)

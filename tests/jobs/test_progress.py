@@ -43,3 +43,10 @@ def test_the_tokens_of_part_done_samples_shorten_the_time_left(capsys, monkeypat
     pools = {"generator": PoolStats(ready=1, served=[8], request_tokens=30)}
     moments = {0: Progress(10, 0), 33: Progress(10, 0, tokens=2700, pools=pools)}
     assert "about 0:00:27 left" in lines(capsys, monkeypatch, moments, samples=80)[-1]
+
+
+def test_a_first_line_claims_no_rate_and_a_last_one_no_time_left(capsys, monkeypatch):
+    done = Progress(2, 2, tokens=100, pools=generating(4))
+    assert lines(capsys, monkeypatch, {1: done}, samples=4) == [
+        "2 of 2 problems, 4 of 4 samples, 100 tokens, 0:00:01 spent, simulated; generator (2 ready)"
+    ]

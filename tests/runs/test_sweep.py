@@ -12,11 +12,12 @@ from rollout.engines.simulated import SimulatedGenerator
 from rollout.errors import RequestError, RunStopped, UsageError
 from rollout.loading.load import load
 from rollout.problems import arithmetic
-from rollout.runs.sweep import sweep
+from rollout.runs.sweep import plan_sweep, sweep
 from rollout.store.run import Run
 from rollout.strategies.policy import choice_of, describe, read_policy
 from rollout_jobs.cli import main
 from rollout_jobs.commands.fit import print_fit
+from rollout_jobs.submit.bundle import bundle
 from tests.support.cluster import ROOT, head, rollout  # noqa: F401
 from tests.support.local import execute, run_locally, simulate
 from tests.support.watched import served, watched
@@ -101,6 +102,32 @@ def test_sampling_may_vary_and_the_policy_is_fitted_for_the_recipes_own(tmp_path
     smaller = found["best_of_n-n_2-temperature_1.0"].status()
     assert smaller.reused_tokens == smaller.generated_tokens
     assert read_policy(result.policy_file).fitted_for["generator.temperature"] == 0.7
+
+
+def test_show_names_a_sweeps_runs_and_submit_ships_none_of_them(swept, capsys):
+    assert main(["show", str(swept)]) == 2
+    assert capsys.readouterr().err.split()[-4:] == [run.path for run in runs(swept)]
+    for command in ("status", "problems"):
+        packed = bundle([command, str(swept)])
+        assert (packed.command, packed.archive) == ([command, str(swept)], None)
+
+
+def test_an_earlier_run_is_reused_under_the_recipes_own_sampling(tmp_path):
+    first = simulate(tmp_path / "first", *PROBLEMS, "problems.limit=2", "strategy.n=2")
+    entries = "strategy.sweep=[{n: 4, generator.top_p: 0.5}, {name: revision, chains: 2, n: 4}]"
+    settings = [RECIPE, *PROBLEMS, "problems.limit=2", entries, f"reuse={first.path}"]
+    config = load(read_settings([*settings, f"output={tmp_path / 'sweep'}"]))
+    assert plan_sweep(config).reused == 4
+    reused = [run.status().reused_tokens for run in sweep(config, execute).runs]
+    assert reused == [0, first.status().generated_tokens]
+
+
+def test_a_sweeps_plan_is_only_as_sure_as_that_of_each_run():
+    assert plan_sweep(load(read_settings([RECIPE, *SMALL]))).approximate
+    entries = "strategy.sweep=[{n: 8, generator.max_tokens: 100}, {n: 2}]"
+    endpoint = ("generator.engine=openai", "generator.base_url=http://127.0.0.1:9/v1")
+    settings = [RECIPE, *PROBLEMS, entries, *endpoint, "generator.model=any"]
+    assert plan_sweep(load(read_settings(settings))).max_generated_tokens is None
 
 
 def test_a_sweep_of_other_sampling_alone_fits_no_policy(tmp_path):

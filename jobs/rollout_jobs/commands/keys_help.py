@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 def recipes_and_keys() -> str:
     from rollout.config.keys import keys_by_section
-    from rollout.config.recipes import shipped
+    from rollout.config.recipes import command_of, shipped
     from rollout.config.run import RunConfig
     from rollout.strategies import STRATEGIES, find_strategy
 
@@ -14,7 +14,9 @@ def recipes_and_keys() -> str:
     sections = dict(keys_by_section(RunConfig))
     for section, keys in sections.items():
         names_of.setdefault(tuple(keys), []).append(section or "at the top")
-    lines = ["shipped recipes:", _wrapped("", shipped())]
+    lines = ["shipped recipes, by the command that takes them:"]
+    for command in ("run", "train", "self-train"):
+        lines.append(_wrapped(f"{command}: ", (r for r in shipped() if command_of(r) == command)))
     lines += ["", "keys and their defaults, set as in generator.temperature=1:"]
     lines += (_wrapped(f"{', '.join(names)}: ", keys) for keys, names in names_of.items())
     lines += ["", "strategy.name, and the keys that each adds to `strategy`:"]

@@ -22,11 +22,13 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def main(options: Namespace) -> int:
+    from rollout.config.recipes import refuse_training
     from rollout.runs.plan import make_plan
     from rollout.runs.prepare import read_run
     from rollout.runs.sweep import is_sweep, plan_sweep
     from rollout_jobs.commands.executing import has_gpus
 
+    refuse_training(options.settings)
     config = read_run(options.settings)
     if is_sweep(config) and not options.pilot:
         plan = plan_sweep(config, has_gpus)
@@ -69,6 +71,9 @@ def _rows(plan: "Plan") -> Iterator[tuple[str, str]]:
         yield "Projected from", f"{cost.pilot_problems:,} problems of {cost.pilot}"
         tokens_used = f"{cost.generated_tokens:,} generated, {cost.verifier_tokens:,} scored"
         yield "Projected tokens", tokens_used
+        if cost.judge_prompt_tokens or cost.judge_generated_tokens:
+            read = f"{cost.judge_prompt_tokens:,} read"
+            yield "Projected judge", f"{cost.judge_generated_tokens:,} tokens generated, {read}"
         yield (
             "Projected cost",
             f"{cost.gpu_hours:,.2f} GPU-hours, with the pilot's start-up and tail",

@@ -17,12 +17,14 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def main(options: Namespace) -> int:
+    from rollout.config.recipes import refuse_training
     from rollout.runs.prepare import prepare, read_run
     from rollout.runs.sweep import is_sweep
     from rollout_jobs.commands import sweep
     from rollout_jobs.commands.executing import execute, has_gpus
     from rollout_jobs.terminal import show_first_prompt
 
+    refuse_training(options.settings)
     if is_sweep(config := read_run(options.settings)):
         log.warning("strategy.policy is not set, so this is the sweep that fits one")
         return sweep.main(Namespace(settings=options.settings, json=False))

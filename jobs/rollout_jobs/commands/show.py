@@ -34,13 +34,14 @@ def main(options: Namespace) -> int:
     from rollout.base.checks import within
     from rollout.errors import UsageError
     from rollout.store.finding import find_problems
-    from rollout.store.run import Run
     from rollout.store.schema import Record, to_table
+    from rollout.store.sweep_folder import one_run
     from rollout_jobs.samples import print_problem
 
     within("--problems", options.problems, 1)
     within("--samples", options.samples, 1)
-    run, conditions, named = Run(options.path), _conditions(options), set(options.problem or ())
+    run, conditions = one_run(options.path), _conditions(options)
+    named = set(options.problem or ())
     count = options.problems or len(named) or _PROBLEMS
     each = options.samples or (None if named else _SAMPLES)
     found = find_problems(run.folder, conditions | ({"problem_id": named} if named else {}))
@@ -60,10 +61,13 @@ def main(options: Namespace) -> int:
 
 def _conditions(options: Namespace) -> dict[str, list[str]]:
     from rollout.base.checks import one_of
+    from rollout.core.generation import Finish
     from rollout.core.grading import Verdict
 
     for verdict in options.verdict or ():
         one_of("--verdict", verdict, get_args(Verdict))
+    for reason in options.finish_reason or ():
+        one_of("--finish-reason", reason, get_args(Finish))
     given = {"verdict": options.verdict, "finish_reason": options.finish_reason}
     return {column: values for column, values in given.items() if values}
 

@@ -125,6 +125,9 @@ def _rows(status: "Status") -> Iterator[tuple[str, str]]:
     if status.verifier_tokens:
         cached = f"{status.verifier_cached_tokens:,} more cached"
         yield "Verifier tokens", f"{status.verifier_tokens:,} ({cached})"
+    if status.judge_prompt_tokens or status.judge_generated_tokens:
+        read = f"{status.judge_prompt_tokens:,} read"
+        yield "Judge tokens", f"{status.judge_generated_tokens:,} generated, {read}"
     for role, served in status.replica_requests.items():
         if len(served) > 1 and role != "grader":
             yield f"Requests by {role}", ", ".join(f"{count:,}" for count in served)

@@ -27,6 +27,7 @@ from rollout.models.files import on_hub
 from rollout.problems.files import find_files
 from rollout.store.run import Run
 from rollout.store.run_as_input import is_run, named_run_path
+from rollout.store.sweep_folder import stored_runs
 from rollout.training.splits import find_export
 from rollout.verifiers.formats import find_format
 from rollout_jobs.commands import parse
@@ -200,7 +201,8 @@ def _placed(key: str, value: str, config: RunConfig, files: _Files) -> str:
 def _with_paths(words: list[str], options: Namespace, files: _Files) -> list[str]:
     """The command's own arguments. Of two equal options, the later one counts."""
     if path := getattr(options, "path", None):
-        words[words.index(path, 1)] = files.rows(words[0], path)
+        is_stored = _is_ours(path) and not path.startswith("builtin:") and stored_runs(path)
+        words[words.index(path, 1)] = absolute(path) if is_stored else files.rows(words[0], path)
     for run in getattr(options, "runs", []):
         words[words.index(run, 1)] = absolute(run)
     for path in getattr(options, "exclude", None) or ():

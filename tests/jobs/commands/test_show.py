@@ -32,6 +32,7 @@ def rows(capsys, run, *options):
 def test_it_shows_a_few_samples_of_a_few_problems(run, capsys):
     assert rows(capsys, run) == [(f"p{p}", str(s)) for p in range(3) for s in range(4)]
     assert shown(capsys, run).count("2 more solutions are not shown") == 3
+    assert shown(capsys, run, "--samples", "5").count("1 more solution is not shown") == 3
 
 
 def test_a_named_problem_comes_whole_with_the_selected_sample_first(run, capsys):
@@ -89,6 +90,7 @@ def test_a_models_text_cannot_steer_the_terminal_or_pass_for_a_heading(tmp_path,
         (["--problem", "p1", "--problem", "nope"], 'no finished problem "nope"'),
         (["--verdict", "timeout"], "no problem has a sample with the verdict timeout"),
         (["--verdict", "right"], "--verdict"),
+        (["--finish-reason", "lenght"], "length"),
         (["--samples", "0"], "--samples"),
     ],
 )
