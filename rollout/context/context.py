@@ -14,6 +14,7 @@ from rollout.context.generating import Generating
 from rollout.context.judging import Judging
 from rollout.context.tree import Tree
 from rollout.core.messages import Message, as_messages
+from rollout.core.pass_rate import STOPPED_ON
 from rollout.core.problem import Problem, Solution
 from rollout.core.reasoning import is_thinking, split_reasoning
 from rollout.core.replies import is_no_reply
@@ -264,6 +265,8 @@ class Context:
     def _supply(self, index: int, solution: Solution) -> Sample:
         sample = Sample((index,), origin="supplied", prompt=self.messages)
         sample.finish_reason = "stop" if solution.finished else "length"
+        if solution.stopped_on:
+            sample.notes += (STOPPED_ON,)
         trace = Trace(solution.text, solution.opened, controls=solution.controls)
         self._generating.write(sample, trace)
         if solution.steps is not None:

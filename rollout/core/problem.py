@@ -18,6 +18,8 @@ class Solution:
     """Whether `text` starts inside reasoning that its prompt opened."""
     controls: tuple[str, ...] = ()
     """Control tokens that its model wrote in the response."""
+    stopped_on: bool = False
+    """Whether an earlier run ended the problem's drawing because of how this one turned out."""
 
 
 @dataclass(frozen=True)

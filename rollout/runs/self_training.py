@@ -97,8 +97,9 @@ class SelfTraining:
         """ReST-EM keeps a problem's first right solutions, so it need not draw the rest."""
         config, strategy = self._config, self._config.strategy
         kept = Sft.per_problem if config.per_problem is None else config.per_problem
-        keeps_the_first = config.verifier is None and config.grader.needs_gold
-        if strategy.name != "best_of_n" or not keeps_the_first or not 0 < kept < strategy.n:
+        # An export prefers a higher score or reward, and then thinking that ended by itself.
+        ranks = config.verifier or not config.grader.needs_gold or config.generator.thinking_tokens
+        if strategy.name != "best_of_n" or ranks or not 0 < kept < strategy.n:
             return strategy
         begun = read_manifest(Folder(output))
         if begun and begun.config["strategy"]["name"] == strategy.name:

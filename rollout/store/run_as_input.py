@@ -12,6 +12,7 @@ from rollout.base.hashing import hash63
 from rollout.base.locations import absolute, is_local
 from rollout.config.problems import ProblemsConfig
 from rollout.core.messages import Message
+from rollout.core.pass_rate import STOPPED_ON
 from rollout.core.problem import Problem, Solution
 from rollout.core.reasoning import join_reasoning, split_reasoning
 from rollout.core.sample import Sample
@@ -123,4 +124,5 @@ def _solution(sample: Sample) -> Solution:
         # Only its own model's files explain its tags, and the new run may have another model.
         text, opened = join_reasoning(sample.reasoning, sample.text), False
     steps = sample.steps if given else None
-    return Solution(text, steps, not sample.may_be_cut_off, opened, sample.controls)
+    finished, stopped_on = not sample.may_be_cut_off, STOPPED_ON in sample.notes
+    return Solution(text, steps, finished, opened, sample.controls, stopped_on)

@@ -62,7 +62,8 @@ async def quota(ctx: Context, cfg: QuotaConfig) -> list[Sample]:
     """Each wave is what the quota is sure to take."""
     samples, found = list[Sample](), _Found()
     while (drawn := len(samples)) < cfg.n:
-        wave = await ctx.sample(min(max(found.lacking(cfg), cfg.wave), cfg.n - drawn), drawn)
+        wanted = max(found.lacking(cfg), cfg.wave)
+        wave = await ctx.sample(min(wanted, cfg.n - drawn), start=drawn)
         await ctx.grade(wave)
         samples += wave
         for used, sample in enumerate(wave, drawn + 1):

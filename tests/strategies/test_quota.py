@@ -70,6 +70,14 @@ def test_a_run_is_the_start_of_best_of_n_and_reports_the_same_first_samples(tmp_
     assert Scaling(measure(early), False).pass_rates().mean() == pytest.approx(first_is_right)
 
 
+def test_a_run_that_labels_its_solutions_has_the_same_pass_rate(tmp_path):
+    drawn = simulate(tmp_path / "drawn", QUOTA, "problems.limit=12", "problems.max_operations=12")
+    labelling = ("strategy.name=shepherd", "strategy.search=binary", "strategy.rollouts=1")
+    labelled = simulate(tmp_path / "labelled", *labelling, f"problems.path={drawn.path}")
+    before, after = (run.status().accuracy for run in (drawn, labelled))
+    assert after["one_sample"] == before["one_sample"] < before["any_correct"]
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

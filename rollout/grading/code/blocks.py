@@ -81,16 +81,22 @@ def _closing(opening: re.Match[str], finished: bool) -> re.Match[str] | None:
     """A fence in a string or a comment of valid code closes nothing."""
     pattern = re.compile(_CLOSING.format(fence=opening["fence"]))
     closings = pattern.finditer(opening.string, opening.end())
-    if (first := next(closings, None)) is None:
-        return None
-    code = opening.string[opening.end() : first.start()]
-    in_string = _ends_in_string(code)
-    if not in_string and "#" not in code.rpartition("\n")[2]:
+    first: re.Match[str] | None = None
+    outside_strings = plain = first
+    for closing in itertools.islice(closings, _MOST_INNER_FENCES):
+        code = opening.string[opening.end() : closing.start()]
+        first = first or closing
+        if not _ends_in_string(code):
+            outside_strings = outside_strings or closing
+            if "#" not in code.rpartition("\n")[2]:
+                plain = closing
+                break
+    for likely in filter(None, (plain, outside_strings)):
+        if likely is first or is_code(_code(opening, likely.start())):
+            return likely
+    if first is None or finished or outside_strings or is_code(_code(opening, first.start())):
         return first
-    for later in reversed(list(itertools.islice(closings, _MOST_INNER_FENCES))):
-        if is_code(_code(opening, later.start())):
-            return later
-    return None if in_string and not finished and not is_code(code) else first
+    return None  # The response was cut off, in or after a string that holds a fence.
 
 
 def _ends_in_string(code: str) -> bool:

@@ -29,6 +29,14 @@ def test_any_text_gives_some_code_or_none(response, finished):
         assert (example_line(whole, {"add"}) or 0) <= whole.count("\n") + 1
 
 
+@pytest.mark.parametrize("finished", [True, False])
+@pytest.mark.parametrize("line", ["# ```\n    # ```", "a.strip(\"'''\")", '"""\n```\n```\n"""'])
+def test_a_string_or_a_comment_neither_closes_a_block_nor_keeps_it_open(line, finished):
+    program = f"def add(a, b):\n    {line}\n    return a + b"
+    response = f"```python\n{program}\n```\nSo:\n```python\nprint(add(1, 2))\n```"
+    assert find_programs(response, finished, {"add"}) == [program]
+
+
 @pytest.mark.parametrize(
     "form",
     [
