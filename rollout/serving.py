@@ -49,8 +49,6 @@ class Occupancy:
     """Requests in the batch. Any others that it was given wait for a place."""
     cache: float = 0.0
     """The share of the KV cache that they hold, from 0 to 1."""
-    preemptions: int = 0
-    """How often so far a running request has had to give up its cache."""
 
 
 class Engine(Protocol[Asked, Result]):

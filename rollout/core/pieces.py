@@ -50,7 +50,8 @@ class ContinuedRequest(GenerateRequest):
 def continued(request: GenerateRequest, pieces: Sequence[Piece]) -> ContinuedRequest:
     """The request, to go on after any tokens that it has kept and then these."""
     if isinstance(request, ContinuedRequest):
-        request, pieces = request.plain(), [request.kept, *pieces]
+        pieces = [request.kept, *pieces]
+        request = request.plain()
     return ContinuedRequest(**vars(request), kept=_joined(pieces))
 
 

@@ -1,9 +1,9 @@
 """Everything that a run in progress writes. One thread hands results in; another flushes them."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sized
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any
 
 from rollout.core.node import Node, own_characters, token_bytes
 from rollout.core.outcome import Failure, Result
@@ -14,8 +14,6 @@ from rollout.store.journal import Entry, Journal
 from rollout.store.manifest import Manifest, ensure_manifest
 from rollout.store.schema import Record
 from rollout.store.shards import ShardLog
-
-T = TypeVar("T")
 
 SHARD_BYTES = 48 << 20
 """As held in memory. The Parquet file is several times smaller."""
@@ -130,6 +128,6 @@ def _size(record: Record, shares: bool) -> int:
     return size
 
 
-def _drop(queue: deque[T], written: Sequence[T]) -> None:
+def _drop(queue: deque[Any], written: Sized) -> None:
     for _ in written:
         queue.popleft()

@@ -1,17 +1,21 @@
 """Long generations outlive their replicas, schedulers and runs. All in virtual time."""
 
 import asyncio
+import gc
+import random
+import weakref
 from collections import Counter
 
 import pytest
 
 from benchmarks import survival
-from rollout.core.pieces import Piece
+from rollout.core.pieces import ContinuedRequest, Piece
 from rollout.engines.drafts import draft_of
 from rollout.store import journal
 from rollout.store.attempts import read_attempts
 from rollout.store.folder import Folder
 from rollout.store.run import Run
+from rollout_actors.pool.poison import STEADY_SECONDS
 from rollout_actors.protocol import ReplicaLeft
 from rollout_actors.replica import PIECE_SECONDS
 from tests.actors.test_scheduler import drive
@@ -139,6 +143,80 @@ def test_a_request_that_kills_at_a_late_token_is_found_out(tmp_path, undisturbed
     assert rows(Run(tmp_path)) == [r for r in undisturbed if r["problem_id"] != failure.problem_id]
 
 
+def test_a_request_that_kills_only_after_writing_steadily_still_ends(tmp_path, undisturbed):
+    def kill(second, driver, scheduler):
+        if second % 40 == 0:
+            fleet.living("generator")[0].lose("dead")
+
+    slower = "generator.simulation.token_seconds=0.1"
+    stopped, seen = drive(prepared(tmp_path, *SLOW, slower), fleet := Fleet(), kill)
+    assert stopped is None and rows(Run(tmp_path)) == undisturbed
+    assert 4 <= seen[-1].pools["generator"].deaths <= TOKENS * 0.1 / STEADY_SECONDS
+
+
+def replicas(count, requests):
+    sizes = {"min_replicas": count, "max_replicas": count, "max_requests": requests}
+    return [f"generator.{key}={value}" for key, value in sizes.items()]
+
+
+def test_requests_that_only_wait_behind_a_batch_do_not_become_suspects(tmp_path, caplog):
+    def kill(second, driver, scheduler):
+        if second in (40, 80):
+            fleet.living("generator")[0].lose("dead")
+
+    settings = ("strategy.n=3", "generator.simulation.token_seconds=0.05", *replicas(1, 4))
+    stopped, seen = drive(prepared(tmp_path, *SLOW, *settings), fleet := Fleet(), kill)
+    assert stopped is None and caplog.messages == ["lost a generator replica: dead"] * 2
+    assert seen[90].pools["generator"].queued == 0
+
+
+def test_a_new_replica_shares_the_work_when_only_retries_are_left(tmp_path):
+    def kill(second, driver, scheduler):
+        if second == 10:
+            fleet.living("generator")[0].lose("dead")
+
+    job = prepared(tmp_path, *SLOW, "problems.limit=8", "strategy.n=1", *replicas(2, 4))
+    stopped, seen = drive(job, fleet := Fleet(), kill)
+    assert stopped is None and fleet.of("generator")[2].most_running == 3
+    assert seen[25].pools["generator"].queued == 0
+
+
+def test_suspects_run_apart_only_until_they_write_steadily(tmp_path):
+    def kill(second, driver, scheduler):
+        if second in (5, 10):
+            fleet.living("generator")[0].lose("dead")
+
+    settings = ("strategy.n=1", "generator.simulation.token_seconds=0.05", *replicas(1, 4))
+    stopped, seen = drive(prepared(tmp_path, *SLOW, *settings), fleet := Fleet(), kill)
+    assert stopped is None
+    assert [seen[second].pools["generator"].running for second in (20, 60)] == [1, 2]
+
+
+def test_a_lost_replica_keeps_no_finished_request_in_memory(tmp_path):
+    sent, left = weakref.WeakValueDictionary(), []
+
+    class Watched(Breakable):
+        async def submit(self, requests, cancelled):
+            sent.update({id(r): r for _, r in requests if isinstance(r, ContinuedRequest)})
+            await super().submit(requests, cancelled)
+            self.seen.clear()
+
+    def launch(spec):
+        fleet.append(Watched(spec))
+        return fleet[-1]
+
+    def meddle(second, driver, scheduler):
+        if second == 70:  # It has answered for the first problem, and is writing the second.
+            fleet.living("generator")[0].lose("preempted")
+        if second in (80, 180):
+            gc.collect()
+            left.append(len(sent))
+
+    fleet = Fleet()
+    drive(prepared(tmp_path, *SLOW, "problems.limit=5", *replicas(1, 2)), launch, meddle)
+    assert left == [2, 0]
+
+
 def test_a_draining_replica_is_replaced_at_once_and_is_no_death(tmp_path, undisturbed, caplog):
     def drain(second, driver, scheduler):
         if second in (4, 10, 16, 22):
@@ -179,3 +257,26 @@ def test_a_grader_that_leaves_with_its_node_is_not_logged(tmp_path, undisturbed,
     _, seen = drive(prepared(tmp_path, *SLOW), launch)
     assert rows(Run(tmp_path)) == undisturbed and fleet.of("grader")
     assert (seen[-1].pools["grader"].deaths, caplog.messages) == (0, [])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ("generator.thinking_tokens=1200", "generator.logprobs=1"),
+        ("strategy.name=beam", "strategy.n=4", "verifier.engine=simulated"),
+    ],
+    ids=["thinking budget", "shared prefixes"],
+)
+def test_rows_are_the_same_after_losses_of_every_kind(tmp_path, settings):
+    rng, fleet = random.Random(0), Fleet()
+
+    def lose(second, driver, scheduler):
+        if second % 50 == 0:
+            scheduler.doomed = True
+        elif second % 11 == 0 and (living := fleet.living("generator")):
+            rng.choice(living).lose(rng.choice(survival.LOSSES))
+
+    settings = (*settings, "steps.min_characters=3000", *replicas(2, 4))
+    assert drive(prepared(tmp_path / "lost", *SLOW, *settings), fleet, lose)[0] is None
+    assert rows(Run(tmp_path / "lost")) == rows(simulate(tmp_path / "calm", *LONG, *settings))
+    assert any(isinstance(request, ContinuedRequest) for each in fleet for request in each.seen)

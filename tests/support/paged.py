@@ -33,7 +33,8 @@ class PagedEngine:
     def __init__(self, sizes, tokens=430_000, requests=1024, state=0, stride=32):
         self.capacity = Capacity(requests, tokens)
         self.occupancy = Occupancy()
-        self.progress = self.recomputed = self.most_running = self.most_waiting = 0
+        self.progress = self.preemptions = self.recomputed = 0
+        self.most_running = self.most_waiting = 0
         self._sizes, self._state, self._stride = sizes, state, stride
         self._waiting, self._running, self._loop = deque(), [], None
 
@@ -87,8 +88,5 @@ class PagedEngine:
                 if sequence.done == sequence.length and not sequence.ended.done():
                     sequence.ended.set_result(None)
             self._running = [each for each in self._running if not each.ended.done()]
-            self.occupancy = Occupancy(
-                len(self._running),
-                self._held() / self.capacity.tokens,
-                self.occupancy.preemptions + preempted,
-            )
+            self.preemptions += preempted
+            self.occupancy = Occupancy(len(self._running), self._held() / self.capacity.tokens)

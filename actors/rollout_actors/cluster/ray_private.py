@@ -126,9 +126,10 @@ def is_draining(node: str) -> bool:
 
 def drain_node(node: str, cause: str, seconds: int) -> None:
     """Tell Ray that the node goes in so many seconds. It ends the node once nothing runs there."""
-    preemption = autoscaler_pb2.DRAIN_NODE_REASON_PREEMPTION  # The one that a node cannot refuse.
-    deadline = int(1000 * (time.time() + seconds))
-    worker.global_worker.gcs_client.drain_node(node, preemption, cause, deadline)
+    # The one reason that a node cannot refuse.
+    preemption = autoscaler_pb2.DRAIN_NODE_REASON_PREEMPTION  # type: ignore[attr-defined]
+    client = worker.global_worker.gcs_client  # type: ignore[attr-defined]
+    client.drain_node(node, preemption, cause, int(1000 * (time.time() + seconds)))
 
 
 def node_was_lost(error: RayError) -> bool:

@@ -73,6 +73,8 @@ class Placement:
             # A broken replica is always the idlest, and must not get them again.
             sound = [replica for replica in self.open if replica.healthy and not replica.failing]
             waiting.retries.drain(partial(self._place, sound or self.open))
+            if not (waiting.fresh or waiting.held):
+                waiting.retries.drain(self._try_out)
         place = partial(self._place, self.open)
         waiting.fresh.drain(place)
         while waiting.held and not waiting.fresh and route(None, self.open):
@@ -94,6 +96,11 @@ class Placement:
     @property
     def _batch(self) -> float:
         return self._slots * max(1, len(self.open))
+
+    def _try_out(self, pending: PendingRequest) -> bool:
+        """With only retries left, a new replica needs one of them to show that it is sound."""
+        idle = [replica for replica in self.open if not (replica.requests or replica.failing)]
+        return not pending.failures and self._place(idle, pending)
 
     def _place(self, replicas: list[ReplicaState], pending: PendingRequest) -> bool:
         """Give the request to one of `replicas`, unless all are full."""

@@ -206,6 +206,7 @@ class Pool:
     def replica_removed(self, replica: ReplicaState) -> None:
         for lease in self._leases:
             lease.tokens += replica.unfinished_part(lease, len(self._leases))
+        replica.forget_requests()
         self._dispatch_soon()
 
     def _enqueue(self, pending: PendingRequest) -> None:
@@ -230,7 +231,7 @@ class Pool:
 
     def _keep(self, replica: ReplicaState, pieces: Sequence[tuple[int, Piece]]) -> None:
         replica.healthy = True
-        now = self._loop.time()
+        replica.wrote_at = now = self._loop.time()
         for ticket, piece in pieces:
             pending = replica.requests.get(ticket)
             if pending and not pending.future.done():

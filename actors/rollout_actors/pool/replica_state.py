@@ -117,7 +117,9 @@ class ReplicaState:
         self.isolating = False
         """It takes no ordinary work, so that suspect requests can run apart."""
         self.healthy = False
-        """It has given a result."""
+        """It has given a result or a piece."""
+        self.wrote_at = 0.0
+        """When its last piece came."""
         self.failing: set[int] = set()
         """The problems whose requests it has failed since its last result."""
         self.requests: dict[int, PendingRequest] = {}
@@ -185,6 +187,10 @@ class ReplicaState:
             if pending.future.cancelled():
                 self.take(pending.ticket)
                 pending.settle(Usage())
+
+    def forget_requests(self) -> None:
+        """A run's counts outlive a replica, and must not keep its requests and their results."""
+        self.requests, self.holdings, self._outbox = {}, Holdings(), []
 
     async def start(self) -> Ready:
         """Waits to be placed for as long as it takes. The deadline runs from the last headway."""

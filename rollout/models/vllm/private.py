@@ -77,14 +77,7 @@ def token_counter() -> Any:
                 TokenCounter.tokens += step.num_prompt_tokens + step.num_generation_tokens
                 TokenCounter.generated += step.num_generation_tokens
             if now := scheduler_stats:
-                # vLLM moved this count from a step's statistics to the scheduler's.
-                source = now if hasattr(now, "num_preempted_reqs") else step
-                preempted = source.num_preempted_reqs if source else 0
-                TokenCounter.occupancy = Occupancy(
-                    now.num_running_reqs,
-                    now.kv_cache_usage,
-                    TokenCounter.occupancy.preemptions + preempted,
-                )
+                TokenCounter.occupancy = Occupancy(now.num_running_reqs, now.kv_cache_usage)
 
         def log_engine_initialized(self) -> None:
             pass

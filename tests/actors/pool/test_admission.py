@@ -88,7 +88,7 @@ def reasoning(count, seed, n=8):
 def test_rollouts_that_share_a_long_prefix_all_run_at_once():
     problems = [[request(index, 400, "word" * 6000) for _ in range(40)] for index in range(4)]
     seconds, [engine] = pooled(problems)
-    assert (engine.most_running, engine.occupancy.preemptions) == (160, 0)
+    assert (engine.most_running, engine.preemptions) == (160, 0)
     assert all_at_once(problems)[0] / seconds > 0.98
 
 
@@ -106,7 +106,7 @@ def test_long_outputs_are_preempted_less_and_lose_no_time():
     theirs, bare = all_at_once(problems, tokens=200_000, stride=256)
     ours, [engine] = pooled(problems, tokens=200_000, stride=256)
     assert theirs / ours > 0.98
-    assert engine.occupancy.preemptions < 0.7 * bare.occupancy.preemptions
+    assert engine.preemptions < 0.7 * bare.preemptions
 
 
 def test_an_engine_that_holds_less_than_it_claims_is_not_flooded():
