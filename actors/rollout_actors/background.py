@@ -40,4 +40,6 @@ class Background:
             # The task that raised it has it as its result, and the others must go on.
             with contextlib.suppress(SystemExit, KeyboardInterrupt):
                 self._loop.run_forever()
+        # What still runs was abandoned on purpose, and asyncio would report each task as lost.
+        self._loop.set_exception_handler(lambda loop, context: None)
         self._loop.close()

@@ -1,7 +1,7 @@
 """Everything that a run in progress writes. One thread hands results in; another flushes them."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -128,6 +128,6 @@ def _size(record: Record, shares: bool) -> int:
     return size
 
 
-def _drop(queue: deque[Any], written: Sized) -> None:
+def _drop(queue: deque[Any], written: Iterable[object]) -> None:
     for _ in written:
         queue.popleft()
