@@ -57,7 +57,9 @@ class ProgressDisplay:
                 (progress.done + progress.failed) / (progress.total or 1), self._drawn(progress)
             )
             bar = ProgressBar(1, done, width=60, pulse=bool(_loading(progress)))
-            self._live.update(Group(bar, Text("\n" + "\n".join(lines))), refresh=True)
+            # The display would otherwise cut each line at the terminal's edge.
+            text = Text("\n" + "\n".join(lines), no_wrap=False, overflow="fold")
+            self._live.update(Group(bar, text), refresh=True)
         elif now - self._printed >= _LINE_SECONDS:
             self._printed = now
             self._console.print(Text("; ".join(lines)))

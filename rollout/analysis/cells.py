@@ -15,7 +15,9 @@ def basis(report: Report, runs: Sequence[RunSummary]) -> str:
     parts = [f"{report.problems:,} problems", f"{sum(r.problems_failed for r in runs):,} failed"]
     if unfinished := sum(run.problems_unfinished for run in runs):
         parts.append(f"{unfinished:,} unfinished")
-    if others := sum(run.problems_done - report.problems for run in runs):
+    # Those that all have, but without a gold, are the same problems in each run.
+    ungraded = runs[0].problems_done - runs[0].problems_not_shared - report.problems
+    if others := ungraded + sum(run.problems_not_shared for run in runs):
         parts.append(f"{others:,} more not shared or without a gold")
     if incomplete := sum(run.state == "incomplete" for run in runs):
         parts.append(f"{incomplete:,} of the runs incomplete (see `rollout status`)")

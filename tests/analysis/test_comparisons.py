@@ -120,3 +120,10 @@ def test_a_graded_run_beside_an_ungraded_one_says_where_its_accuracy_went(tmp_pa
     for runs in ([ungraded], [ungraded, simulate(tmp_path / "graded", *settings)]):
         [table] = tables.headline(report_on(*runs))
         assert ("report on it alone" in table.note) == (len(runs) == 2)
+
+
+def test_a_problem_with_no_gold_is_left_out_once_however_many_runs_have_it(tmp_path):
+    (file := tmp_path / "p.jsonl").write_text('{"problem": "A", "answer": 1}\n{"problem": "B"}')
+    runs = [simulate(tmp_path / seed, f"problems.path={file}", f"seed={seed}") for seed in "123"]
+    [table] = tables.headline(report_on(*runs))
+    assert ", 1 more not shared or without a gold" in table.note

@@ -50,3 +50,12 @@ def test_a_first_line_claims_no_rate_and_a_last_one_no_time_left(capsys, monkeyp
     assert lines(capsys, monkeypatch, {1: done}, samples=4) == [
         "2 of 2 problems, 4 of 4 samples, 100 tokens, 0:00:01 spent, simulated; generator (2 ready)"
     ]
+
+
+def test_a_narrow_terminal_still_shows_the_time_left(capsys, monkeypatch):
+    for name, value in {"TTY_COMPATIBLE": "1", "TERM": "xterm", "COLUMNS": "80"}.items():
+        monkeypatch.setenv(name, value)
+    later = Progress(100_000, 50_000, tokens=10**9, pools=generating(400_000))
+    shown = lines(capsys, monkeypatch, {0: Progress(100_000, 0), 3600: later}, samples=800_000)
+    assert any("━" in line for line in shown)
+    assert "about 1:00:00 left, simulated" in " ".join(" ".join(shown).split())
