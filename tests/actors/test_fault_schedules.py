@@ -12,6 +12,7 @@ from collections import Counter
 from types import SimpleNamespace
 
 import fsspec
+import pytest
 
 from rollout.core.generation import Completion
 from rollout.engines.openai.failures import EmptyReply
@@ -200,14 +201,17 @@ def check_rows(found, expected, blanked, seed):
             )
 
 
-def test_no_problem_is_lost_or_duplicated(caplog, monkeypatch):
+@pytest.mark.parametrize(
+    "seeds", [range(100), pytest.param(range(100, 500), marks=pytest.mark.slow)]
+)
+def test_no_problem_is_lost_or_duplicated(caplog, monkeypatch, seeds):
     for module in ("folder", "shards"):  # Threads would draw their faults in no fixed order.
         monkeypatch.setattr(f"rollout.store.{module}.ThreadPoolExecutor", one_thread)
     monkeypatch.setattr("rollout_actors.replica.LONG_TOKENS", 1)  # So these short texts are kept.
     monkeypatch.setattr("rollout_actors.replica.PIECE_SECONDS", 0.5)
     caplog.set_level(logging.CRITICAL + 1, "rollout")
     happened = Counter()
-    for seed in range(500):
+    for seed in seeds:
         world = World(seed, happened)
         expected = undisturbed(world.strategy)
         run_virtually(world.play())

@@ -24,7 +24,7 @@ def test_a_temporary_folder_that_fills_up_gets_one_message(problems, tmp_path, c
 
 
 def test_ray_is_not_started_in_a_full_temporary_folder(tmp_path, monkeypatch, capsys):
-    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setenv("RAY_ADDRESS", "local")
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=1 << 20))
     monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray was started"))
     assert main(["run", *SIMULATED, "problems.limit=2", f"output={tmp_path}"]) == 2

@@ -86,7 +86,7 @@ def test_an_unreadable_gold_is_an_error_and_not_a_label(math, gold):
 
 
 def test_an_unreadable_answer_is_undecided(math):
-    assert grade(math, "7", boxed("3 +* 4"))[2:] == ("undecided", None)
+    assert grade(math, "7", boxed("3 +* 4"))[2:4] == ("undecided", None)
 
 
 def spellings(number):
