@@ -1,4 +1,4 @@
-"""Times `rollout report` on synthetic runs of 100,000 and 1,000,000 samples, with its peak memory.
+"""Times `rollout report` and `rollout show` on synthetic runs of 100,000 and 1,000,000 samples.
 
     python -m benchmarks.report [--n SAMPLES_PER_PROBLEM]
 
@@ -62,14 +62,14 @@ def write_run(path: Path, samples: int, n: int) -> None:
         log.append([synthetic_record(i, n, steps, rng) for i in problems[start : start + step]])
 
 
-def time_report(path: Path) -> tuple[float, int]:
+def time_command(*arguments: str) -> tuple[float, int]:
     """Seconds, and peak resident bytes."""
-    command = [sys.executable, "-m", "rollout_jobs", "report", str(path)]
+    command = [sys.executable, "-m", "rollout_jobs", *arguments]
     started = time.perf_counter()
     child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     if status:
-        sys.exit("the report failed")
+        sys.exit(f"{arguments[0]} failed")
     return time.perf_counter() - started, usage.ru_maxrss * (
         1 if sys.platform == "darwin" else 1024
     )
@@ -79,8 +79,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--n", type=int, default=100, help="samples per problem")
     n, results = parser.parse_args().n, []
-    print("| Samples (synthetic) | Problems | Seconds | Peak memory, MB | Page, MB |")
-    print("|---:|---:|---:|---:|---:|")
+    print("| Samples (synthetic) | Problems | Seconds | Peak memory, MB | Page, MB | Show, s |")
+    print("|---:" * 6 + "|")
     for samples in SIZES:
         with tempfile.TemporaryDirectory() as folder:
             # In a process of its own, since a child's peak starts from its parent's memory.
@@ -89,10 +89,11 @@ def main() -> int:
             writer.join()
             if writer.exitcode:
                 sys.exit("the run could not be written")
-            results.append(time_report(Path(folder)))
+            results.append(time_command("report", folder))
+            shown, _ = time_command("show", folder, "--problem", f"p{samples // n - 1}")
             page = Path(folder, "report.html").stat().st_size
         seconds, peak = results[-1]
-        figures = f"{seconds:.1f} | {peak / 1e6:,.0f} | {page / 1e6:.1f}"
+        figures = f"{seconds:.1f} | {peak / 1e6:,.0f} | {page / 1e6:.1f} | {shown:.1f}"
         print(f"| {samples:,} | {samples // n:,} | {figures} |", flush=True)
     ratio = results[1][0] / results[0][0]
     print(f"\nTen times the samples took {ratio:.1f} times as long.")

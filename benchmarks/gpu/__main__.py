@@ -11,7 +11,7 @@ from benchmarks import gpu
 from benchmarks.gpu.parts import PARTS, PREPARE
 from benchmarks.gpu.process import run_job
 from benchmarks.gpu.table import is_skipped, rows_of, table
-from benchmarks.gpu.trial import Trial
+from benchmarks.gpu.trial import PAIRS, Trial
 
 SECONDS = 540
 _CLEANING_SECONDS = 15
@@ -46,6 +46,7 @@ def _options() -> argparse.Namespace:
     add("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default, all")
     add("--folder", type=Path, default="runs", help="to hold gpu-benchmark/; default: %(default)s")
     add("--seconds", type=float, default=SECONDS, help="for each part; default: %(default)s")
+    add("--turns", type=int, default=PAIRS, help="the most for each side; default: %(default)s")
     add("--small", action="store_true", help="do very little work, to see that everything starts")
     add("--model", type=Path, metavar="FOLDER", help="a real reasoning model, for speculation")
     add("--simulate", type=float, metavar="SPEED", help="use the simulated card; 1 is real time")
@@ -63,7 +64,9 @@ def main() -> int:
         from tests.support import card
 
         os.environ.update(card.environment(speed=args.simulate))
-    trials = {part: Trial(args.folder.resolve(), part, args.small) for part in PARTS}
+    trials = {
+        part: Trial(args.folder.resolve(), part, args.small, turns=args.turns) for part in PARTS
+    }
     if args.model:
         trials["speculation"] = replace(trials["speculation"], real_model=str(args.model.resolve()))
     asked = [] if args.table else [trials[part] for part in args.parts or PARTS]

@@ -26,5 +26,5 @@ def carry_out(trial: Trial, job: str) -> None:
 
 
 if __name__ == "__main__":
-    root, part, small, until, real_model, job = sys.argv[1:]
-    carry_out(Trial(Path(root), part, small == "1", float(until), real_model), job)
+    root, part, small, until, real_model, turns, job = sys.argv[1:]
+    carry_out(Trial(Path(root), part, small == "1", float(until), real_model, int(turns)), job)

@@ -30,7 +30,8 @@ _OFFLINE = {
 
 def run_job(trial: Trial, job: str, deadline: float) -> bool:
     """Whether it succeeded. If not, its outcome has the cause."""
-    arguments = [trial.root, trial.part, int(trial.small), trial.until, trial.real_model, job]
+    arguments = [trial.root, trial.part, int(trial.small), trial.until, trial.real_model]
+    arguments += [trial.turns, job]
     command = [sys.executable, "-m", "benchmarks.gpu.job", *map(str, arguments)]
     began = time.time()
     with trial.log(job).open("w") as log:

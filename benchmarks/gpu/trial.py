@@ -47,6 +47,7 @@ class Trial:
     """When the job's last turn should end, by `time.time`."""
     real_model: str = ""
     """The folder of a generator to use in place of a stand-in."""
+    turns: int = PAIRS
 
     @property
     def folder(self) -> Path:
@@ -71,7 +72,7 @@ class Trial:
 
     def pairs(self) -> Iterator[int]:
         """The first, and then as many as there is time for."""
-        for pair in range(1 if self.small else PAIRS):
+        for pair in range(1 if self.small else self.turns):
             began = time.time()
             yield pair
             now = time.time()
