@@ -9,16 +9,17 @@ once it has a label, measured or inferred. Every figure is simulated.
 """
 
 import contextlib
-import functools
 import json
 import random
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from pytest import MonkeyPatch
 
 from benchmarks.gpu.models import write_config, write_model
 from benchmarks.gpu.shapes import QWEN3_8B, TINY
+from benchmarks.gpu.steps import with_steps
 from benchmarks.gpu.vocabulary import SEPARATOR, random_steps
 from benchmarks.harness import WARM_UP, Timed, compare, options
 from benchmarks.runs import Runs, Workload
@@ -77,7 +78,8 @@ def main() -> None:
         inputs = write_inputs(folder, sizes | {(WARM_UP, names[0]): 2})
         write_model(folder / "model", TINY, "generator")
         write_config(folder / "model", QWEN3_8B)
-        card.plug_in(MonkeyPatch(), traces=folder / "traces.jsonl", speed=args.speed)
+        log = folder / "steps.jsonl"
+        card.plug_in(MonkeyPatch(), traces=folder / "traces.jsonl", log=log, speed=args.speed)
         generator = {"engine": "vllm", "model": str(folder / "model"), "max_tokens": 2048}
         workload = Workload(args.solutions, generator=generator | {"gpus": 1})
 
@@ -88,7 +90,8 @@ def main() -> None:
 
         with Runs() as runs:
             turn(names[0], WARM_UP)
-            sides = {name: contextlib.nullcontext(functools.partial(turn, name)) for name in names}
+            logged = {name: partial(with_steps, log, partial(turn, name)) for name in names}
+            sides = {name: contextlib.nullcontext(each) for name, each in logged.items()}
             compare(sides, args, {"every-step": 3})
 
 
