@@ -27,7 +27,7 @@ def test_three_strategies_solve_gsm8k_and_other_tools_read_the_rows(data, seawee
     with TerminalRuntime() as session:
         for name, settings in small.items():
             settings += [f"problems.path={data}/gsm8k/test.jsonl", f"output={seaweed_url}/{name}"]
-            settings += ["generator.max_tokens=160"]
+            settings += [f"generator.model={SMALL_MODEL}", "generator.max_tokens=160"]
             config = load(read_settings([str(ROOT / f"configs/{name}.yaml"), *settings]))
             assert session.execute(prepare(config)) is None
 
