@@ -8,7 +8,7 @@ import pytest
 from rollout_jobs.cli import parse
 from tests.support.cluster import ROOT
 
-PAGES = sorted({*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")} - {ROOT / "docs/benchmarks.md"})
+PAGES = sorted({*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")})
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
