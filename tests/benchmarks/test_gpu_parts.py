@@ -127,7 +127,7 @@ def test_nothing_outlives_a_job_that_hangs_or_crashes(tmp_path, ending, status):
     with (tmp_path / "log").open("w") as log:
         script = f"setsid sleep 60 & echo $!; {ending}"
         assert run_until(["sh", "-c", script], time.time() + (20 if status else 1), log) == status
-    child = int((tmp_path / "log").read_text())
+    child = int((tmp_path / "log").read_text().split()[0])  # The shell may add "Killed".
     assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
 
 
