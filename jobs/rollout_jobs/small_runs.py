@@ -7,6 +7,7 @@ from rollout.models.machine import has_cuda
 from rollout.runs.plan import ASSUMED_STEPS
 from rollout.runs.prepare import Prepared
 from rollout.runs.specs import specs_of
+from rollout_actors.cluster.address import names_a_cluster
 
 MOST_REQUESTS = 256
 
@@ -21,7 +22,7 @@ def needs_ray(prepared: Prepared) -> bool:
     specs = specs_of(config, prepared.stage)
     models = [spec.replicas for role, spec in specs.items() if role != "grader"]
     if not models:
-        return address not in (None, "", "local")
+        return names_a_cluster()
     if address or _has_joined_ray() or _requests(prepared) > MOST_REQUESTS:
         return True
     if any(model.gpus or model.min_replicas > 1 for model in models):

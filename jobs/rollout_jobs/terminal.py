@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import os
 import signal
 import sys
 import threading
@@ -15,6 +14,7 @@ from rollout.runs.first_prompt import first_prompt
 from rollout.runs.prepare import Prepared, prepare, read_run
 from rollout.store.manifest import read_manifest
 from rollout.store.run import Run
+from rollout_actors.cluster.address import names_a_cluster
 from rollout_actors.driver.driver import Driver
 from rollout_actors.protocol import GC_ALLOCATIONS
 from rollout_actors.runtime import Runtime, has_gpus
@@ -31,8 +31,7 @@ class TerminalRuntime(Runtime):
             manifest, samples = prepared.writer.manifest, _samples_due(prepared)
             display = ProgressDisplay(manifest.simulated, samples, manifest.finds_answers)
             if prepared.todo.remaining and not self.is_connected:
-                is_private = os.environ.get("RAY_ADDRESS", "") in ("", "local")
-                print("starting Ray" if is_private else "joining Ray", file=sys.stderr)
+                print("joining Ray" if names_a_cluster() else "starting Ray", file=sys.stderr)
             execution = self.start(prepared)
             with _interrupting(execution.driver), display:
                 return execution.wait(display.update)

@@ -38,3 +38,8 @@ def locate(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
     except (ValueError, ImportError) as error:
         raise UsageError(f"{url}: {error}") from error
     return filesystem, path
+
+
+def may_be_folder(url: str) -> bool:
+    """False for a glob and for an address on the web, where Rollout stores nothing."""
+    return "*" not in url and not url.startswith(("hf://", "http://", "https://"))

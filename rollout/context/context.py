@@ -9,9 +9,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from rollout.config.run import RunConfig
-from rollout.context.calls import Calls, Roles, has_result
+from rollout.context.calls import Calls, has_result
 from rollout.context.generating import Generating
 from rollout.context.judging import Judging
+from rollout.context.roles import Roles
 from rollout.context.tree import Tree
 from rollout.core.messages import Message, as_messages
 from rollout.core.pass_rate import STOPPED_ON

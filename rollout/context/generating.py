@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from rollout.base.hashing import digest
 from rollout.config.run import RunConfig
-from rollout.context.calls import Calls, Draw, GeneratorRole, Roles, has_result
+from rollout.context.calls import Calls, Draw, has_result
+from rollout.context.roles import GeneratorRole, Roles
 from rollout.context.stem import Stem, stem_of
 from rollout.context.token_keeping import TokenKeeping, continued
 from rollout.core.control_tokens import written_control

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from rollout.base.hashing import digest
 from rollout.config.grader import GraderConfig
-from rollout.context.calls import Calls, GeneratorRole
+from rollout.context.calls import Calls
+from rollout.context.roles import GeneratorRole
 from rollout.core.fencing import Fence, without_controls
 from rollout.core.generation import Completion, Prefix
 from rollout.core.grading import VERDICTS, Graded

@@ -24,6 +24,8 @@ NO_REPLY = "no_reply"
 """The note on a sample whose request failed elsewhere, or a rollout that added nothing."""
 END_UNKNOWN = "end_unknown"
 """The note on an imported text that has no finish reason, and does not end on its answer."""
+AFTER_STOP = "after_stop"
+"""The note on a sample that was drawn in the same wave as the one that ended the drawing."""
 CANCELLED = "cancelled"
 """The origin of the empty row that pays for a problem's cancelled requests."""
 

@@ -9,10 +9,11 @@ from rollout.base.plugins import is_plugin
 from rollout.config.run import RunConfig
 from rollout.config.verifier import VerifierConfig
 from rollout.context.bill import Bill
-from rollout.context.calls import Calls, GeneratorRole, Journal, Roles, Submit
+from rollout.context.calls import Calls, Journal, Submit
 from rollout.context.context import Context
 from rollout.context.judging import Judging
 from rollout.context.model_judge import ModelJudge
+from rollout.context.roles import GeneratorRole, Roles
 from rollout.context.tree import Tree
 from rollout.context.verdicts import Verdicts
 from rollout.core.outcome import Failure, Solved, Stage, Task

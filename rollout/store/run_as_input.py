@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from rollout.base.hashing import hash63
-from rollout.base.locations import absolute, is_local
+from rollout.base.locations import absolute, is_local, may_be_folder
 from rollout.config.problems import ProblemsConfig
 from rollout.core.messages import Message
 from rollout.core.pass_rate import STOPPED_ON
@@ -28,7 +28,7 @@ from rollout.store.schema import Record
 
 def is_run(path: str) -> bool:
     """Whether `path` is a run's folder, and not a file, a glob or a folder of problems."""
-    if path.startswith(("builtin:", "hf://", "http://", "https://")) or "*" in path:
+    if path.startswith("builtin:") or not may_be_folder(path):
         return False
     return read_manifest(Folder(path)) is not None
 

@@ -1,5 +1,6 @@
 """A sweep's folder holds a run for each of its settings."""
 
+from rollout.base.locations import may_be_folder
 from rollout.errors import UsageError
 from rollout.store.folder import Folder
 from rollout.store.run import Run
@@ -12,7 +13,7 @@ def stored_runs(path: str) -> list[Run]:
     """The run in this folder, or those that a sweep has begun in it, or none."""
     if is_run(path):
         return [Run(path)]
-    if path.startswith(("hf://", "http://", "https://")) or "*" in path:
+    if not may_be_folder(path):
         return []
     folder = Folder(path)
     return [Run(url) for name in folder.names(RUNS, "") if is_run(url := f"{folder.url}/{name}")]

@@ -12,7 +12,7 @@ from rollout.base.checks import BadValue, one_of, within
 from rollout.config.strategy import MAX_N, Bounds, Needs, StrategyConfig
 from rollout.context.context import Context
 from rollout.core.pass_rate import STOPPED_ON
-from rollout.core.sample import Sample
+from rollout.core.sample import AFTER_STOP, Sample
 from rollout.core.selection import best_score, in_order, keep_best
 from rollout.core.stopping import RULES, fewest_to_settle, top_two
 
@@ -71,7 +71,7 @@ async def adaptive(ctx: Context, cfg: AdaptiveConfig) -> list[Sample]:
     draw = _until_good if cfg.rule == "score" else _until_agreed
     solutions, used = await draw(ctx, cfg)
     for sample in solutions[used:]:
-        sample.notes += ("after_stop",)
+        sample.notes += (AFTER_STOP,)
     return solutions[:used]
 
 

@@ -10,7 +10,7 @@ from rollout.base.checks import BadValue, within
 from rollout.config.strategy import MAX_N, Needs, StrategyConfig
 from rollout.context.context import Context
 from rollout.core.pass_rate import STOPPED_ON
-from rollout.core.sample import Sample
+from rollout.core.sample import AFTER_STOP, Sample
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,6 @@ async def quota(ctx: Context, cfg: QuotaConfig) -> list[Sample]:
             if not found.lacking(cfg):
                 sample.notes += (STOPPED_ON,)
                 for unused in samples[used:]:
-                    unused.notes += ("after_stop",)
+                    unused.notes += (AFTER_STOP,)
                 return samples[:used]
     return samples

@@ -1,5 +1,6 @@
 """Which files a training's `data` stands for."""
 
+from rollout.base.locations import may_be_folder
 from rollout.errors import UsageError
 from rollout.exports.destination import CARD_MARK, Destination
 from rollout.store.run_as_input import is_run
@@ -23,7 +24,7 @@ def find_splits(data: str) -> tuple[str, str | None]:
 
 def find_export(url: str) -> Destination | None:
     """The export that a path names, finished or not."""
-    if "*" in url or url.startswith(("hf://", "http://", "https://")):
+    if not may_be_folder(url):
         return None
     try:
         export = Destination(url)

@@ -23,6 +23,7 @@ from rollout.base.scratch import check_space
 from rollout.errors import UsageError
 from rollout_actors.background import Background
 from rollout_actors.cluster import ray_private
+from rollout_actors.cluster.address import names_a_cluster
 from rollout_actors.cluster.autoscaler import MOST_NODES, possible_nodes
 
 _RAY_MEGABYTES = 16
@@ -105,7 +106,7 @@ def _connected() -> Iterator[Cluster]:
 
 def has_gpus() -> bool:
     """Whether the cluster that `connect` gives has a GPU, or may add one. It starts no Ray."""
-    if not ray.is_initialized() and os.environ.get("RAY_ADDRESS", "") in ("", "local"):
+    if not ray.is_initialized() and not names_a_cluster():
         return ray_private.local_gpus() > 0
     with connect() as cluster:
         return any(cluster.nodes)

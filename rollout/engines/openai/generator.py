@@ -12,7 +12,7 @@ from typing import Any
 
 from rollout.base.checks import BadValue
 from rollout.config.generator import GeneratorConfig
-from rollout.context.calls import GeneratorRole
+from rollout.context.roles import GeneratorRole
 from rollout.core.finish_reasons import FINISH_REASONS
 from rollout.core.generation import Completion, Finish, GenerateRequest, Prefix
 from rollout.core.messages import Message
