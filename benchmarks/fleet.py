@@ -31,9 +31,9 @@ class Distant(LocalReplica):
         ready = self._spec.kind == "generator" and hasattr(self, "_engine")
         return min(len(self._running), self._engine.capacity.requests) if ready else 0
 
-    async def submit(self, requests, cancelled):
+    async def submit(self, mail):
         await asyncio.sleep(NETWORK_SECONDS)
-        await super().submit(requests, cancelled)
+        await super().submit(mail)
         await asyncio.sleep(NETWORK_SECONDS)
 
     async def collect(self):

@@ -39,7 +39,7 @@ from rollout.store.run import Run
 from rollout_actors.driver.driver import Driver
 from rollout_actors.local import LocalReplica
 from rollout_actors.pool.pools import Pools
-from rollout_actors.protocol import GC_ALLOCATIONS
+from rollout_actors.protocol import GC_THRESHOLDS
 from rollout_actors.scheduler import Scheduler
 from rollout_actors.wire import Receiver, Sender
 
@@ -146,10 +146,8 @@ def in_this_process(args):
             super().__init__(spec)
             self._sender, self._receiver = Sender(), Receiver()
 
-        async def submit(self, requests, cancelled):
-            await super().submit(
-                self._receiver.loads(sent(self._sender.dumps(requests))), cancelled
-            )
+        async def submit(self, mail):
+            await super().submit(self._receiver.loads(sent(self._sender.dumps(mail))))
 
         async def collect(self):
             return pickle.loads(sent(pickle.dumps(await super().collect())))
@@ -176,7 +174,7 @@ def in_this_process(args):
         await pools.close()
 
     pools = None
-    gc.set_threshold(GC_ALLOCATIONS)
+    gc.set_threshold(*GC_THRESHOLDS)
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(both(folder))
         counts["peak bytes of memory"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10

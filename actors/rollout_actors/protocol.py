@@ -7,7 +7,7 @@ from rollout.core.pieces import Piece
 from rollout.errors import FinalCause
 from rollout.serving import Capacity, Occupancy
 
-GC_ALLOCATIONS = 50_000
+GC_THRESHOLDS = (50_000, 100)
 """Thousands of live coroutines and samples make frequent collections slow, and they find little."""
 
 Batch = Sequence[tuple[int, Any]]
@@ -28,6 +28,16 @@ class Fault(NamedTuple):
 class Ready(NamedTuple):
     capacity: Capacity
     parameters: int | None = None
+
+
+class Mail(NamedTuple):
+    requests: Batch = ()
+    cancelled: Sequence[int] = ()
+    """A cancelled request is answered too: with its `Usage`, unless it had finished."""
+    cohorts: Sequence[Sequence[int]] = ()
+    """The tickets of those of these requests whose results are of use only together."""
+    is_full: bool = False
+    """The pool will send no more until it has some results."""
 
 
 class Collected(NamedTuple):
@@ -75,12 +85,10 @@ class Handle(Protocol):
         """Returns once the replica is placed. The number changes while start-up makes headway."""
         ...
 
-    async def submit(self, requests: Batch, cancelled: Sequence[int]) -> None:
-        """A cancelled request is answered too: with its `Usage`, unless it had finished."""
-        ...
+    async def submit(self, mail: Mail) -> None: ...
 
     async def collect(self) -> Collected:
-        """All that has finished. With nothing to give, it waits for a second."""
+        """All that has finished, once any of it is of use, or else after a second."""
         ...
 
     async def log_end(self) -> str:

@@ -1,4 +1,4 @@
-"""Hosts one engine. Requests come in batches, and each result leaves as soon as it is ready.
+"""Hosts one engine. Requests come in batches, and each result leaves as soon as it is of use.
 
 Every request gets one reply: its result, a `Fault`, or the `Usage` of one that was cancelled.
 Until then, a long generation is reported in pieces, so that another replica could finish it.
@@ -10,7 +10,6 @@ import logging
 import os
 import tempfile
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,7 +20,7 @@ from filelock import FileLock
 from rollout import errors
 from rollout.config.generator import GeneratorConfig
 from rollout.config.verifier import VerifierConfig
-from rollout.core.generation import Completion, GenerateRequest
+from rollout.core.generation import GenerateRequest
 from rollout.core.pieces import ContinuedRequest, Piece
 from rollout.core.scoring import SharedScoreRequest
 from rollout.core.trace import SharedPrefix
@@ -30,7 +29,8 @@ from rollout.engines.drafts import Draft
 from rollout.runs.specs import Spec
 from rollout.serving import Engine, Occupancy, Request, Usage
 from rollout.verifiers import build_verifier
-from rollout_actors.protocol import Batch, Collected, Fault, Ready, ReplicaLeft
+from rollout_actors.protocol import Collected, Fault, Mail, Ready, ReplicaLeft
+from rollout_actors.replies import Replies
 from rollout_actors.results import checked_capacity, checked_result
 
 log = logging.getLogger("rollout")
@@ -38,14 +38,6 @@ log = logging.getLogger("rollout")
 PIECE_SECONDS = 2.0
 LONG_TOKENS = 256
 """A shorter text is not worth reporting."""
-
-_POLL_SECONDS = 1.0
-_HOLD_SHARE = 0.1
-_MAX_HOLD_SECONDS = 0.2
-"""A step of a long search waits for company, for a share of its time and while others run.
-
-Such steps end one by one, and a call costs the scheduler more than the step that it carries.
-"""
 
 
 class Replica:
@@ -56,9 +48,7 @@ class Replica:
         self._checks_results = not spec.loads_weights and spec.replicas.engine != "simulated"
         self._phase = "fetching"
         self._running: dict[int, asyncio.Task[None]] = {}
-        self._results: list[tuple[int, Any]] = []
-        self._has_results = asyncio.Event()
-        self._holding: asyncio.TimerHandle | None = None
+        self._replies = Replies()
         self._drafts: dict[int, Draft] = {}
         self._pieces_due = 0.0
         self._is_leaving = False
@@ -72,7 +62,7 @@ class Replica:
     def leave(self) -> None:
         """Its node is draining. The pool hears of that at once, with every token written."""
         self._is_leaving = True
-        self._has_results.set()
+        self._replies.hurry()
 
     async def loading(self) -> int:
         if self._is_leaving:
@@ -85,25 +75,17 @@ class Replica:
             return await asyncio.to_thread(fetched_bytes, self._spec.replicas)
         return -1
 
-    async def submit(self, requests: Batch, cancelled: Sequence[int]) -> None:
-        for ticket, request in requests:
+    async def submit(self, mail: Mail) -> None:
+        self._replies.expect(mail)
+        for ticket, request in mail.requests:
             self._running[ticket] = asyncio.create_task(self._serve(ticket, request))
-        for ticket in cancelled:
+        for ticket in mail.cancelled:
             if task := self._running.pop(ticket, None):
                 task.cancel()
                 task.add_done_callback(partial(self._reply_if_never_begun, ticket))
 
     async def collect(self) -> Collected:
-        timer = asyncio.get_running_loop().call_later(_POLL_SECONDS, self._has_results.set)
-        try:
-            await self._has_results.wait()
-        finally:
-            timer.cancel()
-        self._has_results.clear()
-        if self._holding:
-            self._holding.cancel()
-            self._holding = None
-        results, self._results = self._results, []
+        results = await self._replies.take()
         progress = self._engine.progress
         tokens = getattr(self._engine, "generated", progress)
         reported = getattr(self._engine, "occupancy", None)
@@ -112,7 +94,7 @@ class Replica:
         return Collected(results, progress, tokens, (), occupancy, pieces, self._is_leaving)
 
     async def close(self) -> None:
-        await self.submit((), list(self._running))
+        await self.submit(Mail(cancelled=list(self._running)))
         if self._phase == "serving":
             await self._engine.close()
 
@@ -132,7 +114,6 @@ class Replica:
             request = request.plain()
         elif isinstance(request, GenerateRequest):
             draft = self._drafts[ticket] = Draft()
-        began = asyncio.get_running_loop().time() if _is_deep(request) else None
         try:
             result = await served(self._engine, request, self._checks_results, draft)
         except asyncio.CancelledError as error:
@@ -144,25 +125,11 @@ class Replica:
             result = _fault(error)
         self._running.pop(ticket, None)
         self._drafts.pop(ticket, None)
-        if began is None or not self._running or not isinstance(result, Completion):
-            self._reply(ticket, result)
-        else:
-            self._reply_soon(ticket, result, began)
-
-    def _reply_soon(self, ticket: int, result: Completion, began: float) -> None:
-        self._results.append((ticket, result))
-        if not self._holding:
-            loop = asyncio.get_running_loop()
-            seconds = min(_HOLD_SHARE * (loop.time() - began), _MAX_HOLD_SECONDS)
-            self._holding = loop.call_later(seconds, self._has_results.set)
+        self._replies.add(ticket, result)
 
     def _reply_if_never_begun(self, ticket: int, task: asyncio.Task[None]) -> None:
         if task.cancelled():
-            self._reply(ticket, Usage())
-
-    def _reply(self, ticket: int, result: object) -> None:
-        self._results.append((ticket, result))
-        self._has_results.set()
+            self._replies.add(ticket, Usage())
 
     def _load(self) -> Ready:
         spec = self._spec
@@ -178,10 +145,6 @@ class Replica:
             self._engine = _build(spec, folder)
         self._phase = "serving"
         return Ready(checked_capacity(self._engine.capacity), parameters)
-
-
-def _is_deep(request: Request[Any]) -> bool:
-    return isinstance(request, GenerateRequest) and isinstance(request.prefix, SharedPrefix)
 
 
 async def served(

@@ -16,7 +16,7 @@ from rollout.store.manifest import read_manifest
 from rollout.store.run import Run
 from rollout_actors.cluster.address import names_a_cluster
 from rollout_actors.driver.driver import Driver
-from rollout_actors.protocol import GC_ALLOCATIONS
+from rollout_actors.protocol import GC_THRESHOLDS
 from rollout_actors.runtime import Runtime, has_gpus
 from rollout_jobs.progress import ProgressDisplay, TrainingDisplay
 from rollout_jobs.small_runs import needs_ray
@@ -76,7 +76,7 @@ def _quiet_output() -> contextlib.AbstractContextManager[object]:
 @contextlib.contextmanager
 def _collecting_seldom() -> Iterator[None]:
     usual = gc.get_threshold()
-    gc.set_threshold(GC_ALLOCATIONS)
+    gc.set_threshold(*GC_THRESHOLDS)
     try:
         yield
     finally:

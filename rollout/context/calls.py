@@ -28,6 +28,8 @@ class Submitted(Protocol[R]):
 
     key: str | None
     """Under which the pool journals the pieces of a long generation."""
+    cohort: object
+    """If not None, its result is of use only with those of the requests that have the same."""
 
     @property
     def future(self) -> asyncio.Future[R]: ...
@@ -51,8 +53,8 @@ class Submit(Protocol):
 Journal = Callable[[str, Result], None]
 """Hands a finished request, or a piece of a running one, to the journal."""
 
-Draw = Callable[[str], tuple[str, asyncio.Future[Completion]]]
-"""Starts the request for a place in the tree, and gives its key and its result."""
+Draw = Callable[[str, object], tuple[str, asyncio.Future[Completion]]]
+"""Starts the request for a place in the tree, in a cohort, and gives its key and its result."""
 
 _UNTIL_REASONING_ENDS = (
     *("</think>", "[/THINK]", "</seed:think>", "</thought>"),
@@ -135,7 +137,8 @@ class Calls:
         offsets: bool = False,
     ) -> list[tuple[str, asyncio.Future[Completion]]]:
         """Start one request for each place in the tree, and give its key and its result."""
-        return list(map(self.drawing(role, messages, prefix, sampling, offsets), places))
+        draw = self.drawing(role, messages, prefix, sampling, offsets)
+        return [draw(place, None) for place in places]
 
     def drawing(
         self,
@@ -160,15 +163,17 @@ class Calls:
         # After a prefix, an empty reply would pass for the model's own end of that solution.
         accepts_refusal = self._accepts_refusals and not text_length(prefix)
 
-        def draw(place: str) -> tuple[str, asyncio.Future[Completion]]:
+        def draw(place: str, cohort: object) -> tuple[str, asyncio.Future[Completion]]:
             seed = hash63(f"{place} {self._scope}")
             key = digest(f"{shared} {seed}")
             request = GenerateRequest(messages, sampling, seed, prefix, offsets, accepts_refusal)
-            return key, self.start(role.name, request, key)
+            return key, self.start(role.name, request, key, cohort)
 
         return draw
 
-    def start(self, role: str, request: Request[R], key: str | None = None) -> asyncio.Future[R]:
+    def start(
+        self, role: str, request: Request[R], key: str | None = None, cohort: object = None
+    ) -> asyncio.Future[R]:
         """A request with a key is journalled, and is never made twice. Cancel it by its future."""
         if not self._accepting:
             raise asyncio.CancelledError
@@ -183,7 +188,7 @@ class Calls:
                 return future
             request = cast(Request[R], continued(cast(GenerateRequest, request), [stored]))
         submitted = self._submit(role, request)
-        submitted.key = key
+        submitted.key, submitted.cohort = key, cohort
         self._open[submitted.future] = submitted
         submitted.future.add_done_callback(partial(self._finished, key, request, submitted))
         return submitted.future

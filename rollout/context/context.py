@@ -5,7 +5,7 @@ Cancelling a call cancels its requests, and stores the samples that it had finis
 """
 
 import asyncio
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from rollout.config.run import RunConfig
@@ -148,32 +148,51 @@ class Context:
         Those that add no step to it come back as one. `branches` is how many, or their indices.
         `steps=None` runs to the end of the solution, or for `tokens` tokens if that is given.
         """
-        if parent.finished:
-            raise ValueError(f"sample {parent.id} is finished and cannot be extended")
-        target = None if steps is None else parent.step_count + steps
-        rule = self._config.steps
-        at_limit = bool(target and rule.max_count and target >= rule.max_count)
-        if at_limit:
-            target = None
-        sampling = replace(self._roles.generator.sampling, max_new_tokens=tokens)
+        return await self.extend_each({parent: branches}, steps=steps, tokens=tokens, greedy=greedy)
+
+    async def extend_each(
+        self,
+        families: Mapping[Sample, int | Iterable[int]],
+        *,
+        steps: int | None = 1,
+        tokens: int | None = None,
+        greedy: bool = False,
+    ) -> list[Sample]:
+        """`extend` for several parents, each with its branches. It costs less than a call each."""
+        sampling = self._roles.generator.sampling
+        if tokens is not None:
+            sampling = replace(sampling, max_new_tokens=tokens)
         if greedy:
             sampling = replace(sampling, temperature=0.0)
-        indices = range(branches) if isinstance(branches, int) else branches
-        if parent is self.root:
-            indices = [len(self._probe) + index for index in indices]
-        grow = self._generating.growing(parent, target, sampling)
-        growing = [asyncio.create_task(grow(index)) for index in indices]
+        # A child that takes several requests would wait for its slowest sibling at each.
+        cohort = object() if steps in (1, None) else None
+        planned = []
+        for parent, branches in families.items():
+            if parent.finished:
+                raise ValueError(f"sample {parent.id} is finished and cannot be extended")
+            target = None
+            if steps is not None and not self._reaches_limit(parent, steps):
+                target = parent.step_count + steps
+            indices = range(branches) if isinstance(branches, int) else branches
+            if parent is self.root:
+                indices = [len(self._probe) + index for index in indices]
+            grow = self._generating.growing(parent, target, sampling, cohort)
+            planned.append((parent, grow, indices))
+        growing = {
+            parent: [asyncio.create_task(grow(index)) for index in indices]
+            for parent, grow, indices in planned
+        }
+        tasks = [task for family in growing.values() for task in family]
         with self._calls.in_progress:
             try:
-                children = await self._calls.gather(growing)
+                await self._calls.gather(tasks)
             except BaseException:
-                for task in growing:
+                for task in tasks:
                     task.cancel()
-                grown = [task.result() for task in growing if has_result(task)]
-                for child in self._distinct_children(parent, grown, at_limit):
+                for child in self._children(growing, steps):
                     self._tree.salvage(child)
                 raise
-        return [self.keep(child) for child in self._distinct_children(parent, children, at_limit)]
+        return [self.keep(child) for child in self._children(growing, steps)]
 
     def append(self, parent: Sample, branch: int, step: str, *, finished: bool = False) -> Sample:
         """A child whose step the strategy wrote itself, such as one line of a list of proposals."""
@@ -249,19 +268,25 @@ class Context:
             raise RequestError("the strategy called ctx.grade without declaring Needs(gold=True)")
         await self._judging.grade(samples)
 
-    def _distinct_children(
-        self, parent: Sample, children: list[Sample], at_limit: bool
-    ) -> list[Sample]:
-        """Also notes those whose last step took in the rest, because of `steps.max_count`."""
-        for child in children:
-            if at_limit and child.steps and self._config.steps.separator in child.steps[-1]:
-                child.notes += (DEPTH_LIMIT,)
-        # A parent that only had its turn left to end is one solution, not one for each branch.
-        ended = [c for c in children if c.finished and parent.steps and c.steps == parent.steps]
-        for copy in ended[1:]:
-            ended[0].pay_for(copy)
-            children.remove(copy)
-        return children
+    def _reaches_limit(self, parent: Sample, steps: int | None) -> bool:
+        most = self._config.steps.max_count
+        return bool(steps is not None and most and parent.step_count + steps >= most)
+
+    def _children(
+        self, growing: Mapping[Sample, Iterable[asyncio.Task[Sample]]], steps: int | None
+    ) -> Iterator[Sample]:
+        """Those that are done. It notes any whose last step took in the rest, at `max_count`."""
+        for parent, tasks in growing.items():
+            children = [task.result() for task in tasks if has_result(task)]
+            for child in children if self._reaches_limit(parent, steps) else ():
+                if child.steps and self._config.steps.separator in child.steps[-1]:
+                    child.notes += (DEPTH_LIMIT,)
+            # A parent that only had its turn left to end is one solution, not one for each branch.
+            ended = [c for c in children if c.finished and parent.steps and c.steps == parent.steps]
+            for copy in ended[1:]:
+                ended[0].pay_for(copy)
+                children.remove(copy)
+            yield from children
 
     def _supply(self, index: int, solution: Solution) -> Sample:
         sample = Sample((index,), origin="supplied", prompt=self.messages)

@@ -39,6 +39,7 @@ class Generating:
         self._reused = reused
         self._offsets = offsets
         self._places: dict[Position, str] = {}
+        self._last_pausing: tuple[Sampling, Sampling] | None = None
 
     async def complete(
         self,
@@ -72,9 +73,12 @@ class Generating:
                         self._keep_tokens(sample, prompt, earlier, prefix, completion, trace)
 
     def growing(
-        self, parent: Sample, target: int | None, sampling: Sampling
+        self, parent: Sample, target: int | None, sampling: Sampling, cohort: object
     ) -> Callable[[int], Coroutine[None, None, Sample]]:
-        """Gives a branch's child, with `target` steps or finished. None asks for one request."""
+        """Gives a branch's child, with `target` steps or finished. None asks for one request.
+
+        A child's first request is in `cohort`.
+        """
         first = self._next_turn(parent, sampling, by_step=target is not None)
         place = self._place_under(parent.position)
         settled = parent.step_count
@@ -85,7 +89,7 @@ class Generating:
             child.length_tokens, child.thinking_cut = parent.length_tokens, parent.thinking_cut
             blank, earlier = 0, parent.token_data
             for turn in itertools.count():
-                key, future = draw(f"{place}{branch}/{turn}")
+                key, future = draw(f"{place}{branch}/{turn}", None if turn else cohort)
                 completion = await future
                 self._charge(child, key, completion)
                 trace: Trace | SharedTrace | None = stem.continue_into(child, completion)
@@ -127,8 +131,15 @@ class Generating:
         if by_step and not self._rule.reasoning and stem.is_thinking(role.tags):
             closing = awaited_closing(prefix.text, role.tags)
         elif by_step:
-            sampling = replace(sampling, stop=(*sampling.stop, self._rule.separator))
+            sampling = self._pausing(sampling)
         return stem, self._calls.drawing(role, sample.prompt, prefix, sampling, closing=closing)
+
+    def _pausing(self, sampling: Sampling) -> Sampling:
+        """The requests of a round share one, which is then made and pickled once."""
+        if self._last_pausing is None or self._last_pausing[0] is not sampling:
+            stop = (*sampling.stop, self._rule.separator)
+            self._last_pausing = sampling, replace(sampling, stop=stop)
+        return self._last_pausing[1]
 
     def _charge(self, sample: Sample, key: str, completion: Completion) -> None:
         sample.finish_reason = completion.finish

@@ -15,6 +15,9 @@ from rollout.core.sample import Sample
 from rollout.core.scoring import ScoreRequest, Scores, SharedScoreRequest
 from rollout.errors import RequestError
 
+_KeyAfter = Callable[..., str]
+"""Gives the key of a request from the steps that it adds to a start."""
+
 
 class Judging:
     def __init__(
@@ -48,7 +51,7 @@ class Judging:
                 key, request = requests.of(sample)
                 sharing.setdefault(key, []).append((sample, request))
                 if key not in started:
-                    started[key] = self._calls.start("verifier", request, key)
+                    started[key] = self._calls.start("verifier", request, key, cohort=requests)
         with self._calls.in_progress:
             try:
                 await self._calls.wait_for(started.values())
@@ -67,8 +70,8 @@ class _Requests:
         self._verifier = verifier
         self._asked = asked
         self._tree = tree
-        self._keys: dict[tuple[Sample, bool], Callable[..., str]] = {}
-        """For the children of each parent, so that its steps are hashed once."""
+        self._starts: dict[tuple[Sample, bool], tuple[Rope[tuple[float, ...]], _KeyAfter]] = {}
+        """For the children of each parent: its scores, and its steps hashed once."""
 
     def of(self, sample: Sample) -> tuple[str, ScoreRequest]:
         """A sample's request, with its key."""
@@ -92,14 +95,14 @@ class _Requests:
     def _shared(
         self, parent: Sample, steps: Rope[tuple[str, ...]], added: tuple[str, ...], finished: bool
     ) -> tuple[str, ScoreRequest]:
-        known = step_scores_of(parent)
-        if (parent, finished) not in self._keys:
+        if (shared := self._starts.get((parent, finished))) is None:
+            known = step_scores_of(parent)
             start = SharedScoreRequest(self._problem, steps_of(parent), finished, known)
-            self._keys[parent, finished] = self._keys_after(start)
-        key = self._keys[parent, finished](*added)
-        return key, SharedScoreRequest(self._problem, steps, finished, known)
+            shared = self._starts[parent, finished] = known, self._keys_after(start)
+        known, key_after = shared
+        return key_after(*added), SharedScoreRequest(self._problem, steps, finished, known)
 
-    def _keys_after(self, start: SharedScoreRequest) -> Callable[..., str]:
+    def _keys_after(self, start: SharedScoreRequest) -> _KeyAfter:
         steps, known = start.counts
         if self._abridged and known == steps >= LONG_STEPS:
             scored = start.shared_steps

@@ -5,7 +5,7 @@ from functools import lru_cache
 from rollout.core.boxes import COMMAND
 from rollout.core.generation import Completion, Prefix
 from rollout.core.node import Node, Spans, StepEnds, steps_of
-from rollout.core.reasoning import FAMILIES, Own, any_tag, is_thinking, may_hold_tag
+from rollout.core.reasoning import AFTER_A_TAG, FAMILIES, Own, any_tag, is_thinking, may_hold_tag
 from rollout.core.rope import Rope
 from rollout.core.sample import Sample
 from rollout.core.steps import StepRule
@@ -13,9 +13,6 @@ from rollout.core.trace import SharedTrace, Trace
 
 SHARED_FROM = 2048
 """The children of a text with this many characters share it. A shorter one is cheaper to copy."""
-
-_AFTER_A_TAG = 8
-"""How many characters can decide whether a tag is used, or only talked about."""
 
 
 class Stem:
@@ -153,4 +150,4 @@ def stem_of(
 def _reach(own: Own, endings: tuple[str, ...]) -> int:
     """More than the length of any tag or ending, with what decides its meaning."""
     tags = ("".join(family) for family in (*own, *FAMILIES.values()))
-    return max(map(len, (*tags, *endings))) + _AFTER_A_TAG
+    return max(map(len, (*tags, *endings))) + AFTER_A_TAG

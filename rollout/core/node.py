@@ -80,6 +80,11 @@ class Node(Sample):
         return len(vars(self).get("steps", self.shared_steps))
 
     @property
+    def last_step(self) -> str | None:
+        steps = steps_of(self).added
+        return steps[-1] if steps else None
+
+    @property
     def last_step_score(self) -> float | None:
         scores = step_scores_of(self).added
         return scores[-1] if scores else None
@@ -199,8 +204,9 @@ def _added(node: Node, parent: Sample, parents: _Parents) -> Added:
 
 def _without(node: Node, added: Added) -> Sample:
     sample = Sample.__new__(Sample)
-    values = vars(sample)
-    values.update({name: value for name, value in vars(node).items() if name in _FIELDS})
+    values = sample.__dict__ = vars(node).copy()
+    for name in values.keys() - _FIELDS:
+        del values[name]
     for name, part in _parts(added):
         values[name] = getattr(node, name) if part is None else None
     if added.tokens is not None:

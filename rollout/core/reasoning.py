@@ -59,6 +59,10 @@ FAMILIES = {
 # gpt-oss, decoded without its special tokens: "analysisWe add them.assistantfinalIt is 7."
 _BARE_OPENING = re.compile(r"analysis(?=[A-Z0-9$\\]|.*assistantfinal)", re.DOTALL)
 _BARE_CLOSING = "assistantfinal"
+_BARRED = "<|"
+"""Most tags hold this, so one search rules them all out."""
+AFTER_A_TAG = 8
+"""How many characters can decide whether a tag is used, or only talked about."""
 
 Own = tuple[Tags, ...]
 
@@ -118,9 +122,16 @@ def _pattern(tags: tuple[str, ...]) -> re.Pattern[str]:
 
 def _spans(text: str, tags: Sequence[str]) -> list[tuple[int, int]]:
     """Where tags are used. Those with only white space between them count as one."""
-    present = tuple(tag for tag in tags if tag in text)  # Far quicker than one pattern for all.
+    if "|" not in text or _BARRED not in text:  # One character is the quickest to look for.
+        tags = [tag for tag in tags if _BARRED not in tag]
+    present = tuple(tag for tag in tags if tag in text)
+    if not present:
+        return []
+    # A pattern reads far more slowly than these do.
+    start = min(text.find(tag) for tag in present)
+    end = max(text.rfind(tag) + len(tag) for tag in present) + AFTER_A_TAG
     spans: list[tuple[int, int]] = []
-    for found in _pattern(present).finditer(text) if present else ():
+    for found in _pattern(present).finditer(text, start, end):
         if spans and not text[spans[-1][1] : found.start()].strip():
             spans[-1] = (spans[-1][0], found.end())
         else:

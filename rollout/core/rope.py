@@ -81,6 +81,8 @@ class Rope(Generic[S]):
 
     def beyond(self, start: "Rope[S]") -> S | None:
         """What follows `start`, or None if it does not begin so. Quick if it was made from it."""
+        if self.before is start:
+            return self.added
         pieces = [self.added[:0]]
         link: Rope[S] | None = self
         while link is not None and link.length > start.length:

@@ -108,6 +108,10 @@ class Sample:
         return len(self.steps)
 
     @property
+    def last_step(self) -> str | None:
+        return self.steps[-1] if self.steps else None
+
+    @property
     def last_step_score(self) -> float | None:
         return self.step_scores[-1] if self.step_scores else None
 

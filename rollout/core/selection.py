@@ -7,6 +7,7 @@ no weight to its answer. Ties go to the earliest position.
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import attrgetter
 
 from rollout.core.sample import Sample
 
@@ -48,16 +49,21 @@ def ranked(samples: Iterable[Sample]) -> list[Sample]:
 
 def keep_best(samples: Sequence[Sample], count: int) -> list[Sample]:
     """The top `count` different texts, best first. The others are marked as pruned."""
-    kept: dict[tuple[str, ...], Sample] = {}
+    kept: list[Sample] = []
+    by_end: dict[str | None, list[Sample]] = {}  # Deep in a search, all the steps are slow to read.
     for sample in ranked(samples):
-        sample.pruned = len(kept) >= count or sample.steps in kept
-        if not sample.pruned:
-            kept[sample.steps] = sample
-    return list(kept.values())
+        sample.pruned = True
+        if len(kept) < count:
+            alike = by_end.setdefault(sample.last_step, [])
+            if all(sample.steps != other.steps for other in alike):
+                sample.pruned = False
+                alike.append(sample)
+                kept.append(sample)
+    return kept
 
 
 def in_order(samples: Iterable[Sample]) -> list[Sample]:
-    return sorted(samples, key=lambda sample: sample.position)
+    return sorted(samples, key=attrgetter("position"))
 
 
 def pass_at_k(total: int, right: int, k: int) -> float:

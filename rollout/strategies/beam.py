@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 
 from rollout.base.checks import BadValue, within
@@ -67,11 +67,8 @@ async def search(
     beams, finished = [ctx.root], list[Sample]()
     for depth in range(1, cfg.depth + 1):
         total = cfg.n - len(finished)
-        counts = [len(range(place, total, len(beams))) for place in range(len(beams))]
-        families = await asyncio.gather(
-            *(expand(ctx, b, n, depth == cfg.depth) for b, n in zip(beams, counts, strict=True))
-        )
-        children = [child for family in families for child in family]
+        counts = {beam: len(range(place, total, len(beams))) for place, beam in enumerate(beams)}
+        children = await expand(ctx, counts, last=depth == cfg.depth)
         finished += [child for child in children if child.finished]
         growing = [child for child in children if not child.finished]
         if not growing:
@@ -82,11 +79,11 @@ async def search(
     return finished
 
 
-async def expand(ctx: Context, parent: Sample, branches: int | range, last: bool) -> list[Sample]:
+async def expand(ctx: Context, families: Mapping[Sample, int | range], last: bool) -> list[Sample]:
     """Scored children, one step longer; or, in the `last` round, whole solutions."""
-    children = await ctx.extend(parent, branches, steps=None if last else 1)
+    children = await ctx.extend_each(families, steps=None if last else 1)
     for child in children:
-        if last and child.step_count > parent.step_count + 1:
+        if last and child.step_count > ctx.parent(child).step_count + 1:
             child.notes += (DEPTH_LIMIT,)
     await ctx.score(children)
     return children

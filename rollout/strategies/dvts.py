@@ -20,7 +20,7 @@ async def dvts(ctx: Context, cfg: SubtreesConfig) -> list[Sample]:
     async def subtree(index: int) -> list[Sample]:
         node, branches = ctx.root, range(index * cfg.width, (index + 1) * cfg.width)
         for depth in range(1, cfg.depth + 1):
-            children = await expand(ctx, node, branches, last=depth == cfg.depth)
+            children = await expand(ctx, {node: branches}, last=depth == cfg.depth)
             node, branches = ranked(children)[0], range(cfg.width)
             for child in children:
                 child.pruned = child is not node and not (node.finished and child.finished)

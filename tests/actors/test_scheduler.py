@@ -135,8 +135,7 @@ def test_a_replica_that_fails_fast_is_replaced_and_fails_no_problem(tmp_path):
     class Sick(Breakable):
         async def _serve(self, ticket, request):
             self._running.pop(ticket)
-            self._results.append((ticket, Fault(Exception, "CUDA error")))
-            self._has_results.set()
+            self._replies.add(ticket, Fault(Exception, "CUDA error"))
 
     fleet = Fleet()
 
@@ -180,8 +179,8 @@ def test_two_chance_deaths_do_not_make_a_batch_run_one_at_a_time(tmp_path):
 
 def test_an_engine_that_dies_of_a_full_batch_gets_smaller_ones(tmp_path):
     class Overflowing(Breakable):
-        async def submit(self, requests, cancelled):
-            await super().submit(requests, cancelled)
+        async def submit(self, mail):
+            await super().submit(mail)
             if self.kind == "generator" and len(self._running) > 48:
                 self.state = "dead"
 

@@ -196,9 +196,9 @@ def test_a_lost_replica_keeps_no_finished_request_in_memory(tmp_path):
     sent, left = weakref.WeakValueDictionary(), []
 
     class Watched(Breakable):
-        async def submit(self, requests, cancelled):
-            sent.update({id(r): r for _, r in requests if isinstance(r, ContinuedRequest)})
-            await super().submit(requests, cancelled)
+        async def submit(self, mail):
+            sent.update({id(r): r for _, r in mail.requests if isinstance(r, ContinuedRequest)})
+            await super().submit(mail)
             self.seen.clear()
 
     def launch(spec):
@@ -242,8 +242,8 @@ def test_a_replica_that_is_told_while_it_loads_is_no_failed_start(tmp_path, undi
 
 def test_a_grader_that_leaves_with_its_node_is_not_logged(tmp_path, undisturbed, caplog):
     class Dismissed(Breakable):
-        async def submit(self, requests, cancelled):
-            if requests:
+        async def submit(self, mail):
+            if mail.requests:
                 raise ReplicaLeft("its node is being given up")
 
     fleet, graders = Fleet(), []

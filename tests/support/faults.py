@@ -51,13 +51,13 @@ class Breakable(LocalReplica):
             raise fault
         return await (fault or run)(request)
 
-    async def submit(self, requests, cancelled):
-        self.seen += [request for _, request in requests]
-        await super().submit(requests, cancelled)
+    async def submit(self, mail):
+        self.seen += [request for _, request in mail.requests]
+        await super().submit(mail)
         self.most_running = max(self.most_running, len(self._running))
-        if any(self._kills(request) for _, request in requests):
+        if any(self._kills(request) for _, request in mail.requests):
             self.state = "dead"
-        if requests:
+        if mail.requests:
             await self._reach()
 
     async def collect(self):

@@ -25,6 +25,7 @@ from rollout.runs.specs import Spec
 from rollout.store.folder import Folder
 from rollout_actors import replica, scheduler
 from rollout_actors.cluster import ray_private
+from rollout_actors.cluster.calls import Answerer, Caller
 from rollout_actors.cluster.connection import Cluster
 from rollout_actors.cluster.durability import check_output
 from rollout_actors.cluster.grader_nodes import GraderNodes
@@ -33,10 +34,10 @@ from rollout_actors.driver.driver import Progress, SchedulerLost
 from rollout_actors.local import LocalHost
 from rollout_actors.notices import Notices
 from rollout_actors.protocol import (
-    GC_ALLOCATIONS,
-    Batch,
+    GC_THRESHOLDS,
     Collected,
     Fault,
+    Mail,
     Ready,
     ReplicaLeft,
     ReplicaLost,
@@ -56,10 +57,11 @@ class Replica(replica.Replica):
     """Batches travel as plain pickles: Ray's own pickler calls back into Python for each object."""
 
     def __init__(self, spec: Spec) -> None:
-        gc.set_threshold(GC_ALLOCATIONS)
+        gc.set_threshold(*GC_THRESHOLDS)
         super().__init__(spec)
         self._notices = Notices()
         self._receiver = Receiver()
+        self._answerer = Answerer(self._submit_pickled, self._collect_pickled, self._replies.hurry)
         self._watching: asyncio.Task[None] | None = None
         for handler in (self._notices, logging.StreamHandler()):
             logging.getLogger("rollout").addHandler(handler)
@@ -71,10 +73,13 @@ class Replica(replica.Replica):
             self._watching = asyncio.create_task(self._leave_with(node))
         return node, ray_private.own_log_path()
 
-    async def submit_pickled(self, mail: bytes) -> None:
-        await self.submit(*self._receiver.loads(mail))
+    async def exchange(self, number: int, mail: bytes) -> bytes:
+        return await self._answerer.answer(number, mail)
 
-    async def collect_pickled(self) -> bytes:
+    async def _submit_pickled(self, mail: bytes) -> None:
+        await self.submit(self._receiver.loads(mail))
+
+    async def _collect_pickled(self) -> bytes:
         collected = await self.collect()
         return pickle.dumps(collected._replace(notices=self._notices.take()))
 
@@ -96,7 +101,7 @@ class Scheduler(LocalHost):
     """A process on the driver's node for the pools, and for the scheduler of each run."""
 
     def __init__(self, driver_node: str) -> None:
-        gc.set_threshold(GC_ALLOCATIONS)
+        gc.set_threshold(*GC_THRESHOLDS)
         super().__init__(partial(_launch, GraderNodes(driver_node)))
         self._runs: dict[str, scheduler.Scheduler] = {}
 
@@ -127,6 +132,7 @@ class RayReplica:
         self._actor = _REPLICA.options(num_gpus=gpus, scheduling_strategy=placement).remote(spec)
         self._whereabouts = self._actor.arrive.remote(nodes.driver_node)
         self._sender = Sender()
+        self._caller = Caller(self._actor.exchange.remote)
 
     async def start(self) -> Ready | Fault:
         ready: Ready | Fault = await self._reply(self._actor.start.remote())
@@ -138,12 +144,11 @@ class RayReplica:
     async def loading(self) -> int:
         return int(await self._reply(self._actor.loading.remote()))
 
-    async def submit(self, requests: Batch, cancelled: Sequence[int]) -> None:
-        mail = self._sender.dumps((requests, cancelled))
-        await self._reply(self._actor.submit_pickled.remote(mail))
+    async def submit(self, mail: Mail) -> None:
+        await self._caller.send(self._sender.dumps(mail))
 
     async def collect(self) -> Collected:
-        collected: Collected = pickle.loads(await self._reply(self._actor.collect_pickled.remote()))
+        collected: Collected = pickle.loads(await self._reply(self._caller.receive()))
         if collected.is_leaving:
             node, _ = await self._reply(self._whereabouts)
             self._nodes.avoid(node)

@@ -1,6 +1,7 @@
 """One replica as its pool sees it: start it, feed it, and notice when it dies or hangs."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ from rollout.core.pieces import Piece, continued
 from rollout.serving import Capacity, Request, Usage
 from rollout_actors.pool.lease import Lease
 from rollout_actors.pool.load import Fill, Holdings
-from rollout_actors.protocol import Collected, Fault, Handle, Ready, ReplicaLost
+from rollout_actors.protocol import Collected, Fault, Handle, Mail, Ready, ReplicaLost
 
 _LOADING_POLL_SECONDS = 2.0
 
@@ -51,6 +52,7 @@ class PendingRequest:
     replica: "ReplicaState | None" = None
     """The one that has it now."""
     key: str | None = None
+    cohort: object = None
     kept_tokens: int = 0
     """Those that earlier tries generated."""
     pieces: list[Piece] | None = None
@@ -130,7 +132,7 @@ class ReplicaState:
         """Those that no result has accounted for: of running and of cancelled requests."""
         self._written_off = 0.0
         """Those that were counted for leases that have ended, ahead of their requests' replies."""
-        self._outbox: list[tuple[int, Any]] = []
+        self._outbox: list[PendingRequest] = []
         self._cancelled: list[int] = []
         self._has_mail = asyncio.Event()
 
@@ -138,7 +140,7 @@ class ReplicaState:
         self.requests[pending.ticket] = pending
         pending.replica = self
         pending.sent = self._clock()
-        self._outbox.append((pending.ticket, pending.request))
+        self._outbox.append(pending)
         self._has_mail.set()
         self.holdings.add(pending.affinity, pending.prefix_tokens, pending.output_tokens)
         self._weigh()
@@ -227,9 +229,17 @@ class ReplicaState:
         while True:
             await self._has_mail.wait()
             self._has_mail.clear()
-            requests, self._outbox = self._outbox, []
-            cancelled, self._cancelled = self._cancelled, []
-            await self.handle.submit(requests, cancelled)
+            await self.handle.submit(self._take_mail())
+
+    def _take_mail(self) -> Mail:
+        outbox, self._outbox = self._outbox, []
+        cancelled, self._cancelled = self._cancelled, []
+        requests = [(pending.ticket, pending.request) for pending in outbox]
+        cohorts = defaultdict(list)
+        for pending in outbox:
+            if pending.cohort is not None:
+                cohorts[pending.cohort].append(pending.ticket)
+        return Mail(requests, cancelled, list(cohorts.values()), self.load >= 1)
 
     async def _receive(self, deliver: Callable[["ReplicaState", Collected], None]) -> None:
         seconds = self._config.stall_seconds
