@@ -3,6 +3,8 @@
 import os
 import sys
 
+from rollout.config.run import RunConfig
+from rollout.core.outcome import Stage
 from rollout.models.machine import has_cuda
 from rollout.runs.plan import ASSUMED_STEPS
 from rollout.runs.prepare import Prepared
@@ -13,17 +15,20 @@ MOST_REQUESTS = 256
 
 
 def needs_ray(prepared: Prepared) -> bool:
+    return work_needs_ray(prepared.config, prepared.stage, _requests(prepared))
+
+
+def work_needs_ray(config: RunConfig, stage: Stage, requests: int) -> bool:
     """Not if it only grades, or if it is small and one replica of each model will do, on no GPU.
 
     A cluster is always used, as it tells whether the output will last. `RAY_ADDRESS=local` asks
     for a private one.
     """
-    config, address = prepared.config, os.environ.get("RAY_ADDRESS")
-    specs = specs_of(config, prepared.stage)
+    specs = specs_of(config, stage)
     models = [spec.replicas for role, spec in specs.items() if role != "grader"]
     if not models:
         return names_a_cluster()
-    if address or _has_joined_ray() or _requests(prepared) > MOST_REQUESTS:
+    if os.environ.get("RAY_ADDRESS") or _has_joined_ray() or requests > MOST_REQUESTS:
         return True
     if any(model.gpus or model.min_replicas > 1 for model in models):
         return True

@@ -1,6 +1,6 @@
 """A sweep: one run for each of several settings, and then a policy fitted to them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from rollout.analysis.policy_fit import Fit
@@ -30,6 +30,14 @@ class SweepResult:
     """Problems that failed, summed over the runs."""
 
 
+def checked_runs(config: RunConfig, has_gpus: HasGpus = assume_gpus) -> Iterator[Prepared]:
+    """Each run as it stands. Go through all before `sweep`, so that none is refused midway."""
+    runs, folder = runs_of(config), output_folder(config)
+    if read_manifest(folder):
+        raise UsageError(f"output: {folder.url} holds a run; name a new folder for the sweep")
+    return (prepare(run, has_gpus=has_gpus) for run in runs)
+
+
 def sweep(
     config: RunConfig,
     execute: Callable[[Prepared], str | None],
@@ -41,9 +49,6 @@ def sweep(
     `announce` is called before each run that has work left.
     """
     runs, folder = runs_of(config), output_folder(config)
-    if read_manifest(folder):
-        raise UsageError(f"output: {folder.url} holds a run; name a new folder for the sweep")
-    plan_sweep(config, has_gpus)
     fitted, failed = runs_to_fit(config, runs), 0
     for number, run in enumerate(runs, 1):
         share = _budget_left(config.budget, [other for other in runs if other is not run])

@@ -12,7 +12,7 @@ from rollout.engines.simulated import SimulatedGenerator
 from rollout.errors import RequestError, RunStopped, UsageError
 from rollout.loading.load import load
 from rollout.problems import arithmetic
-from rollout.runs.sweep import plan_sweep, sweep
+from rollout.runs.sweep import checked_runs, plan_sweep, sweep
 from rollout.store.run import Run
 from rollout.strategies.policy import choice_of, describe, read_policy
 from rollout_jobs.cli import main
@@ -48,6 +48,7 @@ class CannotRevise(SimulatedGenerator):
 
 def run_sweep(output, *settings, executor=execute):
     config = load(read_settings([RECIPE, *SMALL, f"output={output}", *settings]))
+    list(checked_runs(config))
     result = sweep(config, executor)
     print_fit(result.fit, result.policy_file, as_json=True)
     return result.failed

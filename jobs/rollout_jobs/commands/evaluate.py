@@ -2,8 +2,8 @@
 
 import json
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from dataclasses import asdict
-from functools import partial
 from typing import TYPE_CHECKING
 
 from rollout_jobs.commands.options import add_json, add_settings
@@ -26,15 +26,20 @@ def add_options(parser: ArgumentParser) -> None:
 
 def main(options: Namespace) -> int:
     from rollout.config.settings import read_settings
+    from rollout.core.scoring import ScoreRequest, Scores
     from rollout.loading.load import load
     from rollout.runs.evaluate import evaluate, with_step_verifier
+    from rollout_jobs.commands.executing import has_gpus
+    from rollout_jobs.small_runs import work_needs_ray
     from rollout_jobs.terminal import TerminalRuntime
 
-    config = load(read_settings(options.settings))
-    with TerminalRuntime() as runtime:
-        score = partial(runtime.score, with_step_verifier(config, runtime.has_gpus))
-        evaluation = evaluate(options.path, score, options.threshold)
-    print_evaluation(evaluation, options.json)
+    config = with_step_verifier(load(read_settings(options.settings)), has_gpus)
+
+    def score(requests: Sequence[ScoreRequest]) -> list[Scores]:
+        with TerminalRuntime(local=not work_needs_ray(config, "score", len(requests))) as runtime:
+            return runtime.score(config, requests)
+
+    print_evaluation(evaluate(options.path, score, options.threshold), options.json)
     return 0
 
 

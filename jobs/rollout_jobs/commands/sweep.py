@@ -23,12 +23,15 @@ def add_options(parser: ArgumentParser) -> None:
 def main(options: Namespace) -> int:
     from rollout.config.settings import merge, read_settings
     from rollout.loading.load import load
-    from rollout.runs.sweep import sweep
+    from rollout.runs.sweep import checked_runs, sweep
+    from rollout_jobs.commands.executing import has_gpus
+    from rollout_jobs.small_runs import needs_ray
     from rollout_jobs.terminal import TerminalRuntime
 
     config = load(merge({"strategy": {"name": "compute_optimal"}}, read_settings(options.settings)))
-    with TerminalRuntime() as runtime:
-        result = sweep(config, runtime.execute, runtime.has_gpus, _announce)
+    needs = [needs_ray(run) for run in checked_runs(config, has_gpus)]
+    with TerminalRuntime(local=not any(needs)) as runtime:
+        result = sweep(config, runtime.execute, has_gpus, _announce)
     if result.fit:
         print_fit(result.fit, result.policy_file, options.json)
     else:
