@@ -178,4 +178,9 @@ def _regrouped(probe: list[Sample], samples: list[Sample]) -> list[Sample]:
     answered = [(s.answer_group, s.answer) for s in probe if s.answer_group is not None]
     groups: dict[int | None, int | None] = {group: -1 - group for group, _ in answered}
     groups |= {group: known[answer] for group, answer in answered if answer in known}
-    return [replace(sample, answer_group=groups.get(sample.answer_group)) for sample in probe]
+    return [_in_group(sample, groups.get(sample.answer_group)) for sample in probe]
+
+
+def _in_group(sample: Sample, group: int | None) -> Sample:
+    """Most keep their group, and a copy costs more than all the rest of a replay."""
+    return sample if group == sample.answer_group else replace(sample, answer_group=group)

@@ -219,7 +219,8 @@ def _added(column: pa.StructArray, read: Sequence[str]) -> Iterator[Added | None
 
 
 def _sample(row: dict[str, Any]) -> Sample:
-    values = {name: value for name, value in row.items() if name in _SAMPLE_COLUMNS}
+    # With our own names, which are interned: Python matches Arrow's to the fields letter by letter.
+    values = {name: row[name] for name in _SAMPLE_COLUMNS if name in row}
     for name in ("steps", "notes", "step_scores"):
         if values.get(name) is not None:
             values[name] = tuple(values[name])
