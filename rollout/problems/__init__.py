@@ -21,10 +21,14 @@ def read_problems(
     while iterating. A partition may be empty. `in_prompts` are the columns that prompts show.
     `seed` is None where no model will be asked; see `RowParser`.
     """
-    index, count = config.share()
     for problem in _first_problems(config, seed, in_prompts):
-        if hash63(problem.id) % count == index:
+        if in_partition(problem, config):
             yield problem
+
+
+def in_partition(problem: Problem, config: ProblemsConfig) -> bool:
+    index, count = config.share()
+    return hash63(problem.id) % count == index
 
 
 def _first_problems(

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from rollout.base.hashing import hash63
 from rollout.base.locations import absolute
 from rollout.config.run import RunConfig
 from rollout.config.settings import merge
@@ -16,7 +15,9 @@ from rollout.core.outcome import Task
 from rollout.errors import UsageError
 from rollout.grading.graders import check_grader
 from rollout.loading.load import load
+from rollout.problems import in_partition
 from rollout.runs.prepare import Prepared, output_folder, prepare_tasks
+from rollout.runs.resolve import check_judge
 from rollout.store.imported import Columns, Declared, SampleFile, Survey
 from rollout.store.manifest import Manifest, as_begun, read_manifest
 
@@ -59,9 +60,8 @@ def prepare_import(
             f"output: {folder.url} holds other samples than {path} gives, so the file was changed, "
             "is read with other options or is another one; name a new output"
         )
-    index, count = config.problems.share()
     records = itertools.islice(file.records(survey, config.verifier), config.problems.limit)
-    tasks = (Task(p, stored=samples) for p, samples in records if hash63(p.id) % count == index)
+    tasks = (Task(p, stored=samples) for p, samples in records if in_partition(p, config.problems))
     return prepare_tasks(config, "grade", folder, manifest, tasks)
 
 
@@ -72,6 +72,7 @@ def _config(settings: Mapping[str, Any]) -> RunConfig:
             raise UsageError(f"{other[0]}: `rollout import` takes only {', '.join(_KEYS)}")
     config = load(settings)
     check_grader(config.grader)
+    check_judge(config)
     if config.strategy.name == "beam":
         return load(merge(settings, {"strategy.width": 1}))  # Any count is a multiple of this.
     if config.strategy.name not in ("best_of_n", "adaptive"):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rollout.base.hashing import hash63
+from rollout.config.fingerprint import fingerprint
 from rollout.config.run import GENERATOR_ROLES, RunConfig
 from rollout.config.settings import merge, read_overrides, read_settings
 from rollout.core.outcome import Stage, Task
@@ -12,12 +12,12 @@ from rollout.core.problem import Problem
 from rollout.errors import StorageError, UsageError
 from rollout.grading.golds import end_checks
 from rollout.loading.load import load
-from rollout.problems import ARITHMETIC
+from rollout.problems import ARITHMETIC, in_partition
 from rollout.problems.fields import PromptColumns
 from rollout.prompts import prompt_columns
 from rollout.runs.default_grader import lacks_golds, refusing_golds, without_golds
 from rollout.runs.gold_check import GoldCheck
-from rollout.runs.resolve import HasGpus, assume_gpus, check_judge, resolve
+from rollout.runs.resolve import HasGpus, assume_gpus, resolve, with_prompts_resolved
 from rollout.runs.resume import check_reads_as_begun, resumed_config, source_of_copy, start_writer
 from rollout.runs.user_code import check_unedited, edited, pin_code
 from rollout.store.attempts import PartialSource
@@ -93,12 +93,11 @@ def prepare(
     if not stored:
         has_no_golds, given = lacks_golds(given)
         if has_no_golds:
-            changed = without_golds(replace(config, prompts=asked.prompts))
-            config = resolve(changed, pins, has_gpus)
+            config = with_prompts_resolved(without_golds(replace(config, prompts=asked.prompts)))
+            config.strategy.check(fingerprint(config))
     if config.grader.name == "none" and "grader.name" not in config.chosen:
         given = refusing_golds(given)
-    index, count = config.problems.share()
-    share = (problem for problem in given if hash63(problem.id) % count == index)
+    share = (problem for problem in given if in_partition(problem, asked.problems))
     problems = copy.recording(filter(keep, share))
     if columns:
         problems = map(PromptColumns(columns, config.problems).added_to, problems)
@@ -132,7 +131,6 @@ def output_folder(config: RunConfig) -> Folder:
 def prepare_tasks(
     config: RunConfig, stage: Stage, folder: Folder, manifest: Manifest, tasks: Iterable[Task]
 ) -> Prepared:
-    check_judge(config)
     golds = GoldCheck(config)
     try:
         check_resumable(folder, manifest)

@@ -16,6 +16,7 @@ from rollout.runs.prepare import Prepared, output_folder, prepare_tasks
 from rollout.runs.resolve import (
     HasGpus,
     assume_gpus,
+    check_judge,
     check_selection,
     pinned,
     placed,
@@ -64,10 +65,11 @@ def prepare_revisit(
         verifier = resolve_verifier(verifier)
         check_stored_steps(source, verifier)
         config = replace(config, verifier=verifier)
+        if old.judge and "grader" in settings:
+            raise UsageError("grader: scoring keeps a judge's verdicts; use `rollout grade RUN`")
+    check_judge(config)
     if stage == "grade":
         config = with_judge_resolved(config, stored.config if stored else {}, has_gpus)
-    elif old.judge and "grader" in settings:
-        raise UsageError("grader: scoring keeps a judge's verdicts; use `rollout grade RUN`")
     check_grader(config.grader)
     check_selection(config)
 

@@ -40,7 +40,6 @@ def resolve(
     config = replace(config, strategy=config.strategy.resolve())
     needs, name = config.strategy.needs(), config.strategy.name
     check_selection(config)
-    check_grader(config.grader)
     if needs.verifier and not config.verifier:
         raise UsageError(f"strategy {name} needs a verifier; set verifier.model")
     if config.completer and not needs.rollouts:
@@ -57,10 +56,7 @@ def resolve(
         _refuse_greedy("generator", config.generator)
     if needs.rollouts > 1:
         _refuse_greedy(completer_role, config.completer or config.generator)
-    if needs.gold and config.grader.name == "none":
-        raise UsageError(f"strategy {name} grades its samples, which grader.name=none cannot do")
-    names = ("system", "solve", *needs.prompts)
-    prompts = read_templates(names, config.prompts, default_prompt(config.grader))
+    config = with_prompts_resolved(config)
 
     has_gpus = functools.cache(has_gpus)  # Asking may connect to a cluster, and every role asks.
     generators: dict[str, Any] = {
@@ -80,7 +76,7 @@ def resolve(
                 f"strategy {name} continues unfinished text, which this {role} cannot do; if its "
                 f"endpoint is vLLM's server, set {role}.server=vllm"
             )
-    config = replace(config, **generators, verifier=verifier, prompts=prompts)
+    config = replace(config, **generators, verifier=verifier)
     config = with_judge_resolved(config, stored, has_gpus)
     if is_new:
         config = replace(config, steps=settled_steps(config))
@@ -88,10 +84,21 @@ def resolve(
     return config
 
 
+def with_prompts_resolved(config: RunConfig) -> RunConfig:
+    """The part of `resolve` that depends on the grader. It looks up no model."""
+    needs, name = config.strategy.needs(), config.strategy.name
+    check_grader(config.grader)
+    check_judge(config)
+    if needs.gold and config.grader.name == "none":
+        raise UsageError(f"strategy {name} grades its samples, which grader.name=none cannot do")
+    names = ("system", "solve", *needs.prompts)
+    prompts = read_templates(names, config.prompts, default_prompt(config.grader))
+    return replace(config, prompts=prompts)
+
+
 def with_judge_resolved(
     config: RunConfig, stored: Mapping[str, Any], has_gpus: HasGpus
 ) -> RunConfig:
-    check_judge(config)
     if config.judge is None:
         return config
     before = stored.get("judge")

@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from rollout.base.hashing import hash63
 from rollout.base.locations import absolute, is_local, may_be_folder
 from rollout.config.problems import ProblemsConfig
 from rollout.core.messages import Message
@@ -17,7 +16,7 @@ from rollout.core.problem import Problem, Solution
 from rollout.core.reasoning import join_reasoning, split_reasoning
 from rollout.core.sample import Sample
 from rollout.core.steps import StepRule
-from rollout.problems import read_problems
+from rollout.problems import in_partition, read_problems
 from rollout.store.attempts import PartialSource
 from rollout.store.folder import Folder
 from rollout.store.manifest import read_manifest
@@ -45,9 +44,8 @@ def named_run_path(arguments: Sequence[str]) -> str | None:
 
 
 def records_of(run: Run, config: ProblemsConfig) -> Iterator[Record]:
-    index, count = config.share()
     records = itertools.islice(run.records(), config.limit)
-    return (record for record in records if hash63(record.problem.id) % count == index)
+    return (record for record in records if in_partition(record.problem, config))
 
 
 def with_chat(run: Run, record: Record) -> Problem:
@@ -100,10 +98,9 @@ def input_problems(
     Those of a run bring their solutions and, unless the new run has its `own_prompt`, their prompt.
     """
     if config.path and is_copy(config.path):
-        index, count = config.share()
         copy = read_copy(config.path)
         first = itertools.islice(copy, config.limit)
-        yield from (problem for problem in first if hash63(problem.id) % count == index)
+        yield from (problem for problem in first if in_partition(problem, config))
         deque(copy, maxlen=0)  # Its checksum is at its end.
         return
     if not config.path or not is_run(config.path):

@@ -1,7 +1,9 @@
+from unittest.mock import Mock
+
 import pytest
 
 from rollout.errors import UsageError
-from rollout.runs import default_grader
+from rollout.runs import default_grader, resolve
 from tests.support.local import SIMULATED, prepared, rows, simulate
 from tests.support.reports import write_rows
 from tests.support.scripted import boxed, cut_off, solve
@@ -51,6 +53,13 @@ def test_one_gold_in_any_partition_keeps_maths(tmp_path, partition):
     path = given(tmp_path, POEM, {"prompt": "1 + 1?", "gold": "2"})
     job = prepared(tmp_path / "run", *SIMULATED, path, f"problems.partition={partition}")
     assert job.config.grader.name == "math"
+
+
+def test_the_model_is_looked_up_once(tmp_path, monkeypatch):
+    looking_up = Mock(wraps=resolve.resolve_generator)
+    monkeypatch.setattr(resolve, "resolve_generator", looking_up)
+    job = prepared(tmp_path / "run", *SIMULATED, given(tmp_path, POEM))
+    assert (job.config.grader.name, looking_up.call_count) == ("none", 1)
 
 
 def test_a_late_gold_is_not_ignored(tmp_path, monkeypatch):
