@@ -25,6 +25,8 @@ from rollout.grading.values import (
 )
 
 SUM = re.compile(r"(?<=.)[-+]")
+CASES = r"\begin{cases}"
+"""A piecewise formula or a system, which is not read, and so may say anything."""
 UNORDERED_LIST = re.compile(r"\\pm|\\mp|\bor\b")
 
 
@@ -41,7 +43,7 @@ def compare(
         return None if _may_be_out_of_order(gold, answer, problem, surely) else True
     if _implied(gold, answer, problem, surely):
         return True
-    if equal(gold, answer, possibly):
+    if equal(gold, answer, possibly) or CASES in gold.text or CASES in answer.text:
         return None
     gold, answer = _core(gold, answer, problem), _core(answer, gold, problem)
     if equal(gold, answer, possibly) or _rounds_to(gold, answer, possibly):

@@ -14,7 +14,7 @@ from rollout.errors import UsageError
 from rollout.grading.contract import Grader
 from rollout.prompts import AS_WRITTEN, MATHS, fill
 
-GRADER_VERSION = 2
+GRADER_VERSION = 3
 """Raised whenever some output would get another answer, group or verdict than before."""
 
 GRADERS = {

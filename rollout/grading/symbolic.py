@@ -4,7 +4,6 @@ Sets, and relations that are no multiple of each other, go to math-verify.
 """
 
 import logging
-import random
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -13,12 +12,14 @@ from typing import Any
 
 import sympy
 from math_verify import verify
-from sympy.core.function import AppliedUndef
 from sympy.core.relational import Relational
 
+from rollout.grading.branches import branches
 from rollout.grading.comparison import compare
 from rollout.grading.equivalence import equal
+from rollout.grading.far_points import differ_far_out
 from rollout.grading.parsing import differentiated_by, parse
+from rollout.grading.points import INTEGERS, Point, equal_at, is_real, value_at
 from rollout.grading.question import positive_variables
 from rollout.grading.reading import read_value
 from rollout.grading.units import OPERATIVE
@@ -26,16 +27,14 @@ from rollout.grading.values import formulas
 
 TOLERANCE = 1e-6
 """How far, relatively, a decimal may be from an irrational number."""
-RANGES = {"small": (0.1, 0.9), "medium": (1.1, 2), "large": (3, 12), "huge": (100, 3000)}
-RANGES |= {"negative": (-3, -0.1), "mixed": (-3, 3)}
 POINTS = {"small": 2, "medium": 2, "large": 2, "huge": 4, "negative": 2, "mixed": 6, "integer": 6}
+NEAR = ("small", "medium", "large", "negative", "mixed")
 STEPS = (sympy.floor, sympy.ceiling)
-INTEGERS = range(2, 32)
-"""A function with steps is tried at all of these."""
 CONSTANT = re.compile(r"[cCkK](?:_\w+)?")
 MAX_CONSTANTS = 4
+OF_INTEGRATION = re.compile(r"[cCK](?:_\w+)?")
+"""Beside `x` or `t` alone, such a constant may absorb anything. The `k` of `2k pi` may not."""
 
-Point = tuple[str, int]
 Positive = frozenset[str] | None
 """The variables that the problem calls positive, as `positive_variables` gives them."""
 
@@ -124,6 +123,14 @@ def _same_but_for_constants(one: Any, other: Any) -> bool:
         return False
     if not any(all(CONSTANT.fullmatch(str(s)) for s in side) for side in (ours, theirs)):
         return False
+    is_solution = len(shared) == 1 and str(*shared) in ("x", "t")
+    absorbs = any(all(OF_INTEGRATION.fullmatch(str(s)) for s in side) for side in (ours, theirs))
+    if (
+        is_solution
+        and absorbs
+        and (_can_match(one, other, *shared) or _can_match(other, one, *shared))
+    ):
+        return True
     for order in permutations(ours):
         renamed = other.xreplace(dict(zip(theirs, order, strict=True)))
         if _objects(one, renamed) is not False:
@@ -132,6 +139,24 @@ def _same_but_for_constants(one: Any, other: Any) -> bool:
             slopes = [_objects(one.diff(symbol), renamed.diff(symbol)) for symbol in shared]
             return bool(slopes) and False not in slopes
     return False
+
+
+def _can_match(family: Any, other: Any, variable: Any) -> bool:
+    """Whether some constants make it a typical member of the other, as `e^(x+C)` is of `Ce^x`."""
+    if not (isinstance(family, sympy.Expr) and isinstance(other, sympy.Expr)) or family.is_Matrix:
+        return False
+    constants = sorted(family.free_symbols - {variable}, key=str)
+    typical = {s: value_at(s, Point("medium"), 50) for s in other.free_symbols - {variable}}
+    places = [value_at(variable, Point("small", n), 50) for n in range(len(constants) + 2)]
+    gaps = [(family - other.subs(typical)).subs(variable, place) for place in places]
+    equations = [gap.as_numer_denom()[0] for gap in gaps[2:]]
+    try:
+        # From a complex start, the search can reach a constant of either sign, or its logarithm.
+        found = sympy.nsolve(equations, constants, [1 + 0.5j] * len(constants), prec=40)
+    except (ValueError, TypeError, ArithmeticError):
+        return False
+    fitted = dict(zip(constants, found, strict=True))
+    return all(abs(gap.subs(fitted).evalf(40)) < 1e-25 for gap in gaps[:2])
 
 
 def _verified(one: Any, other: Any) -> bool:
@@ -150,7 +175,7 @@ def _rounding(latex: str) -> float:
 def _numbers(one: Any, other: Any, rounding: float) -> bool | None:
     if one.is_infinite or other.is_infinite:
         return False
-    same = _equal_at(one, other, ("medium", 0))
+    same = equal_at(one, other, Point("medium"))
     if same is False and rounding:
         size = min(abs(one.evalf(30)), abs(other.evalf(30)))
         return bool(abs((one - other).evalf(30)) < min(rounding, TOLERANCE * size))
@@ -158,7 +183,7 @@ def _numbers(one: Any, other: Any, rounding: float) -> bool | None:
 
 
 def _functions(one: Any, other: Any, positive: Positive) -> bool | None:
-    """True if they agree wherever both are real. None if they do on some ranges and not others."""
+    """True if they agree wherever both are real. None if they may do so on some ranges only."""
     has_steps = one.has(*STEPS) or other.has(*STEPS)
     has_bars = one.has(sympy.Abs) or other.has(sympy.Abs)
     points = POINTS | ({"integer": len(INTEGERS)} if has_steps else {})
@@ -168,6 +193,7 @@ def _functions(one: Any, other: Any, positive: Positive) -> bool | None:
     # Every range gives |x| for an x that must be positive.
     fixed = [s for s in one.free_symbols | other.free_symbols if str(s) in (positive or ())]
     differ_in_bars = one.has(sympy.Abs) != other.has(sympy.Abs) and not one.has(sympy.log)
+    pieces = branches(one, other, positive=fixed)
     one, other = (side.xreplace({s: sympy.Abs(s) for s in fixed}) for side in (one, other))
     # ln(x^2) is 2 ln(x) wherever both are defined, but bars or an `i` are there for the rest.
     everywhere = has_bars or one.has(sympy.I) or other.has(sympy.I)
@@ -175,8 +201,9 @@ def _functions(one: Any, other: Any, positive: Positive) -> bool | None:
     results = set(agree.values())
     if False not in results:
         if True in results:
-            return True
-        return _equal_at(one, other, ("medium", 0)) and None
+            holds_beyond = not differ_far_out(one, other, everywhere) and all(map(_alike, pieces))
+            return True if holds_beyond else None
+        return equal_at(one, other, Point("medium")) and None
     if has_steps:
         return None if agree["integer"] else False
     if differ_in_bars and positive is None:
@@ -187,55 +214,21 @@ def _functions(one: Any, other: Any, positive: Positive) -> bool | None:
 def _agree(one: Any, other: Any, name: str, count: int, everywhere: bool) -> bool | None:
     """Whether they are equal throughout a range. None if no point of it tells."""
     result = None
-    for point in ((name, index) for index in range(count)):
-        same = _equal_at(one, other, point)
+    for point in (Point(name, number) for number in range(count)):
+        same = equal_at(one, other, point)
         if same:
             result = True
-        if same is False and (everywhere or (_is_real(one, point) and _is_real(other, point))):
+        if same is False and (everywhere or (is_real(one, point) and is_real(other, point))):
             return False
     return result
 
 
-def _is_real(formula: Any, point: Point) -> bool:
-    """Two roots of negative numbers have a real product, but are outside the formula's domain."""
-    if not _value(formula, point, 200).is_real:
-        return False
-    parts = formula.atoms(sympy.Pow, sympy.log) if point[0] in ("negative", "mixed") else ()
-    return all(_value(part, point, 200).is_real is not False for part in parts)
-
-
-def _equal_at(one: Any, other: Any, point: Point) -> bool | None:
-    """None where either has no value. A value is cached, which keeps grouping cheap."""
-    a, b = _value(one, point, 200), _value(other, point, 200)
-    gap, size = abs(a - b), abs(a) + abs(b)
-    if not (size.is_Number and size.is_finite):
-        return None
-    if gap > size / 1000 and gap > 1e-50:
-        return False
-    # A true difference, however small, stays put as precision grows. Rounding noise does not.
-    coarse, fine = (abs(_value(one - other, point, digits)) for digits in (100, 200))
-    return not abs(coarse - fine) < fine / 10**6
-
-
-@lru_cache(maxsize=16_384)
-def _value(expression: Any, point: Point, digits: int) -> Any:
-    values = {one: _coordinate(str(one), point, digits) for one in expression.free_symbols}
-    expression = expression.replace(lambda part: isinstance(part, AppliedUndef), _some_function)
-    return expression.subs(values).evalf(digits, maxn=3 * digits)
-
-
-def _coordinate(symbol: str, point: Point, digits: int) -> Any:
-    """The same in every process. Unless it is an integer, it is special for no formula."""
-    name, index = point
-    if name == "integer":
-        return sympy.Integer(random.Random(symbol).sample(INTEGERS, len(INTEGERS))[index])
-    return sympy.Float(random.Random(f"{symbol} {point}").uniform(*RANGES[name]), digits)
-
-
-def _some_function(call: Any) -> Any:
-    """Stands in for an unknown `f`. It has no symmetry and obeys no simple identity."""
-    mixed = sum(argument / (place + 2) for place, argument in enumerate(call.args))
-    return sympy.exp(sympy.sin(mixed + 1)) + mixed
+def _alike(branch: tuple[Any, ...]) -> bool:
+    one, other = branch
+    if one == other:
+        return True
+    results = {_agree(one, other, name, 1, everywhere=False) for name in NEAR}
+    return True in results and False not in results and not differ_far_out(one, other)
 
 
 def _relations(one: Any, other: Any) -> bool | None:
@@ -245,11 +238,21 @@ def _relations(one: Any, other: Any) -> bool | None:
     if one.rel_op != other.rel_op or one.free_symbols != other.free_symbols:
         return False
     ratio = ((one.lhs - one.rhs) / (other.lhs - other.rhs)).doit()
-    here, *there = (_value(ratio, (name, 0), 50) for name in RANGES if name != "huge")
-    if here.is_number and here.is_finite and all(abs(here - x) < abs(here) / 10**30 for x in there):
+    here = value_at(ratio, Point("small"), 50)
+    if here.is_number and here.is_finite and _is_always(ratio, here):
+        elsewhere = ratio.xreplace({s: sympy.Symbol(f"other {s}") for s in ratio.free_symbols})
+        if differ_far_out(ratio, elsewhere):
+            return None
+        if not all(_is_always(piece, here) for (piece,) in branches(ratio)):
+            return None
         return one.rel_op in ("==", "!=") or bool(here > 0)
     # To math-verify, any two equations without a real solution are the same.
     return (one.rel_op != "==" or bool(sympy.solve(one))) and _verified(one, other)
+
+
+def _is_always(formula: Any, value: Any) -> bool:
+    values = (value_at(formula, Point(name), 50) for name in NEAR)
+    return all(abs(each - value) < abs(value) / 10**30 for each in values)
 
 
 logging.getLogger("math_verify").setLevel(logging.ERROR)
