@@ -3,9 +3,12 @@
 import ast
 import base64
 import builtins
+import io
 import json
 import pickletools
 import re
+import textwrap
+import tokenize
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -31,6 +34,14 @@ _OTHER_JUDGING = {
 _CHECKING_CALL = re.compile(r"assert\w*|fail\w*|raises|exit")
 _PACKED = re.compile(r"eJ[A-Za-z0-9+/=]+")
 _MAX_UNPACKED_BYTES = 256 << 20
+_ODD_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
+_INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
+_OPENS_AS_CODE = re.compile(
+    r"""(?x) (?:\s*\#.*\n)* \s*                             # Comments, and then
+    (?: (?:async\ )?def\ \w+\( | class\ \w+[(:] | @\w       # def add(
+      | (?:from\ [\w.]+\ )?import\ )                        # from typing import
+    """
+)
 
 
 @dataclass(frozen=True)
@@ -89,6 +100,40 @@ def with_call_shown(text: str, tests: Asserts | Cases) -> str:
     return f"{text}\n\nThe tests call {', '.join(f'`{name}`' for name in sorted(names))}."
 
 
+def with_plain_spaces(text: str) -> str:
+    """Undoes the no-break and zero-width spaces that web pages and editors put into code."""
+    return text if text.isascii() else _INVISIBLE.sub("", _ODD_SPACE.sub(" ", text))
+
+
+def _valid(code: str, what: str) -> str | None:
+    """The code as it is, or else with plain spaces. None if neither is valid Python."""
+    if parsed(code):
+        return code
+    plain = with_plain_spaces(code)
+    if not parsed(plain):
+        return None
+    for token in tokenize.generate_tokens(io.StringIO(plain).readline):
+        text = token.string.strip()
+        is_remark = text.startswith("#") or token.line.strip().startswith(('"""', "'''"))
+        if text not in code and not is_remark:
+            raise UsageError(
+                f"there are no-break or invisible spaces in its {what}, and the one on line "
+                f"{token.start[0]} may be part of a string; replace them with plain spaces"
+            )
+    return plain
+
+
+def _syntax_error(code: str) -> str:
+    """Why code is not valid, even with plain spaces."""
+    try:
+        compile(with_plain_spaces(code), "source", "exec", dont_inherit=True)
+    except SyntaxError as error:
+        return f"line {error.lineno}: {error.msg}"
+    except (ValueError, RecursionError, MemoryError):
+        pass
+    return "it cannot be compiled"
+
+
 def _cell(row: Row, name: str) -> Any:
     return next((row.get(column) for column in row.spellings(name)), None)
 
@@ -108,8 +153,11 @@ def _asserts(row: Row) -> Asserts | None:
     source = "\n".join([*setup, *tests]).replace("\r\n", "\n")
     tree = parsed(source)
     if tree is None:
-        raise UsageError("its tests are not valid Python")
-    entry_point = "".join(_texts(_cell(row, "entry_point"))).strip()
+        source = _valid(source, "tests") or source
+        tree, listed = parsed(source), list(map(with_plain_spaces, listed))
+    if tree is None:
+        raise UsageError(f"its tests are not valid Python ({_syntax_error(source)})")
+    entry_point = with_plain_spaces("".join(_texts(_cell(row, "entry_point")))).strip()
     if entry_point and parsed(entry_point) is None:
         raise UsageError(f'its entry_point "{entry_point[:60]}" is not a name')
     source = _runnable(source, tree, entry_point)
@@ -118,7 +166,7 @@ def _asserts(row: Row) -> Asserts | None:
     else:
         first_test = parsed(listed[0]) if listed else None
         names = _called(first_test or tree, tree)
-    prelude = _prelude(_cell(row, "prompt")) if entry_point else ""
+    prelude = _prelude(_cell(row, "prompt"), names) if entry_point else ""
     return Asserts(source, names, prelude, listed[0].strip() if listed else "")
 
 
@@ -185,15 +233,23 @@ def _called(test: ast.Module, all_tests: ast.Module) -> frozenset[str]:
     return frozenset(call.id for call in calls if isinstance(call, ast.Name)) - own
 
 
-def _prelude(prompt: Any) -> str:
-    """A signature needs no body if it has a docstring. Otherwise it is given an empty one."""
+def _prelude(prompt: Any, names: frozenset[str]) -> str:
+    """A signature needs no body if it has a docstring. Otherwise it is given an empty one.
+
+    To take broken code for prose would fail each program that uses its imports or its helpers.
+    """
     if not isinstance(prompt, str):
         return ""
-    prompt = prompt.lstrip(" ")
-    for code in (prompt, f"{prompt.rstrip()}\n    pass\n"):
-        tree = parsed(code)
-        if tree and any(map(bound_names, tree.body)):
-            return code
+    for text in dict.fromkeys((prompt.lstrip(), textwrap.dedent(prompt))):
+        for code in (text, f"{text.rstrip()}\n    pass\n"):
+            valid = _valid(code, "prompt") or ""
+            tree = parsed(valid)
+            if tree and any(map(bound_names, tree.body)):
+                return valid
+    plain = with_plain_spaces(prompt)
+    if _OPENS_AS_CODE.match(plain) and any(f"def {name}(" in plain for name in names):
+        cause = _syntax_error(f"{prompt.strip()}\n    pass\n")
+        raise UsageError(f"its prompt starts as Python, and is not valid ({cause})")
     return ""
 
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from rollout.errors import UsageError
 from rollout.problems import read_problems
 from rollout.problems.code_tests import read_tests
 from rollout.problems.row import Row
@@ -106,3 +107,58 @@ def test_a_column_named_test_that_checks_nothing_changes_no_prompt(load):
 def test_a_stray_space_does_not_lose_the_problems_own_code():
     row = {"prompt": f" {SIGNATURE}", "test": "assert add(1, 2) == 3", "entry_point": "add"}
     assert read_tests(Row(row, "")).prelude == SIGNATURE
+
+
+WITH_HELPER = {
+    "prompt": f"from math import *\n# A floor\ndef low(x):\n    return floor(x)\n\n{SIGNATURE}",
+    "test": "def check(candidate):\n    assert candidate(1, 2) == 3\n",
+    "entry_point": "add",
+}
+SAVED = {
+    "every space": lambda text: text.replace(" ", "\u00a0"),
+    "indents": lambda text: text.replace("    ", "\u00a0 \u00a0 "),
+    "narrow": lambda text: text.replace(" ", "\u202f"),
+    "ideographic": lambda text: text.replace(" ", "\u3000"),
+    "byte order mark": lambda text: f"\ufeff{text}",
+    "zero width": lambda text: text.replace("\n", "\u200b\n"),
+}
+
+
+@pytest.mark.parametrize("saved", SAVED.values(), ids=SAVED)
+@pytest.mark.parametrize("column", WITH_HELPER)
+def test_odd_spaces_change_no_code(column, saved):
+    tests = read_tests(Row(WITH_HELPER | {column: saved(WITH_HELPER[column])}, ""))
+    assert tests == read_tests(Row(WITH_HELPER, ""))
+    assert tests.prelude == WITH_HELPER["prompt"]
+
+
+def test_odd_spaces_change_no_listed_test():
+    saved = [test.replace(" ", "\u00a0") for test in MBPP["test_list"]]
+    assert read_tests(Row(MBPP | {"test_list": saved}, "")) == read_tests(Row(MBPP, ""))
+
+
+def test_a_no_break_space_in_a_string_of_valid_code_is_kept():
+    row = {"prompt": f"GAP = '\u00a0'\n{SIGNATURE}", "test": "assert add('\u00a0', '')"}
+    tests = read_tests(Row(WITH_HELPER | row, ""))
+    assert (tests.prelude, tests.source) == (row["prompt"], row["test"])
+
+
+@pytest.mark.parametrize(
+    ("column", "text", "cause"),
+    [
+        ("prompt", f"GAP\u00a0= 'a\u00a0b'\n{SIGNATURE}", "no-break .* prompt, .* line 1"),
+        ("test", "assert\u00a0add('a\u00a0b', '')", "no-break .* tests, .* line 1"),
+        ("prompt", SIGNATURE.replace('"', "\u201c"), "line 2: invalid character"),
+        ("prompt", SIGNATURE.replace("    ", ""), "line 2: expected an indented block"),
+        ("prompt", SIGNATURE.replace("\n", "\\n"), "line 1: .* line continuation"),
+        ("test", "assert add(1, 2) == \u22123", "line 1: invalid character"),
+    ],
+)
+def test_code_that_cannot_be_mended_is_refused_with_its_cause(column, text, cause):
+    with pytest.raises(UsageError, match=cause):
+        read_tests(Row(WITH_HELPER | {column: text}, ""))
+
+
+@pytest.mark.parametrize("prompt", [ASKED, f"Complete this:\n{SIGNATURE}", "import and add them"])
+def test_a_prompt_in_prose_is_no_code(prompt):
+    assert read_tests(Row(WITH_HELPER | {"prompt": prompt}, "")).prelude == ""

@@ -7,6 +7,7 @@ from collections.abc import Collection
 
 from rollout.base.python_source import DEFINITIONS, bound_names, parsed, read_names, undefined_names
 from rollout.grading.code.blocks import ACTS, Block, find_blocks, is_code
+from rollout.problems.code_tests import with_plain_spaces
 
 _READS_INPUT = re.compile(r"\binput\b|\bstdin\b|\bopen\(0|\bread\(0|\bfileinput\b")
 _DEFINES = re.compile(r"^(def|class) \w", re.MULTILINE)
@@ -20,7 +21,9 @@ _MOST_PROGRAMS = 8
 
 def asked_names(problem: str) -> set[str]:
     """The functions that a problem's text shows a signature or a test of."""
-    shown = " ".join(part for match in _ASKED_FOR.findall(problem) for part in match)
+    shown = " ".join(
+        part for match in _ASKED_FOR.findall(with_plain_spaces(problem)) for part in match
+    )
     return set(re.findall(r"[^\W\d]\w*", shown))
 
 

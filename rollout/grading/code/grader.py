@@ -17,11 +17,11 @@ from rollout.errors import RequestError, UsageError
 from rollout.grading.code.extraction import asked_names, find_programs
 from rollout.grading.code.inside.job import Job, Limits
 from rollout.grading.code.inside.kernel import MACHINES
-from rollout.grading.code.judging import judge
+from rollout.grading.code.judging import Run, judge
 from rollout.grading.code.pool import SandboxPool
 from rollout.grading.code.sandbox import Ran, Sandbox, SandboxFault
 from rollout.grading.contract import Attempt, Found, Grade, Grader, checked_grade
-from rollout.problems.code_tests import Asserts, Cases, read_tests
+from rollout.problems.code_tests import Asserts, Cases, read_tests, with_plain_spaces
 from rollout.problems.row import Row
 
 _MOST_SANDBOXES = 4
@@ -123,15 +123,27 @@ class Code(Grader):
             return sandbox.run(job)
 
         tests = _tests(attempt.row)
-        # The tests say which function is wanted more surely than the problem's text does.
-        programs = find_programs(attempt.text, attempt.finished, tests.names)
-        if not programs:
-            return Grade("unanswered", feedback="The reply holds no Python code.")
-        likeliest, *others = programs
-        grade = judge(likeliest, tests, run)
-        if grade.verdict is False and any(judge(other, tests, run).verdict for other in others):
-            return Grade(None, feedback="The reply holds a program that passes and one that fails.")
+        grade = _judge_reply(attempt.text, attempt.finished, tests, run)
+        plain = with_plain_spaces(attempt.text)
+        if grade.verdict is True or plain == attempt.text:
+            return grade
+        # Odd spaces may be the model's own, or come from its prompt or from a file of outputs.
+        if _judge_reply(plain, attempt.finished, tests, run).verdict is True:
+            cause = "The program has no-break or invisible spaces, and passes with plain ones."
+            return Grade(None, feedback=cause)
         return grade
+
+
+def _judge_reply(reply: str, finished: bool, tests: Asserts | Cases, run: Run) -> Grade:
+    # The tests say which function is wanted more surely than the problem's text does.
+    programs = find_programs(reply, finished, tests.names)
+    if not programs:
+        return Grade("unanswered", feedback="The reply holds no Python code.")
+    likeliest, *others = programs
+    grade = judge(likeliest, tests, run)
+    if grade.verdict is False and any(judge(other, tests, run).verdict for other in others):
+        return Grade(None, feedback="The reply holds a program that passes and one that fails.")
+    return grade
 
 
 def _limits(config: GraderConfig) -> Limits:

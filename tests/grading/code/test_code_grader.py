@@ -318,3 +318,17 @@ def test_the_recorded_verdicts_differ_only_by_a_name_that_their_harness_leaked(d
     assert all(rows.index(row) > rows.index(leak) for row in differ)
     leaked = [row | {"solution": f"{leak['solution']}\n{row['solution']}"} for row in differ]
     assert differing(leaked) == []
+
+
+def test_no_break_spaces_in_a_prompt_do_not_lose_its_code(grade):
+    row = HUMANEVAL | {"prompt": HUMANEVAL["prompt"].replace(" ", "\u00a0")}
+    assert grade(row, "    return [x + one() for x in xs]").verdict == "correct"
+    assert grade(row, "    return [x - one() for x in xs]").verdict == "wrong"
+
+
+@pytest.mark.parametrize("reply", [ADD, block(ADD)])
+def test_a_program_that_only_no_break_spaces_spoil_gets_no_label(grade, reply):
+    graded = grade(MBPP, reply.replace(" ", "\u00a0"))
+    assert graded.verdict == "undecided"
+    assert "no-break" in graded.feedback
+    assert grade(MBPP, reply.replace("+", "-").replace(" ", "\u00a0")).correct is False
