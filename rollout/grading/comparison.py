@@ -34,10 +34,8 @@ def compare(
     gold: Value, answer: Value, problem: str, surely: Symbolic, possibly: Symbolic
 ) -> bool | None:
     """None where it cannot be settled. `possibly` is false only of formulas that surely differ."""
-    if (expected := _number(gold)) is not None and "." not in gold.text:  # It is not rounded.
-        given = _number(answer)
-        if given is not None:
-            return given == expected
+    if (same := same_number(gold, answer)) is not None:
+        return same
     gold, answer = _as_asked(gold, answer, problem), _as_asked(answer, gold, problem)
     if equal(gold, answer, surely):
         return None if _may_be_out_of_order(gold, answer, problem, surely) else True
@@ -52,6 +50,14 @@ def compare(
         if doubt(gold, answer, possibly) or doubt(answer, gold, possibly):
             return None
     return False
+
+
+def same_number(gold: Value, answer: Value) -> bool | None:
+    """The usual case. None unless both are bare numbers, and the gold cannot have been rounded."""
+    expected, given = _number(gold), _number(answer)
+    if expected is None or given is None or "." in gold.text:
+        return None
+    return given == expected
 
 
 def _number(value: Value) -> Fraction | None:

@@ -1,7 +1,6 @@
 """Finds an output's final answer: in a box, else after a marker, else in the closing sentence."""
 
 import re
-from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice, pairwise
 from typing import NamedTuple
@@ -10,19 +9,19 @@ from rollout.core.boxes import Box, boxes
 from rollout.core.grading import Output
 from rollout.core.reasoning import split_reasoning
 from rollout.grading.contract import Found
+from rollout.grading.notation import is_foreign
 from rollout.grading.numerals import WORDS
 from rollout.grading.prose import closing_answers, stated_answer
 from rollout.grading.sentences import CONDITIONAL, first_sentence
 from rollout.grading.values import MAX_ANSWER
 
 MAX_BOXES = 32
+MAX_CUES = 64
 MAX_MARKERS = 4
 
 # Outputs made elsewhere may carry end-of-text tokens, HTML or terminal colours.
-DEBRIS = re.compile(
-    r"<(?:\|\w{1,20}\||/s|/?(?:strong|em)|/b|(?<=[ \n]<)b|eos|end_of_turn)>"
-    r"|\x1b\[[\d;]{0,9}m|\0"
-)
+STRAY_TAG = re.compile(r"<(?:\|\w{1,20}\||/s|/?(?:strong|em)|/b|(?<=[ \n]<)b|eos|end_of_turn)>")
+TERMINAL_CODE = re.compile(r"\x1b\[[\d;]{0,9}m|\0")
 # A prompt may ask for thinking in tags of its own, which belong to no model's family.
 END_OF_THINKING = re.compile(
     r"(?i)[<\[◁]/(?:think(?:ing)?|thoughts?|reason(?:ing)?|scratch_?pad|analysis)[>\]▷](?=\s*+\S)(?!`)"
@@ -30,12 +29,14 @@ END_OF_THINKING = re.compile(
 # A model may echo the prompt's empty box, or fill it with a placeholder.
 PLACEHOLDER = r" ?(?:\.\.\.|\\l?dots|\?|(?:your |final )?answer)? ?"
 BLANK_BOX = re.compile(rf"(?i)\\boxed ?\{{(?:{PLACEHOLDER}| ?\\text ?\{{{PLACEHOLDER}\}} ?)\}}")
-HARD_SPACE = re.compile("[\u00a0\u202f]|&nbsp;")
-CUE = re.compile(r"nswer|NSWER|####|A:")
+CUES = {cue: re.compile(cue) for cue in ("nswer", "NSWER", "####", "A:")}
+"""One pattern for all of them would take several times as long."""
 ANSWER = re.compile(
     r"(?i)answer\b(?:>|[*_]* ?(?:(?:to|for) (?:th|your)[\w' ]{1,30}? |, [^,\n]{1,60}, )?"
     r"(?:(?:is|would be|should be|must be|will be)\b[*_]* ?:?|[:=\uff1a])|[*_]* *(?=\n))"
 )
+LAST_LINE = re.compile(r"[^\n]*+\s*+(?:Q:|\Z)")
+LAST_NUMBER = re.compile(r" ?([0-9]{1,30})\s*")
 HEADING = re.compile(r"(?i)(?:^|\n)[#*_ ]*(?:final )?a$")
 SUPPOSED = re.compile(
     r"(?i)\b(?:if|whether|suppose|assum\w+|maybe|perhaps|possibly|unless|doubt|thought"
@@ -129,15 +130,7 @@ MATH = Style(stated_answer, closing_answers)
 
 def extract(output: Output, style: Style = MATH) -> Found | None:
     """The final answer of the response. The reasoning before it is never read."""
-    text = split_reasoning(output.text).response
-    if "</" in text or "[/" in text or "◁" in text:
-        text = END_OF_THINKING.split(text)[-1]
-    if "<" in text or "\x1b" in text or "\0" in text:
-        text = DEBRIS.sub("", text)
-    if not text.isascii() or "&" in text:
-        text = HARD_SPACE.sub(" ", text)
-        text = FOREIGN_MARKER.sub(" answer: ", text).replace("\u3002", ". ")
-    text = BLANK_BOX.sub("", text) if "box" in text else text
+    text = _tidied(split_reasoning(output.text).response)
     question = NEW_QUESTION.search(text)
     if question and (first := _read(text[: question.start() + 1], True, style)):
         # A base model may answer, and then run on to a question of its own.
@@ -148,6 +141,21 @@ def extract(output: Output, style: Style = MATH) -> Found | None:
         is_new = first.rule != "sentence" or not question["bare"]
         return with_rival(first, last) if is_new else last
     return _read(text, output.finished, style)
+
+
+def _tidied(text: str) -> str:
+    """A pattern runs only on a text that it might match: these scans are most of grading's time."""
+    if "</" in text or "[/" in text or "◁" in text:
+        text = END_OF_THINKING.split(text)[-1]
+    if "<" in text:
+        text = STRAY_TAG.sub("", text)
+    if "\x1b" in text or "\0" in text:
+        text = TERMINAL_CODE.sub("", text)
+    text = text.replace("&nbsp;", " ").replace("\u00a0", " ").replace("\u202f", " ")
+    if is_foreign(text):
+        text = FOREIGN_MARKER.sub(" answer: ", text)
+    text = text.replace("\u3002", ". ")
+    return BLANK_BOX.sub("", text) if "box" in text else text
 
 
 def with_rival(found: Found, other: Found | None) -> Found:
@@ -233,13 +241,33 @@ def _boxed(text: str, last: Box, earlier: list[Box]) -> str:
 
 def _marked(text: str, finished: bool, style: Style, answered: bool = False) -> Found | None:
     """The last marker that gives an answer. `answered` says that a box came before the text."""
-    cues = reversed(deque(CUE.finditer(text), 64))
-    starts = list(islice(filter(None, (_after_marker(text, cue) for cue in cues)), MAX_MARKERS))
+    starts = _marker_ends(text)
+    if not starts:
+        return None
+    is_alone = finished and not answered and len(starts) == 1
+    if is_alone and (number := LAST_NUMBER.fullmatch(text, starts[0])):
+        return Found(number[1], "marker")  # The usual case, which needs none of the checks below.
     direct = [start for start in starts if not _may_be_remark(text, start)]
     found = _last_stated(text, direct, finished, style)
     if found or answered or direct == starts:
         return found
     return _first_stated(text, (s for s in starts if not APPRAISAL.match(text, s)), finished, style)
+
+
+def _marker_ends(text: str) -> list[int]:
+    """Where the last few markers' answers start, last first."""
+    cues: list[re.Match[str]] = []
+    for spelling, pattern in CUES.items():
+        if spelling in text:
+            cues += pattern.finditer(text)
+    cues.sort(key=re.Match.start, reverse=True)
+    ends = []
+    for cue in cues[:MAX_CUES]:
+        if end := _after_marker(text, cue):
+            ends.append(end)
+        if len(ends) == MAX_MARKERS:
+            break
+    return ends
 
 
 def _last_stated(text: str, starts: list[int], finished: bool, style: Style) -> Found | None:
@@ -272,7 +300,7 @@ def _first_stated(text: str, starts: Iterable[int], finished: bool, style: Style
             continue  # The 12 that we see may be the start of 125.
         if text[start - 1] != ":" and NEGATED.match(sentence):
             return None
-        if RETRACTION.search(after) or SECOND_GUESS.search(rest):
+        if (after and RETRACTION.search(after)) or SECOND_GUESS.search(rest):
             return None
         if start < 12 and re.search(r"\d", after) and OPENS_WORK.match(rest):
             return None  # "Answer:" heads the whole solution.
@@ -287,8 +315,7 @@ def _after_marker(text: str, cue: re.Match[str]) -> int | None:
     if cue[0] == "A:":
         # Earlier in a solution, "A:" is a label for one of several things.
         opens_line = start == 0 or text[start - 1] == "\n"
-        closes = re.match(r"[^\n]*+\s*+(?:Q:|\Z)", text[end : end + MAX_ANSWER])
-        return end if opens_line and closes else None
+        return end if opens_line and LAST_LINE.match(text, end, end + MAX_ANSWER) else None
     if cue[0] == "####":
         # Markdown headings start this way too.
         line, _, rest = text[end : end + MAX_ANSWER].partition("\n")

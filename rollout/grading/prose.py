@@ -1,6 +1,7 @@
 """Reads an answer out of a sentence, without the gold and without the problem."""
 
 import re
+from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ PIECE = re.compile(
     rf"(?P<plain>(?:-|\\pm ?)?{TERM}(?:{OPERATOR}-?{TERM})*+)"
 )
 SPELLED = re.compile(rf"(?i)\b(?:{'|'.join(WORDS)})(?:[ -](?:{'|'.join(WORDS | MAGNITUDES)}))*\b")
+WORD = re.compile("[a-z]+")
 UNIT = re.compile(
     r"\*{0,2} ?(?:(?P<time>[apAP]\.?[mM]\b)"
     r"|(?P<words>[a-zA-Z]+(?:\^\{?\d\}?|/[a-z]+)?(?: [a-zA-Z]+){0,3}))"
@@ -149,17 +151,9 @@ def closing_answers(response: str) -> list[str]:
     """The answer that a response concludes with, if it does, and then any that it may mean too."""
     answers: list[str] = []
     is_remark = is_bound = False
-    for sentence, before in islice(last_sentences(response), LOOK_BACK):
-        if not concludes(sentence, before):
-            break
-        text = _clean(sentence)
-        if is_foreign(text) and not ENGLISH.search(text):
+    for text, before, answer in _closing_sentences(response):
+        if answer is None:
             return answers or _in_foreign(text)
-        answer = _concluding(text, before)
-        if not answer:
-            if answer is not None or DISSENT.search(text):
-                break
-            continue
         place = None if answers else PLACE.search(text)
         if (
             place
@@ -178,6 +172,27 @@ def closing_answers(response: str) -> list[str]:
         if infers or not (is_remark or is_bound or _is_aside(text)):
             break
     return answers[:1]
+
+
+def _closing_sentences(response: str) -> Iterator[tuple[str, str, str | None]]:
+    """Those with an answer, last first, until one does not conclude or takes an answer back.
+
+    Each comes with the text before it, and its answer: None if its words cannot be read.
+    """
+    passed: list[tuple[str, str]] = []
+    for sentence, before in islice(last_sentences(response), LOOK_BACK):
+        text = _clean(sentence)
+        is_unread = is_foreign(text) and not ENGLISH.search(text)
+        answer = None if is_unread else _concluding(text, before)
+        if answer is None and not is_unread:
+            passed.append((sentence, before))  # It is slow to check, and matters only later.
+            continue
+        if answer == "" or not concludes(sentence, before):
+            return
+        if any(not concludes(*one) or DISSENT.search(_clean(one[0])) for one in passed):
+            return
+        passed.clear()
+        yield text, before, answer
 
 
 def _is_aside(text: str) -> bool:
@@ -227,6 +242,8 @@ def _in_words(text: str, alone: bool) -> str | None:
         return None
     if parity := re.search(r"\bis (even|odd)\W*$", text):
         return parity[1]
+    if WORDS.keys().isdisjoint(WORD.findall(text.lower())):  # Far quicker than `SPELLED`.
+        return None
     spelled = [Mention(match[0], *match.span()) for match in SPELLED.finditer(text)]
     spelled = [one for one in spelled if _context_score(text, one) >= (one.text.lower() == "one")]
     if spelled and (value := read_spelled(_choose(text, spelled, "") or "")) is not None:

@@ -65,9 +65,9 @@ def first_sentence(text: str) -> tuple[str, str]:
     """The first sentence, and all that follows it, which is empty if it might go on."""
     text = _flatten(text.lstrip().removeprefix("**").lstrip() if _closes_bold(text) else text)
     line, newline, rest = text.lstrip().partition("\n")
-    stops = (stop for stop in STOP.finditer(line) if not _is_initial(line, stop.start()))
-    if stop := next(stops, None):
-        return line[: stop.end()].strip(), line[stop.end() - 1 :] + newline + rest
+    for stop in STOP.finditer(line):
+        if not _is_initial(line, stop.start()):
+            return line[: stop.end()].strip(), line[stop.end() - 1 :] + newline + rest
     if line.rstrip().endswith(":") and rest.strip():
         more, after = first_sentence(rest.replace(":\n", " \n"))
         return f"{line.strip()} {more}", after

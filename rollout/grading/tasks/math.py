@@ -8,7 +8,7 @@ from typing import Any
 from rollout.config.grader import GraderConfig
 from rollout.core.grading import VERDICTS, Output, Verdict
 from rollout.core.problem import Problem
-from rollout.grading.comparison import compare
+from rollout.grading.comparison import compare, same_number
 from rollout.grading.contract import Found, Overran
 from rollout.grading.equivalence import NeedsSympy, give_up, plainly_equal
 from rollout.grading.extraction import extract
@@ -100,6 +100,8 @@ class Math(ByAnswer):
         if answer is None:
             return "unanswered"
         gold, options = final_gold(problem.gold), listed_options(problem.text)
+        if not options and (same := same_number(read_value(gold), read_value(answer))) is not None:
+            return VERDICTS[same]
         if options and (letter := letters(gold) or gold) in options:
             return await self._judge_choice(options, letter, answer)
         if answer in options and option_saying(options, gold) not in (None, answer):
