@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import sympy
+from sympy.concrete.expr_with_limits import ExprWithLimits
 from sympy.core.function import AppliedUndef
 
 RANGES = {"small": (0.1, 0.9), "medium": (1.1, 2), "large": (3, 12), "huge": (100, 3000)}
@@ -47,7 +48,10 @@ def stays_put(coarse: Any, fine: Any) -> bool:
 @lru_cache(maxsize=16_384)
 def value_at(expression: Any, point: Point, digits: int) -> Any:
     values = {one: _coordinate(str(one), point, digits) for one in expression.free_symbols}
-    return with_functions(expression).subs(values).evalf(digits, maxn=3 * digits)
+    expression = with_functions(expression)
+    # `xreplace` is far quicker, but would replace the index of a sum too.
+    put_in = expression.subs if expression.has(ExprWithLimits) else expression.xreplace
+    return put_in(values).evalf(digits, maxn=3 * digits)
 
 
 def _coordinate(symbol: str, point: Point, digits: int) -> Any:
