@@ -1,6 +1,5 @@
 """Has samples scored, grouped and graded, and writes the results on them."""
 
-import asyncio
 from collections.abc import Callable, Iterable, Sequence
 
 from rollout.config.verifier import VerifierConfig
@@ -43,15 +42,19 @@ class Judging:
         """Equal texts share a request, for which the first pays."""
         requests = _Requests(self._problem, self._verifier, self._asked, self._tree, self._abridged)
         sharing: dict[str, list[tuple[Sample, ScoreRequest]]] = {}
-        started: dict[str, asyncio.Future[Scores]] = {}
         for sample in samples:
             if sample.score_status is None and not sample.step_count:
                 sample.score_status = "empty"
             if sample.score_status is None:
                 key, request = requests.of(sample)
                 sharing.setdefault(key, []).append((sample, request))
-                if key not in started:
-                    started[key] = self._calls.start("verifier", request, key, cohort=requests)
+        # An idle engine takes its first step for the first request alone, at a cost that is the
+        # same for a few tokens as for a hundred. So the one with most to read goes first.
+        keys = sorted(sharing, key=lambda key: -(sharing[key][0][0].generated_tokens or 0))
+        started = {
+            key: self._calls.start("verifier", sharing[key][0][1], key, cohort=requests)
+            for key in keys
+        }
         with self._calls.in_progress:
             try:
                 await self._calls.wait_for(started.values())

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import math
+import time
 from collections.abc import Awaitable, Iterable
 from dataclasses import replace
 from typing import cast, overload
@@ -29,6 +31,8 @@ from rollout.grading.tasks.by_answer import ByAnswer
 from rollout.serving import Capacity
 
 LABELS: dict[Verdict, bool] = {"correct": True, "wrong": False, "unanswered": False}
+LOAD_AHEAD_SECONDS = 20.0
+"""A shorter run may never need a child. A longer one should not wait for one with its GPUs idle."""
 
 
 class GraderEngine:
@@ -46,6 +50,7 @@ class GraderEngine:
         self._grader = build_grader(config)
         self.capacity = Capacity(requests=self._grader.concurrency)
         self._judged = 0
+        self._load_at = time.monotonic() + LOAD_AHEAD_SECONDS if in_a_run else math.inf
         self._pace = Pace()
 
     @property
@@ -67,6 +72,9 @@ class GraderEngine:
         if isinstance(request, GradeOneRequest):
             [one] = await self.run(GradeRequest(request.problem, (request.output,)))
             return one
+        if time.monotonic() >= self._load_at and isinstance(self._grader, ByAnswer):
+            self._load_at = math.inf
+            self._grader.load_ahead()
         outputs = request.outputs
         if isinstance(request, GroupRequest):
             return await self._group(await self._extract(outputs, request.problem))

@@ -10,7 +10,9 @@ import pytest
 from rollout.config.grader import GraderConfig
 from rollout.core.grading import Graded, GroupRequest, Output
 from rollout.errors import RequestError, UsageError
+from rollout.grading.grader import GraderEngine
 from rollout.grading.graders import check_grader
+from rollout.grading.sandbox import CHILDREN
 from tests.support.grading import boxed, grade, grading, groups
 
 USER = "tests.grading.user_graders"
@@ -33,6 +35,19 @@ def has_ended(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+@pytest.mark.parametrize(("seconds", "loaded"), [(0, CHILDREN), (3600, 0)])
+def test_a_long_run_loads_sympy_before_an_answer_needs_it(monkeypatch, seconds, loaded):
+    monkeypatch.setattr("rollout.grading.grader.LOAD_AHEAD_SECONDS", seconds)
+    before, grader = children(), GraderEngine(GraderConfig(), in_a_run=True)
+    try:
+        for _ in range(2):
+            assert grade(grader, "4", boxed(4)).correct
+        wait_until(lambda: grader.progress == 2 + loaded)
+        assert len(children() - before) == loaded
+    finally:
+        asyncio.run(grader.close())
 
 
 def test_verdicts(math):

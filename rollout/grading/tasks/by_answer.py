@@ -15,6 +15,9 @@ class ByAnswer(Grader):
     reads_text = False
     concurrency = 256
 
+    def load_ahead(self) -> None:
+        """Get ready, in the background, whatever a rare answer would have to wait for."""
+
     async def grade(self, attempt: Attempt) -> Grade:
         problem = Problem("", attempt.problem, attempt.gold)
         return _GRADES[await self.verdict(problem, attempt.answer)]

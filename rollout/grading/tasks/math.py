@@ -17,7 +17,7 @@ from rollout.grading.options import extract_choice, letters, listed_options, opt
 from rollout.grading.pace import Pace
 from rollout.grading.question import asks_for
 from rollout.grading.reading import read_value
-from rollout.grading.sandbox import Sandbox
+from rollout.grading.sandbox import CHILDREN, Sandbox
 from rollout.grading.tasks.by_answer import ByAnswer
 from rollout.grading.values import Relation, Value, formulas
 from rollout.prompts import MATHS
@@ -39,6 +39,10 @@ class Math(ByAnswer):
     @property
     def progress(self) -> int:
         return self._sympy.finished
+
+    def load_ahead(self) -> None:
+        for _ in range(CHILDREN):
+            self._sympy.submit("x", "2x")
 
     def extract(self, output: Output, problem: str) -> Found | None:
         options = listed_options(problem)
