@@ -1,7 +1,8 @@
 """Beam search, and four scripts on bare vLLM that it is measured beside.
 
 N is 16, and each survivor has 4 children. Steps have 40 tokens and solutions 400 on average, as
-on MATH. The first round of the 64 problems fills vLLM's batch of 1,024.
+on MATH. The first round of 64 problems fills vLLM's batch of 1,024, but each round waits for its
+longest step, so it takes several times as many to keep the batch full.
 
 Two scripts take all the problems at once, and two take one at a time. Of each two, one has the
 verifier's prefix cache on. The other's verifier reads the whole prefix at every step, as those of
@@ -11,7 +12,7 @@ its_hub and search-and-learn do.
 import contextlib
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -47,10 +48,10 @@ _SCRIPTS = {
 }
 
 
-def workload_of(trial: Trial) -> Workload:
+def workload_of(trial: Trial, problems: int = 64) -> Workload:
     return StandIn(
         trial,
-        problems=64,
+        problems=problems,
         max_tokens=1024,
         strategy={"name": "beam", "n": 16, "width": 4, "depth": 3 if trial.small else 20},
         verifier={"model": trial.model("verifier"), "format": "rlhflow", "aggregate": "last"},
@@ -115,7 +116,7 @@ class BareModels:
         return turns
 
 
-def on_bare_vllm(trial: Trial) -> Turns:
+def on_bare_vllm(trial: Trial, sides: Iterable[str] = _SCRIPTS) -> Turns:
     workload = workload_of(trial)
     with contextlib.ExitStack() as stack:
         engines = {}
@@ -130,5 +131,5 @@ def on_bare_vllm(trial: Trial) -> Turns:
             return models.timed(script.search, problems, script.whole)
 
         for pair in trial.pairs():
-            for side, script in _SCRIPTS.items():
-                yield side, with_steps(trial.steps, partial(turn, script), pair)
+            for side in sides:
+                yield side, with_steps(trial.steps, partial(turn, _SCRIPTS[side]), pair)

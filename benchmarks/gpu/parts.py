@@ -58,6 +58,13 @@ PARTS = {
         {"generator": QWEN3_1_7B, "verifier": QWEN3_8B},
         {"rollout": partial(sampling.on_rollout, beam.workload_of), "bare": beam.on_bare_vllm},
     ),
+    "many-beams": Part(
+        {"generator": QWEN3_1_7B, "verifier": QWEN3_8B},
+        {
+            "rollout": partial(sampling.on_rollout, partial(beam.workload_of, problems=256)),
+            "bare": partial(beam.on_bare_vllm, sides=(beam.ONE_AT_A_TIME, beam.ONE_CACHED)),
+        },
+    ),
     "agreement": Part(
         {"verifier": QWEN3_8B},
         {engine: partial(agreement.score, engine) for engine in agreement.ENGINES},
