@@ -116,16 +116,17 @@ class Guesser:
         pass
 
 
-def config_of(strategy, tokens, problems, output, token_seconds=0.0):
+def config_of(strategy, tokens, problems, output, token_seconds=0.0, replicas=1):
     source = Path(output).with_suffix(".jsonl")
     rows = ({"problem": f"Is it 0 or 1, in case {i}?", "answer": "1"} for i in range(problems))
     source.write_text("".join(json.dumps(row) + "\n" for row in rows))
     simulation = {"thinking_tokens": tokens, "token_seconds": token_seconds}
+    pool = {"min_replicas": replicas, "max_replicas": replicas}
     settings = {
         "output": output,
         "problems": {"path": str(source)},
         "strategy": {"name": strategy, **STRATEGIES[strategy]},
-        "generator": {"engine": "benchmarks.long_beam:Thinker", "simulation": simulation},
+        "generator": {"engine": "benchmarks.long_beam:Thinker", "simulation": simulation, **pool},
     }
     if strategy != "shepherd":
         settings["verifier"] = {"engine": "benchmarks.long_beam:Guesser"}
@@ -216,7 +217,7 @@ def on_ray(args):
         return sum(scheduler.cpu_times()[:2])
 
     with Runs() as runs:
-        config = partial(config_of, args.strategy, output=f"{runs.folder}/input")
+        config = partial(config_of, args.strategy, output=f"{runs.folder}/input", replicas=args.replicas)
         runs.execute(config(100, 1, token_seconds=args.token_seconds))
         before = scheduler_seconds()
         run, seconds = runs.execute(
@@ -239,6 +240,7 @@ def main():
     parser.add_argument("--ray", action="store_true")
     parser.add_argument("--strategy", choices=STRATEGIES, default="beam", help="with --ray")
     parser.add_argument("--problems", type=int, default=4, help="with --ray")
+    parser.add_argument("--replicas", type=int, default=1, help="with --ray")
     parser.add_argument("--token-seconds", type=float, default=0.001, help="with --ray")
     parser.add_argument("--gpu-tokens", type=int, default=2500, help="with --ray")
     parser.add_argument("--one", type=int, help=argparse.SUPPRESS)
