@@ -42,6 +42,7 @@ _OPENS_AS_CODE = re.compile(
       | (?:from\ [\w.]+\ )?import\ )                        # from typing import
     """
 )
+_BINDS = re.compile(r"^(?:(?:def|class|import|from) (\w+)|(\w+) ?=)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -247,7 +248,8 @@ def _prelude(prompt: Any, names: frozenset[str]) -> str:
             if tree and any(map(bound_names, tree.body)):
                 return valid
     plain = with_plain_spaces(prompt)
-    if _OPENS_AS_CODE.match(plain) and any(f"def {name}(" in plain for name in names):
+    is_code = _OPENS_AS_CODE.match(plain) and any(f"def {name}(" in plain for name in names)
+    if is_code and {"".join(found) for found in _BINDS.findall(plain)} - names:
         cause = _syntax_error(f"{prompt.strip()}\n    pass\n")
         raise UsageError(f"its prompt starts as Python, and is not valid ({cause})")
     return ""

@@ -143,20 +143,30 @@ def test_a_no_break_space_in_a_string_of_valid_code_is_kept():
     assert (tests.prelude, tests.source) == (row["prompt"], row["test"])
 
 
+IMPORTING = f"import math\n{SIGNATURE}"
+
+
 @pytest.mark.parametrize(
     ("column", "text", "cause"),
     [
         ("prompt", f"GAP\u00a0= 'a\u00a0b'\n{SIGNATURE}", "no-break .* prompt, .* line 1"),
         ("test", "assert\u00a0add('a\u00a0b', '')", "no-break .* tests, .* line 1"),
-        ("prompt", SIGNATURE.replace('"', "\u201c"), "line 2: invalid character"),
-        ("prompt", SIGNATURE.replace("    ", ""), "line 2: expected an indented block"),
-        ("prompt", SIGNATURE.replace("\n", "\\n"), "line 1: .* line continuation"),
+        ("prompt", IMPORTING.replace('"', "\u201c"), "line 3: invalid character"),
+        ("prompt", IMPORTING.replace("    ", ""), "line 3: expected an indented block"),
+        ("prompt", IMPORTING.replace("\n", "\\n"), "line 1: .* line continuation"),
         ("test", "assert add(1, 2) == \u22123", "line 1: invalid character"),
     ],
 )
 def test_code_that_cannot_be_mended_is_refused_with_its_cause(column, text, cause):
     with pytest.raises(UsageError, match=cause):
         read_tests(Row(WITH_HELPER | {column: text}, ""))
+
+
+@pytest.mark.parametrize(
+    "prompt", [f"{SIGNATURE}\nComplete the function above.", "# Task\n\ndef add(a, b)\n\nAdd them."]
+)
+def test_a_signature_amid_prose_has_no_code_to_lose(prompt):
+    assert read_tests(Row(WITH_HELPER | {"prompt": prompt}, "")).prelude == ""
 
 
 @pytest.mark.parametrize("prompt", [ASKED, f"Complete this:\n{SIGNATURE}", "import and add them"])
