@@ -32,9 +32,8 @@ class SweepResult:
 
 def checked_runs(config: RunConfig, has_gpus: HasGpus = assume_gpus) -> Iterator[Prepared]:
     """Each run as it stands. Go through all before `sweep`, so that none is refused midway."""
-    runs, folder = runs_of(config), output_folder(config)
-    if read_manifest(folder):
-        raise UsageError(f"output: {folder.url} holds a run; name a new folder for the sweep")
+    runs = runs_of(config)
+    _own_folder(config)
     return (prepare(run, has_gpus=has_gpus) for run in runs)
 
 
@@ -48,7 +47,7 @@ def sweep(
 
     `announce` is called before each run that has work left.
     """
-    runs, folder = runs_of(config), output_folder(config)
+    runs, folder = runs_of(config), _own_folder(config)
     fitted, failed = runs_to_fit(config, runs), 0
     for number, run in enumerate(runs, 1):
         share = _budget_left(config.budget, [other for other in runs if other is not run])
@@ -90,6 +89,13 @@ def plan_sweep(config: RunConfig, has_gpus: HasGpus = assume_gpus) -> Plan:
         approximate=any(plan.approximate for plan in plans),
         projection=None,
     )
+
+
+def _own_folder(config: RunConfig) -> Folder:
+    folder = output_folder(config)
+    if read_manifest(folder):
+        raise UsageError(f"output: {folder.url} holds a run; name a new folder for the sweep")
+    return folder
 
 
 def _opened(runs: Sequence[RunConfig]) -> list[Run]:
