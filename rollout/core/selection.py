@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import attrgetter
 
-from rollout.core.sample import Sample
+from rollout.core.sample import Position, Sample
 
 
 def vote(samples: Iterable[Sample]) -> Sample | None:
@@ -44,7 +44,7 @@ METHODS: Mapping[str, Callable[[Iterable[Sample]], Sample | None]] = {
 
 def ranked(samples: Iterable[Sample]) -> list[Sample]:
     """Best first, by `rank_score` where a search has set one, and otherwise by `score`."""
-    return sorted(in_order(samples), key=_rank, reverse=True)
+    return sorted(samples, key=_rank)
 
 
 def keep_best(samples: Sequence[Sample], count: int) -> list[Sample]:
@@ -88,7 +88,8 @@ def _score(sample: Sample) -> float:
     return -math.inf if sample.score is None else sample.score
 
 
-def _rank(sample: Sample) -> tuple[float, float]:
+def _rank(sample: Sample) -> tuple[float, float, Position]:
     """Under `min`, siblings often share their worst step, and the newest must tell them apart."""
     newest = sample.last_step_score or 0.0
-    return _score(sample) if sample.rank_score is None else sample.rank_score, newest
+    value = _score(sample) if sample.rank_score is None else sample.rank_score
+    return -value, -newest, sample.position
