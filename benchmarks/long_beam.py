@@ -217,7 +217,9 @@ def on_ray(args):
         return sum(scheduler.cpu_times()[:2])
 
     with Runs() as runs:
-        config = partial(config_of, args.strategy, output=f"{runs.folder}/input", replicas=args.replicas)
+        config = partial(
+            config_of, args.strategy, output=f"{runs.folder}/input", replicas=args.replicas
+        )
         runs.execute(config(100, 1, token_seconds=args.token_seconds))
         before = scheduler_seconds()
         run, seconds = runs.execute(
