@@ -39,7 +39,7 @@ class Replies:
         """Of running requests, by ticket."""
         self._running = 0
         self._usable = 0
-        """The size of the whole cohorts that wait."""
+        """The size of the cohorts that could go on, if the scheduler had these results."""
         self._is_full = False
 
     def expect(self, mail: Mail) -> None:
@@ -54,14 +54,17 @@ class Replies:
         self._results.append((ticket, result))
         self._running -= 1
         cohort = self._cohorts.pop(ticket, None)
-        if cohort is None or not _can_wait(result):
+        if cohort is None or not isinstance(result, Completion | Scores):
             self.hurry()
-        if cohort is not None:
-            cohort.ended += 1
-            if cohort.ended == cohort.size:
-                self._usable += cohort.size
-                self._hurry_in(_WAITING_SHARE * (asyncio.get_running_loop().time() - cohort.began))
-            self._hurry_if_needed()
+        if cohort is None:
+            return
+        cohort.ended += 1
+        if cohort.ended == cohort.size:
+            self._usable += cohort.size
+            self._hurry_in(_WAITING_SHARE * (asyncio.get_running_loop().time() - cohort.began))
+        elif isinstance(result, Completion) and not result.text.strip():
+            self._usable += cohort.size  # A blank step is continued, and its cohort waits for that.
+        self._hurry_if_needed()
 
     def hurry(self) -> None:
         self._due.set()
@@ -85,10 +88,3 @@ class Replies:
         needs_places = self._is_full and len(self._results) > _IDLE_SHARE * self._running
         if needs_work or needs_places:
             self.hurry()
-
-
-def _can_wait(result: object) -> bool:
-    """A failure is tried again and a blank step is continued, whatever the others do."""
-    if isinstance(result, Completion):
-        return bool(result.text.strip())
-    return isinstance(result, Scores)

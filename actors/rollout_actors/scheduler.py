@@ -161,15 +161,23 @@ class Scheduler:
         affinity = self._pools.new_affinity(journal)
         size = task_bytes(task)
 
+        def forget() -> None:
+            for pool in self._leases:
+                pool.forget(affinity)
+
         def submit(role: str, request: Request[R]) -> Submitted[R]:
             pool = self._roles[role]
             submitted = pool.submit(self._leases[pool], affinity, request)
             if isinstance(request, ReviewRequest):
+                forget()
                 self._grading_bytes += size
                 submitted.future.add_done_callback(lambda _: self._reviewed(size))
             return submitted
 
-        outcome = await solver.solve(task, submit, journal)
+        try:
+            outcome = await solver.solve(task, submit, journal)
+        finally:
+            forget()
         self._outcomes.append(outcome)
 
     def _reviewed(self, size: int) -> None:

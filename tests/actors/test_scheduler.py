@@ -52,6 +52,27 @@ def test_a_slow_verifier_gets_the_replicas_and_idle_ones_go(tmp_path):
     assert max(progress.pools["verifier"].queued for progress in middle) < 200
 
 
+def test_a_round_of_beam_search_reaches_each_model_and_comes_back_whole(tmp_path):
+    sizes = {"generator": [], "verifier": [], "grader": []}
+
+    class Counting(Breakable):
+        async def collect(self):
+            collected = await super().collect()
+            if collected.results:
+                sizes[self.kind].append(len(collected.results))
+            return collected
+
+    search = ("strategy.name=beam", "strategy.n=16", "verifier.engine=simulated")
+    pace = "generator.simulation.token_seconds=0.001"
+    long = ("problems.min_operations=4", "problems.max_operations=4")
+    job = prepared(tmp_path, *SIMULATED, *search, pace, "problems.limit=1", *long)
+    assert drive(job, Counting)[0] is None
+    depths = [row["sample_id"].count(".") for row in rows(Run(tmp_path))]
+    assert max(depths) > 1
+    assert len(sizes["generator"]) == len(sizes["verifier"]) == max(depths) + 1
+    assert sizes["generator"][:2] == [16, 16]
+
+
 def test_the_tail_of_a_run_does_not_hold_every_replica(tmp_path):
     long_tail = (
         "generator.simulation.thinking_tokens=100",

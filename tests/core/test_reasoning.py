@@ -82,3 +82,13 @@ def test_the_spellings_in_the_hard_cases(data):
     rows = map(json.loads, (data / "grading" / "traps2.jsonl").read_text().splitlines())
     rows = [row for row in rows if row["kind"] == "reasoning_tags_not_known"]
     assert {verdict(row["output"], row["gold"]) for row in rows} == {"correct"}
+
+
+@pytest.mark.parametrize("mention", ["`</think>` ", "</think> tag ", "</think> tags, "])
+def test_the_last_tag_in_a_text_may_be_only_a_mention(mention):
+    response = f"I close with {mention}and say 7."
+    assert split_reasoning(f"<think>Hm.</think>{response}") == Parts("Hm.", response)
+
+
+def test_a_longer_word_after_the_last_tag_makes_it_no_mention():
+    assert split_reasoning("<think>Hm.</think> tagsoup") == Parts("Hm.", "tagsoup")

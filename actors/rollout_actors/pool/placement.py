@@ -9,6 +9,7 @@ from rollout.serving import Capacity
 from rollout_actors.pool.footprints import Footprints, prefix_tokens
 from rollout_actors.pool.load import Fill
 from rollout_actors.pool.replica_state import PendingRequest, ReplicaState
+from rollout_actors.pool.residents import Residents
 from rollout_actors.pool.routing import route
 from rollout_actors.pool.waiting import Waiting
 
@@ -22,6 +23,7 @@ class Placement:
         self.waiting = Waiting(clock)
         self.fill = Fill()
         self.footprints = Footprints()
+        self.residents = Residents()
         self.capacity = Capacity(config.max_requests or 256)
         """Of the replica that started last."""
         self.open: list[ReplicaState] = []
@@ -75,7 +77,13 @@ class Placement:
             waiting.retries.drain(partial(self._place, sound or self.open))
             if not (waiting.fresh or waiting.held):
                 waiting.retries.drain(self._try_out)
-        place = partial(self._place, self.open)
+        first_waiting = self.residents.first_without_room(
+            (self.capacity.tokens or 0) * len(self.open)
+        )
+
+        def place(pending: PendingRequest) -> bool:
+            return pending.affinity.priority < first_waiting and self._place(self.open, pending)
+
         waiting.fresh.drain(place)
         while waiting.held and not waiting.fresh and route(None, self.open):
             if waiting.held.is_filling(self._batch):

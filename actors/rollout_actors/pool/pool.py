@@ -86,6 +86,11 @@ class Pool:
         self._enqueue(pending)
         return pending
 
+    def forget(self, affinity: Affinity) -> None:
+        """The problem will not read its texts again, so they need no room in the caches."""
+        if self._placement.residents.forget(affinity.priority):
+            self._dispatch_soon()
+
     @property
     def has_room(self) -> bool:
         return self._placement.has_room
@@ -260,6 +265,8 @@ class Pool:
         if self._placement.capacity.tokens and isinstance(pending.request, GenerateRequest):
             pending.generated = result.generated_tokens
             self._placement.footprints.observe(pending.request, result.generated_tokens)
+        if self._placement.capacity.tokens and pending.cohort is not None:
+            self._placement.residents.observe(pending, result)
         pending.future.set_result(result)
 
     def _charge_cancelled(
