@@ -43,7 +43,7 @@ class _Script(NamedTuple):
 _SCRIPTS = {
     BARE: _Script(search_together, whole=False),
     WHOLE_PREFIXES: _Script(search_together, whole=True),
-    ONE_AT_A_TIME: _Script(search_one_at_a_time, whole=True, problems=4),
+    ONE_AT_A_TIME: _Script(search_one_at_a_time, whole=True, problems=16),
     ONE_CACHED: _Script(search_one_at_a_time, whole=False, problems=4),
 }
 

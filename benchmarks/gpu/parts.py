@@ -62,7 +62,7 @@ PARTS = {
         {"generator": QWEN3_1_7B, "verifier": QWEN3_8B},
         {
             "rollout": partial(sampling.on_rollout, partial(beam.workload_of, problems=256)),
-            "bare": partial(beam.on_bare_vllm, sides=(beam.ONE_AT_A_TIME, beam.ONE_CACHED)),
+            "bare": partial(beam.on_bare_vllm, sides=[beam.ONE_AT_A_TIME]),
         },
     ),
     "agreement": Part(
