@@ -149,12 +149,10 @@ class Scheduler:
                     break
                 if any(pool.loading or lease.paused or not pool.has_room for pool, lease in leases):
                     break
-                task = asyncio.create_task(self._solve(solver, self._inbox.popleft()))
-                self._active.add(task)
-                task.add_done_callback(self._finished)
+                self._start(solver, self._inbox.popleft())
                 await asyncio.sleep(0)  # Lets the problem queue its first requests.
 
-    async def _solve(self, solver: Solver, task: Task) -> None:
+    def _start(self, solver: Solver, task: Task) -> None:
         def journal(key: str, result: Result) -> None:
             self._entries.append((task.problem.id, key, result))
 
@@ -174,11 +172,14 @@ class Scheduler:
                 submitted.future.add_done_callback(lambda _: self._reviewed(size))
             return submitted
 
-        try:
+        async def solve() -> None:
             outcome = await solver.solve(task, submit, journal)
-        finally:
-            forget()
-        self._outcomes.append(outcome)
+            self._outcomes.append(outcome)
+
+        solving = asyncio.create_task(solve())
+        self._active.add(solving)
+        solving.add_done_callback(lambda _: forget())
+        solving.add_done_callback(self._finished)
 
     def _reviewed(self, size: int) -> None:
         self._grading_bytes -= size

@@ -62,6 +62,12 @@ def test_what_the_scheduler_acts_on_alone_leaves_at_once(result):
     assert collections([0.1, 0.5], [[0, 1]], results={0: result}) == [(0.1, [0]), (0.5, [1])]
 
 
+def test_on_a_busy_engine_a_blank_step_leaves_with_the_next_whole_cohort():
+    blank = {0: Completion("\n\n", "pause", 5, 1)}
+    taken = collections([0.1, 0.8, 0.2], [[0, 1], [2]], running=100, results=blank)
+    assert taken == [(0.22, [0, 2]), (0.88, [1])]
+
+
 def test_a_full_replica_gives_up_places_once_a_tenth_of_its_requests_have_ended():
     ends, cohort = [0.1, 0.2, 0.3], [list(range(21))]
     assert collections(ends, cohort, running=18, is_full=True)[0] == (0.2, [0, 1])

@@ -73,6 +73,27 @@ def test_a_round_of_beam_search_reaches_each_model_and_comes_back_whole(tmp_path
     assert sizes["generator"][:2] == [16, 16]
 
 
+def test_no_more_searches_take_turns_than_the_cache_can_keep(tmp_path):
+    def most_taking_turns(folder, kv_tokens):
+        """Of the problems that are between their fourth round and their last."""
+        fleet = Fleet()
+        search = ("strategy.name=beam", "strategy.n=8", "verifier.engine=simulated")
+        long = ("problems.min_operations=12", "problems.max_operations=12", "problems.limit=24")
+        pace = [f"{role}.simulation.token_seconds=0.01" for role in ("generator", "verifier")]
+        cache = f"generator.simulation.kv_tokens={kv_tokens}"
+        assert drive(prepared(folder, *SIMULATED, *search, *long, *pace, cache), fleet)[0] is None
+        spans = {}
+        for moment, request in enumerate(fleet.of("generator")[0].seen):
+            if request.prefix.text.count("\n\n") >= 3:
+                spans.setdefault(request.messages, []).append(moment)
+        starts = [moments[0] for moments in spans.values()]
+        return max(sum(each[0] <= start <= each[-1] for each in spans.values()) for start in starts)
+
+    assert most_taking_turns(tmp_path / "roomy", 10_000_000) == 24
+    assert most_taking_turns(tmp_path / "tight", 2000) <= 8
+    assert rows(Run(tmp_path / "tight")) == rows(Run(tmp_path / "roomy"))
+
+
 def test_the_tail_of_a_run_does_not_hold_every_replica(tmp_path):
     long_tail = (
         "generator.simulation.thinking_tokens=100",

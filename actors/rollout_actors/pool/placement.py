@@ -85,7 +85,7 @@ class Placement:
             return pending.affinity.priority < first_waiting and self._place(self.open, pending)
 
         waiting.fresh.drain(place)
-        while waiting.held and not waiting.fresh and route(None, self.open):
+        while waiting.held and route(None, self.open):
             if waiting.held.is_filling(self._batch):
                 return False
             for sibling in waiting.held.take_longest():

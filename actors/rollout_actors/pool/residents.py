@@ -12,8 +12,8 @@ from rollout.core.generation import Completion
 from rollout.core.scoring import ScoreRequest, Scores
 from rollout_actors.pool.replica_state import PendingRequest
 
-_ROUNDS_KEPT = 2
-"""A cache drops what was used longest ago, so a round's text must outlast the next round's."""
+_ROUNDS_KEPT = 1.5
+"""A cache drops what was used longest ago. A round's text must last until the next has begun."""
 _LONGEST_STEP = 256
 """A longer one, such as a whole reasoning, takes far longer to write than to read again."""
 
@@ -49,7 +49,7 @@ class Residents:
         if search.cohort is not pending.cohort:
             search.cohort, search.added, search.added_before = pending.cohort, 0, search.added
         search.added += min(computed, _LONGEST_STEP)
-        tokens = start + _ROUNDS_KEPT * max(search.added, search.added_before)
+        tokens = start + int(_ROUNDS_KEPT * max(search.added, search.added_before))
         self._tokens += tokens - search.tokens
         search.tokens = tokens
 
