@@ -29,6 +29,8 @@ from rollout.core.messages import Message
 ONE_AT_A_TIME = "search-and-learn's scheduling"
 ONE_CACHED = "the same, with the verifier's cache on"
 WHOLE_PREFIXES = "all at once, whole prefixes"
+SMALL_BLOCKS = {"engine_args": {"block_size": 16}}
+"""For the generator, whose every step of a search computes its parent's last block again."""
 _MEMORY_SHARES = {"generator": 0.4, "verifier": 0.55}
 """By default the first engine would take the whole card. These leave two caches of like size."""
 
@@ -48,11 +50,12 @@ _SCRIPTS = {
 }
 
 
-def workload_of(trial: Trial, problems: int = 64) -> Workload:
+def workload_of(trial: Trial, problems: int = 64, **generator: Any) -> Workload:
     return StandIn(
         trial,
         problems=problems,
         max_tokens=1024,
+        generator=generator,
         strategy={"name": "beam", "n": 16, "width": 4, "depth": 3 if trial.small else 20},
         verifier={"model": trial.model("verifier"), "format": "rlhflow", "aggregate": "last"},
     )

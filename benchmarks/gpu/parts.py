@@ -39,6 +39,11 @@ def _speculating(settings: Mapping[str, Any], side: str) -> Callable[[Trial], Tu
     return partial(sampling.on_rollout, partial(traces.Recorded, **settings), side=side)
 
 
+def _many_beams(generator: Mapping[str, Any], side: str) -> Callable[[Trial], Turns]:
+    workload = partial(beam.workload_of, problems=256, **generator)
+    return partial(sampling.on_rollout, workload, side=side)
+
+
 PARTS = {
     "best-of-16": _sampling(sampling.best_of_16),
     "reasoning": _sampling(sampling.long_reasoning),
@@ -61,7 +66,8 @@ PARTS = {
     "many-beams": Part(
         {"generator": QWEN3_1_7B, "verifier": QWEN3_8B},
         {
-            "rollout": partial(sampling.on_rollout, partial(beam.workload_of, problems=256)),
+            "rollout": _many_beams({}, ROLLOUT),
+            "small-blocks": _many_beams(beam.SMALL_BLOCKS, f"{ROLLOUT}, with blocks of 16 tokens"),
             "bare": partial(beam.on_bare_vllm, sides=[beam.ONE_AT_A_TIME]),
         },
     ),

@@ -27,9 +27,8 @@ class StandIn(Workload):
         if trial.small:
             problems, max_tokens = _SMALL_PROBLEMS, _SMALL_TOKENS
         sampling = {"max_tokens": max_tokens, "temperature": temperature}
-        super().__init__(
-            problems, generator={"model": trial.model("generator"), **sampling}, **more
-        )
+        generator = {"model": trial.model("generator"), **sampling, **more.pop("generator", {})}
+        super().__init__(problems, generator=generator, **more)
 
     def of(self, pair: int, *changes: Mapping[str, Any]) -> RunConfig:
         short = {"generator": {"temperature": 0.7}} if pair == WARM_UP else {}

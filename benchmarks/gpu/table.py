@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from benchmarks.gpu.agreement import ENGINES, TOLERANCE, Gap
 from benchmarks.gpu.parts import PARTS, PREPARE
-from benchmarks.gpu.sampling import BARE, ROLLOUT
+from benchmarks.gpu.sampling import ROLLOUT
 from benchmarks.gpu.trial import Setup, Trial
 from benchmarks.harness import Timed, median_and_range
 
@@ -69,12 +69,13 @@ def rows_of(trial: Trial) -> list[Row]:
 
 
 def _speeds(sides: Sides, setup: Setup) -> Iterator[Row]:
+    others = [side for side in sides if not side.startswith(ROLLOUT)]
     for side, turns in sides.items():
         ratio = ""
-        if side != ROLLOUT and ROLLOUT in sides:
+        if side in others and ROLLOUT in sides:
             ratio = _ratio(sides[ROLLOUT], turns, setup)
-        elif side.startswith(ROLLOUT) and side != ROLLOUT and BARE in sides:
-            ratio = f"it over {BARE}: {_ratio(turns, sides[BARE], setup)}"
+        elif side not in (ROLLOUT, *others) and others:
+            ratio = f"it over {others[0]}: {_ratio(turns, sides[others[0]], setup)}"
         rate = f"{median(turn.rate for turn in turns):,.0f} tokens/s"
         yield Row(side, rate, ratio, str(len(turns)), _work(turns[0]))
 

@@ -1,6 +1,7 @@
 """The driver, scheduler and pools together, in this process and in virtual time."""
 
 import asyncio
+import random
 
 import pytest
 
@@ -92,6 +93,28 @@ def test_no_more_searches_take_turns_than_the_cache_can_keep(tmp_path):
     assert most_taking_turns(tmp_path / "roomy", 10_000_000) == 24
     assert most_taking_turns(tmp_path / "tight", 2000) <= 8
     assert rows(Run(tmp_path / "tight")) == rows(Run(tmp_path / "roomy"))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_searches_that_wait_for_a_cache_all_end_with_the_same_rows(tmp_path, seed):
+    rng = random.Random(seed)
+    search = (f"strategy.name={('beam', 'dvts', 'lookahead')[seed % 3]}", "strategy.n=8")
+    same = (*search, "verifier.engine=simulated", "problems.limit=8", "problems.max_operations=5")
+    tight = (
+        f"generator.simulation.kv_tokens={rng.choice([300, 1000, 3000])}",
+        f"generator.min_replicas={rng.randint(2, 3)}",
+        "generator.simulation.token_seconds=0.01",
+    )
+
+    def lose_one(second, driver, scheduler):
+        if second == 3:
+            fleet.living("generator")[0].lose("preempted")
+
+    fleet = Fleet()
+    assert (
+        drive(prepared(tmp_path / "tight", *SIMULATED, *same, *tight), fleet, lose_one)[0] is None
+    )
+    assert rows(Run(tmp_path / "tight")) == rows(simulate(tmp_path / "roomy", *same))
 
 
 def test_the_tail_of_a_run_does_not_hold_every_replica(tmp_path):
