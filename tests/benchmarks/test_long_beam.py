@@ -8,7 +8,7 @@ from benchmarks import long_beam
 
 @pytest.mark.parametrize("strategy", ["beam", "lookahead"])
 def test_a_searchs_bytes_grow_with_its_tokens(strategy, capsys, monkeypatch):
-    monkeypatch.setattr(long_beam.gc, "set_threshold", lambda allocations: None)
+    monkeypatch.setattr(long_beam.gc, "set_threshold", lambda *thresholds: None)
     monkeypatch.setitem(long_beam.STRATEGIES, strategy, {"n": 4, "depth": 1000})
 
     def per_token(tokens):
