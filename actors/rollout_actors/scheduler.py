@@ -166,8 +166,9 @@ class Scheduler:
         def submit(role: str, request: Request[R]) -> Submitted[R]:
             pool = self._roles[role]
             submitted = pool.submit(self._leases[pool], affinity, request)
-            if isinstance(request, ReviewRequest):
+            if pool.spec.kind == "grader":
                 forget()
+            if isinstance(request, ReviewRequest):
                 self._grading_bytes += size
                 submitted.future.add_done_callback(lambda _: self._reviewed(size))
             return submitted

@@ -117,6 +117,31 @@ def test_searches_that_wait_for_a_cache_all_end_with_the_same_rows(tmp_path, see
     assert rows(Run(tmp_path / "tight")) == rows(simulate(tmp_path / "roomy", *same))
 
 
+def test_searches_that_wait_for_a_verifier_keep_no_generator_waiting(tmp_path):
+    """Or its queue would never empty, and it would keep a GPU that the verifier needs."""
+    search = ("strategy.name=beam", "strategy.n=8", "verifier.engine=simulated")
+    slow = ("generator.simulation.token_seconds=0.01", "generator.simulation.kv_tokens=500")
+    size = ("problems.limit=6", "problems.min_operations=12", "problems.max_operations=12")
+    queued = []
+
+    def stick_in_late_rounds(kind, request):
+        async def stuck(request):
+            await asyncio.sleep(3600)
+
+        return stuck if kind == "verifier" and len(request.steps) > 5 else None
+
+    def watch(second, driver, scheduler):
+        if pools := driver.progress.pools:
+            queued.append(pools["generator"].queued)
+        if second == 300:
+            driver.interrupt("enough")
+
+    job = prepared(tmp_path, *SIMULATED, *search, *slow, *size)
+    assert drive(job, Fleet(fails=stick_in_late_rounds), watch)[0] == "enough"
+    assert queued[20] > 0
+    assert queued[-1] == 0
+
+
 def test_the_tail_of_a_run_does_not_hold_every_replica(tmp_path):
     long_tail = (
         "generator.simulation.thinking_tokens=100",

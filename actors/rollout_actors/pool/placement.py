@@ -77,9 +77,7 @@ class Placement:
             waiting.retries.drain(partial(self._place, sound or self.open))
             if not (waiting.fresh or waiting.held):
                 waiting.retries.drain(self._try_out)
-        first_waiting = self.residents.first_without_room(
-            (self.capacity.tokens or 0) * len(self.open)
-        )
+        first_waiting = self.residents.first_without_room(self._cache_tokens)
 
         def place(pending: PendingRequest) -> bool:
             return pending.affinity.priority < first_waiting and self._place(self.open, pending)
@@ -92,6 +90,14 @@ class Placement:
                 waiting.add(sibling)
             waiting.fresh.drain(place)
         return True
+
+    def expire_residents(self, seconds: float) -> None:
+        running = (pending for replica in self.open for pending in replica.requests.values())
+        self.residents.expire(seconds, running, self._cache_tokens)
+
+    @property
+    def _cache_tokens(self) -> int:
+        return (self.capacity.tokens or 0) * len(self.open)
 
     @property
     def _slots(self) -> float:

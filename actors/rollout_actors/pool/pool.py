@@ -308,6 +308,7 @@ class Pool:
                 lease.stats.gpu_seconds += lease.stats.gpus * (now - last)
             if any(replica.load >= 1 for replica in self._placement.open):
                 self._placement.fill.served(now - last)
+            self._placement.expire_residents(now - last)
             last = now
             running = sum(1 if each.isolating else each.load for each in self._fleet.replicas)
             held = any(pool.is_bottleneck for pool in self.downstream)

@@ -6,6 +6,7 @@ youngest wait, until the older ones leave room.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from rollout.core.generation import Completion
@@ -16,6 +17,8 @@ _ROUNDS_KEPT = 1.5
 """A cache drops what was used longest ago. A round's text must last until the next has begun."""
 _LONGEST_STEP = 256
 """A longer one, such as a whole reasoning, takes far longer to write than to read again."""
+ABSENT_SECONDS = 30.0
+"""A search that is busy elsewhere for so long gives up its room, or it could idle the GPUs."""
 
 
 @dataclass(slots=True)
@@ -26,6 +29,7 @@ class _Search:
     added_before: int = 0
     tokens: int = 0
     """What it needs of a cache."""
+    absent_seconds: float = 0.0
 
 
 class Residents:
@@ -35,7 +39,7 @@ class Residents:
         self._tokens = 0
 
     def observe(self, pending: PendingRequest, result: object) -> None:
-        """Only a text that will go on is worth keeping."""
+        """A text that the model has ended is not worth keeping."""
         request = pending.request
         if type(result) is Completion and result.finish == "pause":
             start = result.prompt_tokens
@@ -51,7 +55,18 @@ class Residents:
         search.added += min(computed, _LONGEST_STEP)
         tokens = start + int(_ROUNDS_KEPT * max(search.added, search.added_before))
         self._tokens += tokens - search.tokens
-        search.tokens = tokens
+        search.tokens, search.absent_seconds = tokens, 0.0
+
+    def expire(self, seconds: float, running: Iterable[PendingRequest], cache_tokens: int) -> None:
+        """So much time has passed. A search that waits for room is not absent."""
+        if (first_waiting := self.first_without_room(cache_tokens)) == math.inf:
+            return
+        present = {pending.affinity.priority for pending in running}
+        for priority, search in list(self._searches.items()):
+            if priority < first_waiting and priority not in present:
+                search.absent_seconds += seconds
+                if search.absent_seconds >= ABSENT_SECONDS:
+                    self.forget(priority)
 
     def forget(self, priority: int) -> bool:
         """Whether the problem was one of them."""

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 from rollout.core.generation import Completion
 from rollout.core.scoring import ScoreRequest, Scores
-from rollout_actors.pool.residents import Residents
+from rollout_actors.pool.residents import ABSENT_SECONDS, Residents
 
 
 def run_round(residents, priority, results, request=None):
@@ -35,6 +35,16 @@ def test_a_search_that_has_ended_leaves_its_room():
     residents = searching(3, 5, 7)
     assert (residents.forget(3), residents.forget(3)) == (True, False)
     assert residents.first_without_room(2600) == math.inf
+
+
+def test_only_a_search_that_is_busy_elsewhere_loses_its_room():
+    residents = searching(3, 5, 7, 9)
+    running = [SimpleNamespace(affinity=SimpleNamespace(priority=3))]
+    residents.expire(ABSENT_SECONDS - 1, running, 2600)
+    assert residents.first_without_room(2600) == 7
+    residents.expire(1, running, 2600)
+    assert residents.first_without_room(2600) == 9
+    assert [residents.forget(priority) for priority in (3, 5, 7, 9)] == [True, False, True, True]
 
 
 def test_a_verifier_keeps_the_texts_that_will_go_on():
