@@ -35,14 +35,12 @@ def _sampling(workload: sampling.Maker, **more: Any) -> Part:
     return Part({"generator": QWEN3_8B}, jobs, **more)
 
 
-def _speculating(settings: Mapping[str, Any], side: str) -> Callable[[Trial], Turns]:
-    return partial(sampling.on_rollout, partial(traces.Recorded, **settings), side=side)
+def _side(name: str, workload: Callable[..., Any], **settings: Any) -> Callable[[Trial], Turns]:
+    """Rollout, with these settings of the workload."""
+    return partial(sampling.on_rollout, partial(workload, **settings), side=name)
 
 
-def _many_beams(generator: Mapping[str, Any], side: str) -> Callable[[Trial], Turns]:
-    workload = partial(beam.workload_of, problems=256, **generator)
-    return partial(sampling.on_rollout, workload, side=side)
-
+_many_beams = partial(beam.workload_of, problems=256)
 
 PARTS = {
     "best-of-16": _sampling(sampling.best_of_16),
@@ -52,8 +50,10 @@ PARTS = {
         {},
         {
             "bare": partial(sampling.on_bare_vllm, traces.Recorded),
-            "speculation": _speculating(traces.SPECULATION, f"{ROLLOUT}, speculation"),
-            "fp8": _speculating(traces.FP8_CACHE, f"{ROLLOUT}, speculation and an fp8 cache"),
+            "speculation": _side(f"{ROLLOUT}, speculation", traces.Recorded, **traces.SPECULATION),
+            "fp8": _side(
+                f"{ROLLOUT}, speculation and an fp8 cache", traces.Recorded, **traces.FP8_CACHE
+            ),
         },
         why_not=traces.why_not_speculate,
     ),
@@ -66,8 +66,10 @@ PARTS = {
     "many-beams": Part(
         {"generator": QWEN3_1_7B, "verifier": QWEN3_8B},
         {
-            "rollout": _many_beams({}, ROLLOUT),
-            "small-blocks": _many_beams(beam.SMALL_BLOCKS, f"{ROLLOUT}, with blocks of 16 tokens"),
+            "rollout": _side(ROLLOUT, _many_beams),
+            "small-blocks": _side(
+                f"{ROLLOUT}, with blocks of 16 tokens", _many_beams, **beam.SMALL_BLOCKS
+            ),
             "bare": partial(beam.on_bare_vllm, sides=[beam.ONE_AT_A_TIME]),
         },
     ),
