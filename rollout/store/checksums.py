@@ -6,12 +6,14 @@ from before there were checksums are read without them.
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rollout.base.hashing import digest
+from rollout.store.fetching import fetch_columns
 
 UNREADABLE = (pa.ArrowException, OSError, ValueError, KeyError, TypeError)
 """What reading a damaged file may raise."""
@@ -41,24 +43,31 @@ def encode(
     return data[: -len(footer)] + digest(footer).encode().join(footer.rsplit(_BLANK, 1))
 
 
-def open_checked(file: BinaryIO) -> pq.ParquetFile:
-    footer = _read_footer(file)
-    metadata = pq.read_metadata(pa.BufferReader(footer))
-    checksum = (metadata.metadata or {}).get(_KEY)
-    if checksum and digest(footer.replace(checksum, _BLANK)).encode() != checksum:
-        raise ValueError("its footer fails its checksum")
-    return pq.ParquetFile(file, metadata=metadata, pre_buffer=True, page_checksum_verification=True)
+class CheckedFile:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        footer = _read_footer(file)
+        self.metadata = pq.read_metadata(pa.BufferReader(footer))
+        checksum = (self.metadata.metadata or {}).get(_KEY)
+        if checksum and digest(footer.replace(checksum, _BLANK)).encode() != checksum:
+            raise ValueError("its footer fails its checksum")
 
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return self.metadata.schema.to_arrow_schema()
 
-def read_columns(
-    file: pq.ParquetFile, columns: list[str] | None = None, groups: range | None = None
-) -> pa.Table:
-    groups = groups or range(file.num_row_groups)
-    table = file.read_row_groups(groups, columns)
-    expected = sum(file.metadata.row_group(group).num_rows for group in groups)
-    if table.num_rows != expected:  # No checksum covers the header of a page.
-        raise ValueError("it lacks some of its rows")
-    return table
+    def read(self, columns: list[str] | None = None, groups: range | None = None) -> pa.Table:
+        groups = groups or range(self.metadata.num_row_groups)
+        described = [self.metadata.row_group(group) for group in groups]
+        fetched = fetch_columns(self._file, described, columns)
+        file = pq.ParquetFile(
+            fetched, metadata=self.metadata, pre_buffer=False, page_checksum_verification=True
+        )
+        table = file.read_row_groups(groups, columns)
+        # No checksum covers the header of a page.
+        if table.num_rows != sum(group.num_rows for group in described):
+            raise ValueError("it lacks some of its rows")
+        return table
 
 
 def _read_footer(file: BinaryIO) -> bytes:

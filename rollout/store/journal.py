@@ -14,7 +14,7 @@ from rollout.core.grading import Graded
 from rollout.core.outcome import Result
 from rollout.core.pieces import Piece, longest_start
 from rollout.core.scoring import Scores
-from rollout.store.checksums import UNREADABLE, encode, open_checked, read_columns
+from rollout.store.checksums import UNREADABLE, CheckedFile, encode
 from rollout.store.folder import Folder
 from rollout.store.stored_records import from_stored
 
@@ -151,7 +151,7 @@ class Journal:
 
     def _decode(self, name: str, data: bytes) -> pa.Table:
         try:
-            return read_columns(open_checked(pa.BufferReader(data)))
+            return CheckedFile(pa.BufferReader(data)).read()
         except UNREADABLE:
             log.warning(
                 "%s/%s is damaged and is skipped, so its requests are made again",

@@ -15,11 +15,10 @@ from dataclasses import asdict
 from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from rollout.base.hashing import HashIndex, hash63
 from rollout.errors import DamagedFile, StorageError
-from rollout.store.checksums import UNREADABLE, encode, open_checked, read_columns
+from rollout.store.checksums import UNREADABLE, CheckedFile, encode
 from rollout.store.folder import READERS, Folder
 from rollout.store.parts import Part, find_parts, group_rows
 from rollout.store.schema import (
@@ -70,47 +69,47 @@ def read_shard(
     """
     schema = SCHEMA if columns is None else pa.schema(map(SCHEMA.field, columns))
 
-    def rows(shard: pq.ParquetFile) -> pa.Table:
-        stored = set(shard.schema_arrow.names)
+    def rows(shard: CheckedFile) -> pa.Table:
+        stored = set(shard.schema.names)
         groups, wanted = part.groups if part else None, schema
         if ADDED.name in stored and not {*SHAREABLE, *TOKEN_COLUMNS}.isdisjoint(schema.names):
-            added = read_columns(shard, [ADDED.name], groups)[ADDED.name]
+            added = shard.read([ADDED.name], groups)[ADDED.name]
             if added.null_count < len(added):
                 needed = dict.fromkeys((*schema.names, *_TO_JOIN))
                 wanted = pa.schema(map(SHARD_SCHEMA.field, needed))
         names = [name for name in wanted.names if name in stored]
-        return conform(read_columns(shard, names, groups), wanted)
+        return conform(shard.read(names, groups), wanted)
 
     return _read(folder, number, rows)
 
 
 def read_parts(folder: Folder, number: int) -> list[Part]:
-    def parts(shard: pq.ParquetFile) -> list[Part]:
-        problem_ids = read_columns(shard, ["problem_id"])["problem_id"].to_pylist()
+    def parts(shard: CheckedFile) -> list[Part]:
+        problem_ids = shard.read(["problem_id"])["problem_id"].to_pylist()
         return list(find_parts(problem_ids, shard.metadata))
 
     return _read(folder, number, parts) or []
 
 
 def read_summary(folder: Folder, number: int, ids: bool = True) -> ShardSummary | None:
-    def summary(shard: pq.ParquetFile) -> ShardSummary:
+    def summary(shard: CheckedFile) -> ShardSummary:
         tally = from_stored(Tally, json.loads(shard.metadata.metadata[_TALLY_KEY]))
         if not ids:
-            return ShardSummary(tally, {}, shard.schema_arrow)
-        columns = read_columns(shard, ["problem_id", "problem_hash"]).to_pydict().values()
-        return ShardSummary(tally, dict(zip(*columns, strict=True)), shard.schema_arrow)
+            return ShardSummary(tally, {}, shard.schema)
+        columns = shard.read(["problem_id", "problem_hash"]).to_pydict().values()
+        return ShardSummary(tally, dict(zip(*columns, strict=True)), shard.schema)
 
     return _read(folder, number, summary)
 
 
-def _read(folder: Folder, number: int, take: Callable[[pq.ParquetFile], T]) -> T | None:
+def _read(folder: Folder, number: int, take: Callable[[CheckedFile], T]) -> T | None:
     name = shard_name(number)
     with contextlib.suppress(StorageError), folder.open(name) as file:
-        return None if file is None else take(open_checked(file))
+        return None if file is None else take(CheckedFile(file))
     # A failed transfer and a damaged file raise alike. In memory, only damage can.
     data = folder.read(name)
     try:
-        return None if data is None else take(open_checked(pa.BufferReader(data)))
+        return None if data is None else take(CheckedFile(pa.BufferReader(data)))
     except UNREADABLE as error:
         raise DamagedFile(
             f"{folder.url}/{name} is damaged ({str(error).strip()!a}). Restore it from a copy. Or, "

@@ -25,11 +25,13 @@ def arrow_rows(binary: BinaryIO, name: str) -> Iterator[Row]:
     """One ending stands for two formats: `datasets` writes the stream, and pandas the file."""
     is_file = binary.read(6) == b"ARROW1"
     binary.seek(0)
+    # A thread of Arrow's that still holds our bytes when Python exits aborts the process.
+    options = pa.ipc.IpcReadOptions(use_threads=False)
     if is_file:
-        reader = pa.ipc.open_file(binary)
+        reader = pa.ipc.open_file(binary, options=options)
         batches = map(reader.get_batch, range(reader.num_record_batches))
     else:
-        reader = batches = pa.ipc.open_stream(binary)
+        reader = batches = pa.ipc.open_stream(binary, options=options)
     return batch_rows(reader.schema.names, batches, name)
 
 

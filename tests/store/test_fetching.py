@@ -1,0 +1,73 @@
+import io
+import random
+import threading
+
+import pyarrow as pa
+import pytest
+
+from rollout.store.checksums import CheckedFile, encode
+
+
+class Watched(io.BytesIO):
+    """Notes the thread and the size of each read, and counts the results that are still held."""
+
+    def __init__(self, data):
+        super().__init__(data)
+        self.threads, self.sizes, self.held = set(), [], 0
+
+    def read(self, size):
+        file = self
+
+        class Counted(bytes):
+            def __del__(self):
+                file.held -= 1
+                file.threads.add(threading.get_ident())
+
+        self.held += 1
+        self.threads.add(threading.get_ident())
+        self.sizes.append(size)
+        return Counted(super().read(size))
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng = random.Random(0)
+    rows = [
+        {
+            "id": number,
+            "kind": rng.choice("ab"),
+            "text": rng.randbytes(2000).hex(),
+            "scores": [rng.random() for _ in range(number % 3)],
+            "added": {"text": str(number), "at": number} if number % 2 else None,
+        }
+        for number in range(60)
+    ]
+    return pa.Table.from_pylist(rows)
+
+
+def test_no_thread_of_arrow_gets_a_python_object(table):
+    """One that lets go of it while Python exits aborts the process."""
+    file = Watched(encode(table, group_rows=[20, 20, 20]))
+    assert CheckedFile(file).read() == table
+    assert (file.threads, file.held) == ({threading.get_ident()}, 0)
+
+
+def test_any_columns_of_any_groups_are_read(table):
+    rng = random.Random(0)
+    file = CheckedFile(io.BytesIO(encode(table, group_rows=[20, 20, 20])))
+    for _ in range(50):
+        columns = rng.sample(table.column_names, rng.randint(1, 5))
+        first, end = sorted(rng.sample(range(4), 2))
+        assert file.read(columns, range(first, end)) == table.select(columns)[first * 20 : end * 20]
+
+
+def test_neighbouring_columns_take_one_request_and_a_large_unwanted_one_is_skipped(table):
+    file = Watched(encode(table))
+    checked = CheckedFile(file)
+    file.sizes.clear()
+    checked.read()
+    assert len(file.sizes) == 1
+    file.sizes.clear()
+    checked.read(["id", "kind", "scores", "added"])
+    assert len(file.sizes) == 2
+    assert sum(file.sizes) < 5000
