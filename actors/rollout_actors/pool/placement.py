@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from rollout.config.model import ModelConfig
+from rollout.config.verifier import VerifierConfig
 from rollout.core.generation import GenerateRequest
 from rollout.serving import Capacity
 from rollout_actors.pool.footprints import Footprints, prefix_tokens
@@ -29,6 +30,7 @@ class Placement:
         self.open: list[ReplicaState] = []
         """The replicas that take ordinary work."""
         self._most = config.most_replicas
+        self._sends_waves = isinstance(config, VerifierConfig) and config.shares_gpu
         self._typical_tokens = 0.0
 
     @property
@@ -63,11 +65,17 @@ class Placement:
                 )
                 if pending.is_long and waiting.held.hold(pending):
                     return
-        waiting.add(pending)
+        if self._sends_waves:
+            waiting.wave.add(pending)
+        else:
+            waiting.add(pending)
 
     def dispatch(self, ready: list[ReplicaState]) -> bool:
         """False if it has kept places for scouts that may come within `SCOUTING_SECONDS`."""
         waiting = self.waiting
+        if waiting.wave:
+            for pending in waiting.wave.take_if_due(len(self.residents)):
+                waiting.add(pending)
         ready = [replica for replica in ready if not replica.draining]
         waiting.suspects.isolate(ready)
         self.open = [replica for replica in ready if not replica.isolating]

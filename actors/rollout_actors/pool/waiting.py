@@ -7,6 +7,7 @@ from rollout_actors.pool.lease import Lease
 from rollout_actors.pool.poison import Suspects, is_suspect
 from rollout_actors.pool.replica_state import PendingRequest
 from rollout_actors.pool.scouting import Held
+from rollout_actors.pool.wave import Wave
 
 
 class Queue:
@@ -37,11 +38,12 @@ class Waiting:
     def __init__(self, clock: Callable[[], float]) -> None:
         self.fresh = Queue()
         self.held = Held(clock)
+        self.wave = Wave(clock)
         self.retries = Queue()
         self.suspects = Suspects()
 
     def __len__(self) -> int:
-        return len(self.fresh) + len(self.held) + len(self.retries) + len(self.suspects)
+        return self._ordinary + len(self.suspects)
 
     def add(self, pending: PendingRequest) -> None:
         if is_suspect(pending):
@@ -54,10 +56,14 @@ class Waiting:
     def drop(self, lease: Lease) -> None:
         self.fresh.drop(lease)
         self.held.drop(lease)
+        self.wave.drop(lease)
         self.retries.drop(lease)
         self.suspects = Suspects(each for each in self.suspects if each.lease is not lease)
 
     def backlog(self, slots: float) -> float:
         """In replicas, each of which holds `slots` ordinary requests."""
-        ordinary = len(self.fresh) + len(self.held) + len(self.retries)
-        return ordinary / slots + self.suspects.backlog
+        return self._ordinary / slots + self.suspects.backlog
+
+    @property
+    def _ordinary(self) -> int:
+        return len(self.fresh) + len(self.held) + len(self.wave) + len(self.retries)
