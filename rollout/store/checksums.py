@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rollout.base.hashing import digest
-from rollout.store.fetching import fetch_columns
+from rollout.store.prefetch import Prefetched
 
 UNREADABLE = (pa.ArrowException, OSError, ValueError, KeyError, TypeError)
 """What reading a damaged file may raise."""
@@ -44,6 +44,12 @@ def encode(
 
 
 class CheckedFile:
+    """Reads on the caller's thread alone.
+
+    Arrow's threads let go of a Python file and its bytes only after a read has returned. If the
+    interpreter is exiting by then, the process aborts.
+    """
+
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         footer = _read_footer(file)
@@ -51,6 +57,7 @@ class CheckedFile:
         checksum = (self.metadata.metadata or {}).get(_KEY)
         if checksum and digest(footer.replace(checksum, _BLANK)).encode() != checksum:
             raise ValueError("its footer fails its checksum")
+        self._is_footer_checked = bool(checksum)
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -59,11 +66,12 @@ class CheckedFile:
     def read(self, columns: list[str] | None = None, groups: range | None = None) -> pa.Table:
         groups = groups or range(self.metadata.num_row_groups)
         described = [self.metadata.row_group(group) for group in groups]
-        fetched = fetch_columns(self._file, described, columns)
-        file = pq.ParquetFile(
-            fetched, metadata=self.metadata, pre_buffer=False, page_checksum_verification=True
+        # Asking a damaged footer where a column lies can abort the process too.
+        source = Prefetched(self._file, described if self._is_footer_checked else (), columns)
+        reader = pq.ParquetFile(
+            source, metadata=self.metadata, pre_buffer=False, page_checksum_verification=True
         )
-        table = file.read_row_groups(groups, columns)
+        table = reader.read_row_groups(groups, columns, use_threads=False)
         # No checksum covers the header of a page.
         if table.num_rows != sum(group.num_rows for group in described):
             raise ValueError("it lacks some of its rows")

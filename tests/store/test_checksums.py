@@ -1,11 +1,14 @@
 import io
 import random
+import subprocess
+import sys
 import threading
 
 import pyarrow as pa
 import pytest
 
 from rollout.store.checksums import CheckedFile, encode
+from tests.store.write_fixture import RUNS
 
 
 class Watched(io.BytesIO):
@@ -71,3 +74,22 @@ def test_neighbouring_columns_take_one_request_and_a_large_unwanted_one_is_skipp
     checked.read(["id", "kind", "scores", "added"])
     assert len(file.sizes) == 2
     assert sum(file.sizes) < 5000
+
+
+def test_a_damaged_footer_with_no_checksum_never_ends_the_process():
+    code = """
+import io, pathlib, random, sys
+from rollout.store.checksums import UNREADABLE, CheckedFile
+data, rng, noticed = pathlib.Path(sys.argv[1]).read_bytes(), random.Random(0), 0
+footer = int.from_bytes(data[-8:-4], "little")
+for _ in range(500):
+    flipped = bytearray(data)
+    flipped[-9 - rng.randrange(footer)] ^= 1 << rng.randrange(8)
+    try:
+        CheckedFile(io.BytesIO(flipped)).read(["problem_id"])
+    except UNREADABLE:
+        noticed += 1
+print(noticed)
+"""
+    shard = RUNS / "format-1/samples/part-000000.parquet"
+    assert int(subprocess.check_output([sys.executable, "-c", code, shard])) > 50
