@@ -70,12 +70,14 @@ class Placement:
         else:
             waiting.add(pending)
 
+    def release_wave(self, generating: int) -> None:
+        """If it is due, beside a generator that has so many requests."""
+        for pending in self.waiting.wave.take_if_due(generating, self._batch):
+            self.waiting.add(pending)
+
     def dispatch(self, ready: list[ReplicaState]) -> bool:
         """False if it has kept places for scouts that may come within `SCOUTING_SECONDS`."""
         waiting = self.waiting
-        if waiting.wave:
-            for pending in waiting.wave.take_if_due(len(self.residents)):
-                waiting.add(pending)
         ready = [replica for replica in ready if not replica.draining]
         waiting.suspects.isolate(ready)
         self.open = [replica for replica in ready if not replica.isolating]

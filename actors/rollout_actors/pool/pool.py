@@ -47,6 +47,8 @@ class Pool:
         """Of replicas that have failed. The scheduler takes these and the events away."""
         self.downstream: list[Pool] = []
         """The pools that take this one's results."""
+        self.upstream: list[Pool] = []
+        """The pools whose results this one takes."""
         self._name = name
         self._leases: dict[Lease, Callable[[], None]] = {}
         self._loop = asyncio.get_running_loop()
@@ -106,6 +108,12 @@ class Pool:
     @property
     def is_idle(self) -> bool:
         return not self._leases
+
+    @property
+    def on_shared_gpus(self) -> int:
+        """How many requests its replicas have, if they share their GPUs."""
+        sharing = self._fleet.ready if self.spec.replicas.shares_gpu else ()
+        return sum(len(replica.requests) for replica in sharing)
 
     def tokens(self, lease: Lease) -> int:
         """Generated or scored for it, unfinished and cancelled requests included."""
@@ -226,6 +234,8 @@ class Pool:
 
     def _dispatch(self) -> None:
         self._dispatch_due = False
+        if self._placement.waiting.wave:
+            self._placement.release_wave(sum(pool.on_shared_gpus for pool in self.upstream))
         if not self._placement.dispatch(self._fleet.ready):
             self._loop.call_later(SCOUTING_SECONDS, self._dispatch_soon)
         self._wake()

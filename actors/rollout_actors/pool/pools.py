@@ -46,8 +46,11 @@ class Pools:
                 if spec.key not in self._by_key:
                     self._by_key[spec.key] = Pool(role, spec, self._launch)
             judges = [pool for pool in self._by_key.values() if pool.spec.takes_results]
-            for pool in self._by_key.values():
-                pool.downstream = [] if pool in judges else judges
+            writers = [pool for pool in self._by_key.values() if pool not in judges]
+            for pool in judges:
+                pool.upstream = writers
+            for pool in writers:
+                pool.downstream = judges
             by_role = {role: self._by_key[spec.key] for role, spec in specs.items()}
             return by_role, {pool: pool.lease(wake) for pool in dict.fromkeys(by_role.values())}
 

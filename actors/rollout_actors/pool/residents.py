@@ -38,9 +38,6 @@ class Residents:
         """By their problems' priority."""
         self._tokens = 0
 
-    def __len__(self) -> int:
-        return len(self._searches)
-
     def observe(self, pending: PendingRequest, result: object) -> None:
         """A text that the model has ended is not worth keeping."""
         request = pending.request
