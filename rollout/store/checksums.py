@@ -61,21 +61,24 @@ class CheckedFile:
 
     @cached_property
     def schema(self) -> pa.Schema:
-        return self.metadata.schema.to_arrow_schema()
+        # `metadata.schema` would tie the footer into a cycle, which is seldom collected.
+        return self._reader(self._file).schema_arrow
 
     def read(self, columns: list[str] | None = None, groups: range | None = None) -> pa.Table:
         groups = groups or range(self.metadata.num_row_groups)
         described = [self.metadata.row_group(group) for group in groups]
         # Asking a damaged footer where a column lies can abort the process too.
         source = Prefetched(self._file, described if self._is_footer_checked else (), columns)
-        reader = pq.ParquetFile(
-            source, metadata=self.metadata, pre_buffer=False, page_checksum_verification=True
-        )
-        table = reader.read_row_groups(groups, columns, use_threads=False)
+        table = self._reader(source).read_row_groups(groups, columns, use_threads=False)
         # No checksum covers the header of a page.
         if table.num_rows != sum(group.num_rows for group in described):
             raise ValueError("it lacks some of its rows")
         return table
+
+    def _reader(self, source: BinaryIO | Prefetched) -> pq.ParquetFile:
+        return pq.ParquetFile(
+            source, metadata=self.metadata, pre_buffer=False, page_checksum_verification=True
+        )
 
 
 def _read_footer(file: BinaryIO) -> bytes:

@@ -1,3 +1,4 @@
+import gc
 import io
 import random
 import subprocess
@@ -5,6 +6,7 @@ import sys
 import threading
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from rollout.store.checksums import CheckedFile, encode
@@ -53,6 +55,21 @@ def test_no_thread_of_arrow_gets_a_python_object(table):
     file = Watched(encode(table, group_rows=[20, 20, 20]))
     assert CheckedFile(file).read() == table
     assert (file.threads, file.held) == ({threading.get_ident()}, 0)
+
+
+def test_a_footer_is_freed_with_no_help_from_the_collector(table):
+    def footers():
+        return sum(type(each) is pq.FileMetaData for each in gc.get_objects())
+
+    gc.disable()
+    try:
+        before = footers()
+        file = CheckedFile(io.BytesIO(encode(table)))
+        assert file.read().schema == file.schema
+        del file
+        assert footers() == before
+    finally:
+        gc.enable()
 
 
 def test_any_columns_of_any_groups_are_read(table):
