@@ -71,8 +71,11 @@ class Placement:
             waiting.add(pending)
 
     def release_wave(self, generating: int) -> None:
-        """If it is due, beside a generator that has so many requests."""
-        for pending in self.waiting.wave.take_if_due(generating, self._batch):
+        """If it is due, beside a generator that has so many requests.
+
+        A wave stays within the queue's spare room, or the pool would look like the bottleneck.
+        """
+        for pending in self.waiting.wave.take_if_due(generating, self._slots):
             self.waiting.add(pending)
 
     def dispatch(self, ready: list[ReplicaState]) -> bool:

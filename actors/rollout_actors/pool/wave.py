@@ -30,7 +30,7 @@ class Wave:
         self._requests.append(pending)
 
     def take_if_due(self, generating: int, batch: float) -> list[PendingRequest]:
-        """`generating` requests are on the generator, and `batch` would fill the verifier."""
+        """`generating` requests are on the generator, and `batch` would fill a verifier replica."""
         is_small = len(self) < min(generating / _PLENTY, batch)
         if is_small and self._clock() < self._began + _LONG_SECONDS:
             return []

@@ -78,6 +78,19 @@ def test_a_wave_that_fills_the_verifier_goes():
     assert arrivals(100, 5, "verifier.max_requests=4") == [0.04] * 5
 
 
+@pytest.mark.parametrize("replicas", [1, 2, 4])
+def test_a_wave_never_makes_an_idle_verifier_look_like_the_bottleneck(replicas):
+    """That would stop new problems, and the generator's growth."""
+    seen = []
+
+    def look_soon(pool, lease, pending):
+        asyncio.get_running_loop().call_later(0.005, lambda: seen.append(pool.is_bottleneck))
+
+    settings = ("verifier.max_requests=4", f"verifier.min_replicas={replicas}")
+    arrivals(100, 20, *settings, after_each=look_soon)
+    assert seen == [False] * 20
+
+
 def test_a_wave_that_stays_small_goes_within_a_second():
     first, second = arrivals(generating=6, scores=2)
     assert 0.5 <= first == second <= 1
