@@ -1,5 +1,6 @@
 """Fetches a Parquet file's columns in few requests, as Arrow would on threads of its own."""
 
+import bisect
 import io
 import os
 from collections.abc import Iterator, Sequence
@@ -10,23 +11,24 @@ from fsspec.utils import merge_offset_ranges
 
 _GAP_BYTES = 8 << 10
 """Unwanted bytes are fetched too, up to this many, where that saves a request."""
+_AHEAD_BYTES = 256 << 10
+"""A read that was not foreseen fetches this many at least, for the columns that follow."""
 
 
 class Prefetched(io.RawIOBase):
-    """Reads as `file` does, with these columns of these row groups already in memory."""
+    """Serves reads of a given size, with these columns of these row groups already in memory."""
 
     def __init__(
         self, file: BinaryIO, groups: Sequence[pq.RowGroupMetaData], columns: list[str] | None
     ) -> None:
         self._file = file
-        self._pieces: dict[int, bytes] = {}
-        """By where they start."""
+        self._starts: list[int] = []
+        self._pieces: list[bytes] = []
         spans = list(_spans(groups, columns))
         starts, ends = [start for start, _ in spans], [end for _, end in spans]
         _, starts, ends = merge_offset_ranges([""] * len(spans), starts, ends, _GAP_BYTES)
         for start, end in zip(starts, ends, strict=True):
-            file.seek(start)
-            self._pieces[start] = file.read(end - start)
+            self._fetch(start, end - start)
 
     def readable(self) -> bool:
         return True
@@ -36,11 +38,25 @@ class Prefetched(io.RawIOBase):
 
     def read(self, size: int = -1) -> bytes:
         place = self.tell()
-        for start, piece in self._pieces.items():
-            if start <= place < place + size <= start + len(piece):
-                self.seek(place + size)
-                return piece[place - start : place - start + size]
-        return self._file.read(size)
+        data = self._held(place, size)
+        if len(data) < size:
+            self._fetch(place, max(size, _AHEAD_BYTES))
+            data = self._held(place, size)
+        self.seek(place + len(data))
+        return data
+
+    def _held(self, place: int, size: int) -> bytes:
+        index = bisect.bisect(self._starts, place) - 1
+        if index < 0:
+            return b""
+        offset = place - self._starts[index]
+        return self._pieces[index][offset : offset + size]
+
+    def _fetch(self, start: int, size: int) -> None:
+        self._file.seek(start)
+        index = bisect.bisect(self._starts, start)
+        self._starts.insert(index, start)
+        self._pieces.insert(index, self._file.read(size))
 
 
 def _spans(

@@ -11,27 +11,7 @@ import pytest
 
 from rollout.store.checksums import CheckedFile, encode
 from tests.store.write_fixture import RUNS
-
-
-class Watched(io.BytesIO):
-    """Notes the thread and the size of each read, and counts the results that are still held."""
-
-    def __init__(self, data):
-        super().__init__(data)
-        self.threads, self.sizes, self.held = set(), [], 0
-
-    def read(self, size):
-        file = self
-
-        class Counted(bytes):
-            def __del__(self):
-                file.held -= 1
-                file.threads.add(threading.get_ident())
-
-        self.held += 1
-        self.threads.add(threading.get_ident())
-        self.sizes.append(size)
-        return Counted(super().read(size))
+from tests.support.watched_file import WatchedFile
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +21,7 @@ def table():
         {
             "id": number,
             "kind": rng.choice("ab"),
-            "text": rng.randbytes(2000).hex(),
+            "text": rng.randbytes(5000).hex(),
             "scores": [rng.random() for _ in range(number % 3)],
             "added": {"text": str(number), "at": number} if number % 2 else None,
         }
@@ -52,7 +32,7 @@ def table():
 
 def test_no_thread_of_arrow_gets_a_python_object(table):
     """One that lets go of it while Python exits aborts the process."""
-    file = Watched(encode(table, group_rows=[20, 20, 20]))
+    file = WatchedFile(encode(table, group_rows=[20, 20, 20]))
     assert CheckedFile(file).read() == table
     assert (file.threads, file.held) == ({threading.get_ident()}, 0)
 
@@ -72,9 +52,11 @@ def test_a_footer_is_freed_with_no_help_from_the_collector(table):
         gc.enable()
 
 
-def test_any_columns_of_any_groups_are_read(table):
-    rng = random.Random(0)
-    file = CheckedFile(io.BytesIO(encode(table, group_rows=[20, 20, 20])))
+@pytest.mark.parametrize("has_checksums", [True, False])
+def test_any_columns_of_any_groups_are_read(table, has_checksums):
+    rng, plain = random.Random(0), io.BytesIO()
+    pq.write_table(table, plain, row_group_size=20)
+    file = CheckedFile(io.BytesIO(encode(table, group_rows=[20] * 3)) if has_checksums else plain)
     for _ in range(50):
         columns = rng.sample(table.column_names, rng.randint(1, 5))
         first, end = sorted(rng.sample(range(4), 2))
@@ -82,7 +64,7 @@ def test_any_columns_of_any_groups_are_read(table):
 
 
 def test_neighbouring_columns_take_one_request_and_a_large_unwanted_one_is_skipped(table):
-    file = Watched(encode(table))
+    file = WatchedFile(encode(table))
     checked = CheckedFile(file)
     file.sizes.clear()
     checked.read()
@@ -91,6 +73,15 @@ def test_neighbouring_columns_take_one_request_and_a_large_unwanted_one_is_skipp
     checked.read(["id", "kind", "scores", "added"])
     assert len(file.sizes) == 2
     assert sum(file.sizes) < 5000
+
+
+def test_a_file_with_no_checksum_is_read_in_few_requests_too():
+    shard = RUNS / "format-1/samples/part-000000.parquet"
+    file = WatchedFile(shard.read_bytes())
+    checked = CheckedFile(file)
+    file.sizes.clear()
+    assert checked.read() == pq.read_table(shard)
+    assert len(file.sizes) == 1
 
 
 def test_a_damaged_footer_with_no_checksum_never_ends_the_process():
