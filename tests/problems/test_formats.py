@@ -1,15 +1,20 @@
 import datetime
+import gzip
 import io
 import json
+import threading
 
 import openpyxl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rollout.errors import UsageError
+from rollout.problems.formats.arrow import arrow_rows, parquet_rows
 from rollout.problems.values import cell_text
+from tests.support.watched_file import WatchedFile
 
 ROWS = [{"question": f"é {number}\nand?", "answer": number} for number in range(300)]
 JSONL = "".join(json.dumps(row) + "\n" for row in ROWS).encode()
@@ -26,7 +31,7 @@ def zstd(content):
 def arrow(writer):
     sink, table = io.BytesIO(), pa.Table.from_pylist(ROWS)
     with writer(sink, table.schema) as file:
-        file.write_table(table, max_chunksize=200)
+        file.write_table(table, 200)
     return sink.getvalue()
 
 
@@ -44,6 +49,7 @@ FILES = {
     "p.jsonl.zst": lambda: zstd(JSONL[:99]) + zstd(JSONL[99:]),
     "stream.arrow": lambda: arrow(pa.ipc.new_stream),
     "file.arrow": lambda: arrow(pa.ipc.new_file),
+    "file.arrow.gz": lambda: gzip.compress(arrow(pa.ipc.new_file)),
     "p.xlsx": lambda: workbook([[], list(ROWS[0]), *(list(row.values()) for row in ROWS), []]),
 }
 
@@ -54,6 +60,21 @@ def test_each_format_gives_the_same_problems_or_none(load, name):
     assert essence(load(content, name)) == essence(load(ROWS))
     with pytest.raises(UsageError, match=f"{name}: cannot be read"):
         load(content[:-40], name)
+
+
+@pytest.mark.parametrize(
+    ("writer", "read"),
+    [
+        (pa.ipc.new_stream, arrow_rows),
+        (pa.ipc.new_file, arrow_rows),
+        (pq.ParquetWriter, parquet_rows),
+    ],
+)
+def test_no_thread_of_arrow_gets_a_python_object(writer, read):
+    """One that lets go of it while Python exits aborts the process."""
+    file = WatchedFile(arrow(writer))
+    assert [row.values for row in read(file, "p")] == ROWS
+    assert (file.threads, file.held) == ({threading.get_ident()}, 0)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,17 @@
-"""Parquet and Arrow, a few rows at a time."""
+"""Parquet and Arrow, a few rows at a time.
 
+No thread of Arrow's gets a Python file: one that holds it when Python exits aborts the process.
+"""
+
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from fsspec.implementations.local import LocalFileOpener
 
 from rollout.errors import UsageError
 from rollout.problems.row import Row
@@ -25,14 +32,28 @@ def arrow_rows(binary: BinaryIO, name: str) -> Iterator[Row]:
     """One ending stands for two formats: `datasets` writes the stream, and pandas the file."""
     is_file = binary.read(6) == b"ARROW1"
     binary.seek(0)
-    # A thread of Arrow's that still holds our bytes when Python exits aborts the process.
-    options = pa.ipc.IpcReadOptions(use_threads=False)
     if is_file:
-        reader = pa.ipc.open_file(binary, options=options)
-        batches = map(reader.get_batch, range(reader.num_record_batches))
+        with _as_arrows_own(binary) as source:
+            file = pa.ipc.open_file(source)
+            batches = map(file.get_batch, range(file.num_record_batches))
+            yield from batch_rows(file.schema.names, batches, name)
     else:
-        reader = batches = pa.ipc.open_stream(binary, options=options)
-    return batch_rows(reader.schema.names, batches, name)
+        stream = pa.ipc.open_stream(binary, options=pa.ipc.IpcReadOptions(use_threads=False))
+        yield from batch_rows(stream.schema.names, stream, name)
+
+
+@contextmanager
+def _as_arrows_own(binary: BinaryIO) -> Iterator[pa.NativeFile]:
+    """Arrow reads a file's footer on a thread, whatever the options say."""
+    with ExitStack() as stack:
+        if isinstance(binary, LocalFileOpener):
+            path = binary.path
+        else:
+            copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="rollout-"))
+            shutil.copyfileobj(binary, copy)
+            copy.flush()
+            path = copy.name
+        yield stack.enter_context(pa.OSFile(path))
 
 
 def batch_rows(columns: list[str], batches: Iterable[pa.RecordBatch], name: str) -> Iterator[Row]:
