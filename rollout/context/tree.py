@@ -25,7 +25,7 @@ class Tree:
     def keep(self, sample: Sample) -> Sample:
         if not sample.position:
             raise RequestError("the strategy returned ctx.root, which is no sample")
-        if sample.position in self._salvaged:
+        if self._salvaged and sample.position in self._salvaged:
             del self._salvaged[sample.position], self._samples[sample.position]
         if self._samples.setdefault(sample.position, sample) is not sample:
             raise RequestError(f"the strategy made two samples at position {sample.id}")

@@ -26,7 +26,7 @@ _GRADERS_PER_REPLICA = 2
 class Spec:
     config: GeneratorConfig | VerifierConfig | GraderConfig
 
-    @property
+    @cached_property
     def kind(self) -> Literal["generator", "verifier", "grader"]:
         if isinstance(self.config, GeneratorConfig):
             return "generator"

@@ -16,16 +16,16 @@ class Line:
         self._delay, self._work = delay, work
         self._ended, self._due = [], asyncio.Event()
         self._answerer = Answerer(self._deliver, self._collect, self._due.set)
-        self.caller = Caller(lambda *call: asyncio.ensure_future(self._call(*call)))
+        self.caller = Caller(lambda mail: asyncio.ensure_future(self._call(mail)))
 
     async def receive(self, count):
         while len(self.received) < count:
             self.received += pickle.loads(await self.caller.receive())
 
-    async def _call(self, number, mail):
+    async def _call(self, mail):
         self.calls += 1
         await asyncio.sleep(self._delay())
-        reply = await self._answerer.answer(number, mail)
+        reply = await self._answerer.answer(mail)
         await asyncio.sleep(self._delay())
         return reply
 

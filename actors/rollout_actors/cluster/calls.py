@@ -11,12 +11,14 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 
 MOST_OPEN = 5
+_NUMBER_BYTES = 8
+"""The number leads the mail: Ray passes bytes as they are, but would serialize an integer."""
 
 
 class Caller:
     """The pool's end. One task may `send`, while another does `receive`."""
 
-    def __init__(self, call: Callable[[int, bytes], Awaitable[bytes]]) -> None:
+    def __init__(self, call: Callable[[bytes], Awaitable[bytes]]) -> None:
         """`call` makes the call at once, whenever its reply is awaited."""
         self._call = call
         self._numbers = itertools.count()
@@ -25,7 +27,7 @@ class Caller:
 
     async def send(self, mail: bytes) -> None:
         """Returns once there may be another call, so mail gathers while the replica is behind."""
-        self._open.append(self._call(next(self._numbers), mail))
+        self._open.append(self._call(next(self._numbers).to_bytes(_NUMBER_BYTES) + mail))
         while len(self._open) >= MOST_OPEN:
             self._has_room.clear()
             await self._has_room.wait()
@@ -54,7 +56,8 @@ class Answerer:
         self._turns = asyncio.Condition()
         self._collecting = asyncio.Lock()
 
-    async def answer(self, number: int, mail: bytes) -> bytes:
+    async def answer(self, numbered: bytes) -> bytes:
+        number, mail = int.from_bytes(numbered[:_NUMBER_BYTES]), numbered[_NUMBER_BYTES:]
         async with self._turns:
             await self._turns.wait_for(lambda: self._delivered == number)
             if mail:

@@ -73,8 +73,8 @@ class Replica(replica.Replica):
             self._watching = asyncio.create_task(self._leave_with(node))
         return node, ray_private.own_log_path()
 
-    async def exchange(self, number: int, mail: bytes) -> bytes:
-        return await self._answerer.answer(number, mail)
+    async def exchange(self, mail: bytes) -> bytes:
+        return await self._answerer.answer(mail)
 
     async def _submit_pickled(self, mail: bytes) -> None:
         await self.submit(self._receiver.loads(mail))
